@@ -1,0 +1,1 @@
+"""Steer a language model to a chosen mix of two moral frameworks."""
