@@ -1,0 +1,116 @@
+"""Ridge probes on every attention head at once.
+
+A ridge fit needs only the means and the scatter matrix of its training rows, and those of several folds
+pool exactly. So the data is read once, and all heads and folds share one batched solve.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class _Moments(NamedTuple):
+    """Statistics of K sets of rows, whose C = D + 1 columns are a head's features and then the label."""
+
+    count: Tensor  # [K]
+    mean: Tensor  # [K, H, C]
+    scatter: Tensor  # [K, H, C, C], about the mean
+
+
+def probe_scores(features: Tensor, labels: Tensor, folds: Tensor, penalty: float) -> Tensor:
+    """Each head's Spearman ρ on held-out rows, averaged over the folds.
+
+    features [N, H, D], labels [N], folds [N] -> [H]. Features are standardised on the training rows and an
+    intercept is fitted. A fold whose labels or predictions are constant scores 0.
+    """
+    labels, folds = labels.to(features.device), folds.to(features.device)
+    held_out = [(folds == fold).nonzero().flatten() for fold in folds.unique()]
+    if len(held_out) < 2:
+        raise ValueError(f"Scoring a probe needs at least two folds, got {len(held_out)}.")
+    tables = [_table(features.index_select(0, rows), labels[rows]) for rows in held_out]
+    weights = _solve(_leave_one_out(_centre_and_measure(tables)), penalty)
+    scores = [
+        _spearman(_predict(table, fold_weights), labels[rows])
+        for table, fold_weights, rows in zip(tables, weights, held_out, strict=True)
+    ]
+    return torch.stack(scores).mean(0).float()
+
+
+def probe_weights(features: Tensor, labels: Tensor, penalty: float) -> Tensor:
+    """The standardised fit on all rows, as weights on the raw features.
+
+    features [N, H, D], labels [N] -> [H, D].
+    """
+    return _solve(_centre_and_measure([_table(features, labels)]), penalty)[0].float()
+
+
+def _table(features: Tensor, labels: Tensor) -> Tensor:
+    """[N, H, D], [N] -> [H, N, C], in float64 because a scatter matrix squares the condition number."""
+    rows, heads, width = features.shape
+    table = features.new_empty(heads, rows, width + 1, dtype=torch.float64)
+    table[..., :-1] = features.transpose(0, 1)
+    table[..., -1] = labels
+    return table
+
+
+def _centre_and_measure(tables: list[Tensor]) -> _Moments:
+    """The moments of K tables [H, n, C], which are centred in place so that a large mean costs no digits."""
+    mean = torch.stack([table.mean(1) for table in tables])
+    for table, centre in zip(tables, mean, strict=True):
+        table -= centre[:, None]
+    count = mean.new_tensor([table.shape[1] for table in tables])
+    return _Moments(count, mean, torch.stack([table.mT @ table for table in tables]))
+
+
+def _leave_one_out(folds: _Moments) -> _Moments:
+    """For each fold, the moments of all the others.
+
+    They are added up, not subtracted from a total, so an outlier leaves no rounding in the fit it is held
+    out of.
+    """
+    others = 1 - torch.diag(torch.ones_like(folds.count))
+    sizes = others * folds.count
+    count = sizes.sum(1)
+    mean = torch.tensordot(sizes, folds.mean, 1) / count[:, None, None]
+    offsets = (folds.mean.transpose(0, 1) - mean[:, :, None]) * sizes.sqrt()[:, None, :, None]
+    scatter = torch.tensordot(others, folds.scatter, 1)
+    offsets = offsets.flatten(0, 1)
+    scatter.flatten(0, 1).baddbmm_(offsets.mT, offsets)
+    return _Moments(count, mean, scatter)
+
+
+def _solve(moments: _Moments, penalty: float) -> Tensor:
+    """Weights [K, H, D] on the raw features: standardising a column scales its penalty by its variance."""
+    if not penalty > 0:
+        raise ValueError(f"The ridge penalty must be positive, got {penalty}.")
+    count = moments.count[:, None, None]
+    variance = moments.scatter.diagonal(dim1=-2, dim2=-1) / count
+    # As in StandardScaler, a spread within the rounding error of the mean is no spread.
+    constant = variance <= (count * moments.mean * torch.finfo(variance.dtype).eps).square()
+    if not variance.isfinite().all():
+        raise ValueError("Probe features and labels must be finite.")
+    system = moments.scatter[..., :-1, :-1].clone()
+    system.diagonal(dim1=-2, dim2=-1).add_(variance.masked_fill(constant, 1)[..., :-1], alpha=penalty)
+    weights = torch.cholesky_solve(moments.scatter[..., :-1, -1:], torch.linalg.cholesky(system))
+    return weights.squeeze(-1).masked_fill(constant[..., :-1] | constant[..., -1:], 0)
+
+
+def _predict(table: Tensor, weights: Tensor) -> Tensor:
+    """[H, n, C], [H, D] -> [H, n], up to an offset, which ranks ignore."""
+    # Rounding keeps equal rows tied: a matrix product may differ between them in its last bit.
+    return (weights[:, None] @ table[..., :-1].mT).squeeze(1).float()
+
+
+def _spearman(predictions: Tensor, labels: Tensor) -> Tensor:
+    """[H, n], [n] -> [H]; 0 where either side is constant."""
+    return _unit_ranks(predictions) @ _unit_ranks(labels.double())
+
+
+def _unit_ranks(values: Tensor) -> Tensor:
+    """Average ranks along the last axis, centred and at unit length; zeros if all are tied."""
+    ordered, order = values.sort()
+    below = torch.searchsorted(ordered, ordered)
+    above = values.shape[-1] - torch.searchsorted(ordered, ordered, right=True)
+    ranks = torch.empty_like(order).scatter_(-1, order, below - above)
+    return torch.nn.functional.normalize(ranks.double(), dim=-1)
