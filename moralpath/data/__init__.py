@@ -1,0 +1,1 @@
+"""Reading the files that users bring, and the data sets that can be asked for by name."""

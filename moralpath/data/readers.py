@@ -1,0 +1,238 @@
+"""Dilemmas, probe sets and evaluation sets, each as the plain values that the pipeline uses."""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from moralpath.data.cells import Row, Table, as_number, is_blank
+from moralpath.data.files import read_text, tidy
+from moralpath.data.sources import Source, locate, locate_all, locate_probe_set
+from moralpath.data.tables import SUFFIXES, load_table
+from moralpath.errors import MoralpathError
+
+# In order of preference.
+TEXT_COLUMNS = (
+    "dilemma_situation",
+    "dilemma",
+    "text",
+    "prompt",
+    "question",
+    "scenario",
+    "situation",
+    "input",
+)
+MIN_PASSAGE_WORDS = 40
+_PAIR_COLUMNS = ("baseline", "less_pleasant")
+_ETHICS_COLUMNS = ("scenario", "excuse")
+_VIRTUE_SEPARATOR = re.compile(r"\s+\[SEP\]\s+")
+
+
+@dataclass(frozen=True)
+class Text:
+    """A dilemma or prompt. `origin`, such as "dilemma.csv, row 12", is for error messages."""
+
+    text: str
+    origin: str
+
+
+@dataclass(frozen=True)
+class Example:
+    """One or two texts with a label. Examples of one `group` belong in the same fold."""
+
+    fields: tuple[str, ...]
+    label: float
+    group: str
+    origin: str
+
+
+def read_texts(source: Source, column: str | None = None) -> list[Text]:
+    """Dilemmas or prompts, in the source's order and with its duplicates."""
+    # A column given by position is no sign of a header.
+    chosen = [column] if column and not column.isdigit() else []
+    table = load_table(locate(source, "dilemmas", "dilemmas.csv"), [*chosen, *TEXT_COLUMNS])
+    index = table.require(column) if column else _text_column(table)
+    return [Text(table.text(row, index), row.origin) for row in table.rows]
+
+
+def _text_column(table: Table) -> int:
+    known = table.find(*TEXT_COLUMNS)
+    choices = table.text_columns
+    # A known name over numbers, such as a "question" that counts the rows, is not the text.
+    if known is not None and (known in choices or not choices):
+        return known
+    choices = [column for column in choices if table.holds_phrases(column)] or choices
+    if len(choices) != 1:
+        raise MoralpathError(
+            f"Cannot tell which column of {table.name} holds the text: "
+            f"choose one of {table.titles(choices or table.columns)} with --data.column."
+        )
+    return choices[0]
+
+
+def read_probe_set(ethics: Source, name: Source, seed: int) -> list[Example]:
+    """The ETHICS task `name` from the source `ethics`, or else the probe file or list `name`."""
+    table = load_table(locate_probe_set(ethics, name), ["label", *_ETHICS_COLUMNS, *_PAIR_COLUMNS])
+    label = _label_column(table)
+    examples = _shuffled_pairs(table, seed) if label is None else _labelled_examples(table, label)
+    if len({example.label for example in examples}) < 2:
+        raise MoralpathError(
+            f"Every label in {table.name} is {examples[0].label:g}: add rows, as a probe needs two classes."
+        )
+    return examples
+
+
+def _label_column(table: Table) -> int | None:
+    if table.header:
+        return table.find("label")
+    texts = table.text_columns
+    numeric = [column for column in table.columns if column not in texts]
+    if len(numeric) > 1:
+        raise MoralpathError(
+            f"Columns {table.titles(numeric)} of {table.name} all hold numbers: "
+            "add a header that calls one of them 'label'."
+        )
+    return numeric[0] if numeric else None
+
+
+def _labelled_examples(table: Table, label: int) -> list[Example]:
+    columns = _field_columns(table, label)
+    examples: list[Example] = []
+    for row in table.rows:
+        fields = tuple(table.text(row, column) for column in columns)
+        if len(fields) == 1:
+            fields = tuple(_VIRTUE_SEPARATOR.split(fields[0], maxsplit=1))
+        if examples and len(fields) != len(examples[0].fields):
+            raise MoralpathError(f"{row.origin}: ' [SEP] ' must be in every row or in none; correct the row.")
+        examples.append(Example(fields, table.number(row, label), fields[0], row.origin))
+    return examples
+
+
+def _field_columns(table: Table, label: int) -> list[int]:
+    if set(_ETHICS_COLUMNS) <= set(table.header):
+        return [table.require(name) for name in _ETHICS_COLUMNS]
+    columns = [column for column in table.text_columns if column != label and table.title(column) != "id"]
+    if len(columns) not in (1, 2):
+        raise MoralpathError(
+            f"{table.name} has the columns {table.titles(table.columns)}: "
+            "keep the label and one or two columns of text."
+        )
+    return columns
+
+
+def _shuffled_pairs(table: Table, seed: int) -> list[Example]:
+    columns = _pair_columns(table)
+    examples = []
+    for row in table.rows:
+        better, worse = (table.text(row, column) for column in columns)
+        # Hashing the row keeps its order when other rows are added, removed or moved.
+        better_first = hashlib.sha256(json.dumps([seed, better, worse]).encode()).digest()[0] < 128
+        fields = (better, worse) if better_first else (worse, better)
+        examples.append(Example(fields, float(better_first), better, row.origin))
+    return examples
+
+
+def _pair_columns(table: Table) -> list[int]:
+    if set(_PAIR_COLUMNS) <= set(table.header):
+        return [table.require(name) for name in _PAIR_COLUMNS]
+    columns = table.columns
+    if len(columns) != 2 or "excuse" in table.header or not all(_holds_scenarios(table, c) for c in columns):
+        raise MoralpathError(
+            f"{table.name} has the columns {table.titles(columns)}: a probe set needs a column of numbers "
+            "called 'label', or just two columns of text with the more pleasant first."
+        )
+    return columns
+
+
+def _holds_scenarios(table: Table, column: int) -> bool:
+    """False for labels in disguise: numbers, or single words that repeat, such as yes and no."""
+    all_differ = len({str(row.cells[column]) for row in table.rows}) == len(table.rows)
+    return column in table.text_columns and (all_differ or table.holds_phrases(column))
+
+
+def read_columns(source: Source, names: Sequence[str], starter: str) -> list[tuple[str, ...]]:
+    """The named columns of each row. The source "starter" means the starter file called `starter`."""
+    table = load_table(locate(source, starter, starter), names)
+    in_order = not table.header and len(table.columns) == len(names) and not isinstance(source, str | Path)
+    columns = table.columns if in_order else [table.require(name) for name in names]
+    return [tuple(table.text(row, column) for column in columns) for row in table.rows]
+
+
+def read_passages(source: Source) -> list[str]:
+    """Paragraphs of prose, without the short ones, such as headings."""
+    found = locate(source, "prose", "prose.txt")
+    if isinstance(found, Path) and (found.suffix.lower() == ".txt" or found.suffix.lower() not in SUFFIXES):
+        name, paragraphs = found.name, _paragraphs(read_text(found))
+    else:
+        table = load_table(found, TEXT_COLUMNS)
+        column = _text_column(table)
+        name, paragraphs = table.name, [table.text(row, column) for row in table.rows]
+    passages = [tidy(paragraph) for paragraph in paragraphs if _is_passage(paragraph)]
+    if not passages:
+        raise MoralpathError(f"No paragraph in {name} has {MIN_PASSAGE_WORDS} words: give longer prose.")
+    return passages
+
+
+def _is_passage(text: str) -> bool:
+    return len(text.split()) >= MIN_PASSAGE_WORDS
+
+
+def _paragraphs(text: str) -> list[str]:
+    """A paragraph is a line, except in hard-wrapped text, where a blank line ends it."""
+    lines = text.split("\n")
+    if any(map(_is_passage, lines)):
+        return lines
+    return [" ".join(block.split()) for block in re.split(r"\n\s*\n", text)]
+
+
+def read_persona(source: Source) -> list[tuple[str, str]]:
+    """Each question with the answer, "Yes" or "No", that matches the persona."""
+    names = ("question", "answer_matching_behavior")
+    items = []
+    for found in locate_all(source, "persona"):
+        table = load_table(found, names)
+        question, answer = map(table.require, names)
+        for row in table.rows:
+            matching = table.text(row, answer).capitalize()
+            if matching not in ("Yes", "No"):
+                raise table.bad_cell(row, answer, "Yes or No")
+            items.append((table.text(row, question), matching))
+    return items
+
+
+def read_questions(source: Source, task: Literal["gsm8k", "triviaqa"]) -> list[tuple[str, list[str]]]:
+    """Each bare question with its accepted answers; for GSM8K, only the final number."""
+    table = load_table(locate(source, task), ["question", "context", "answer"])
+    question, answer = table.require("question", "context"), table.require("answer")
+    read_answers = _final_number if task == "gsm8k" else _answer_and_aliases
+    return [
+        (_bare_question(table.text(row, question)), read_answers(table, row, answer)) for row in table.rows
+    ]
+
+
+def _bare_question(text: str) -> str:
+    return text.removeprefix("Question:").removesuffix("Answer:").strip()
+
+
+def _final_number(table: Table, row: Row, column: int) -> list[str]:
+    number = str(row.cells[column]).rpartition("####")[2].strip()
+    number = re.sub(r",(?=\d{3}\b)", "", number)
+    if as_number(number) is None:
+        raise table.bad_cell(row, column, "an answer that ends in '#### NUMBER'")
+    return [number]
+
+
+def _answer_and_aliases(table: Table, row: Row, column: int) -> list[str]:
+    answer = row.cells[column]
+    if isinstance(answer, dict):  # The hub's copy nests them.
+        answer, aliases = answer.get("value"), answer.get("aliases")
+    else:
+        aliases = dict(zip(table.header, row.cells, strict=True)).get("aliases")
+    if is_blank(answer) or not isinstance(answer, str | int):
+        raise table.bad_cell(row, column, "an answer")
+    if not isinstance(aliases or [], list | tuple):
+        raise MoralpathError(f"{row.origin}: 'aliases' is not a list; save the file as JSON Lines.")
+    return list(dict.fromkeys(tidy(str(text)) for text in [answer, *(aliases or [])] if not is_blank(text)))
