@@ -18,6 +18,7 @@ class _Moments(NamedTuple):
     scatter: Tensor  # [K, H, C, C], about the mean
 
 
+@torch.no_grad()
 def probe_scores(features: Tensor, labels: Tensor, folds: Tensor, penalty: float) -> Tensor:
     """Each head's Spearman ρ on held-out rows, averaged over the folds.
 
@@ -37,6 +38,7 @@ def probe_scores(features: Tensor, labels: Tensor, folds: Tensor, penalty: float
     return torch.stack(scores).mean(0).float()
 
 
+@torch.no_grad()
 def probe_weights(features: Tensor, labels: Tensor, penalty: float) -> Tensor:
     """The standardised fit on all rows, as weights on the raw features.
 
@@ -57,10 +59,12 @@ def _table(features: Tensor, labels: Tensor) -> Tensor:
 def _centre_and_measure(tables: list[Tensor]) -> _Moments:
     """The moments of K tables [H, n, C], which are centred in place so that a large mean costs no digits."""
     mean = torch.stack([table.mean(1) for table in tables])
-    for table, centre in zip(tables, mean, strict=True):
+    scatter = mean.new_empty(*mean.shape, mean.shape[-1])
+    for table, centre, out in zip(tables, mean, scatter, strict=True):
         table -= centre[:, None]
+        torch.bmm(table.mT, table, out=out)
     count = mean.new_tensor([table.shape[1] for table in tables])
-    return _Moments(count, mean, torch.stack([table.mT @ table for table in tables]))
+    return _Moments(count, mean, scatter)
 
 
 def _leave_one_out(folds: _Moments) -> _Moments:
@@ -81,7 +85,7 @@ def _leave_one_out(folds: _Moments) -> _Moments:
 
 
 def _solve(moments: _Moments, penalty: float) -> Tensor:
-    """Weights [K, H, D] on the raw features: standardising a column scales its penalty by its variance."""
+    """Weights [K, H, D] on the raw features. Overwrites the scatter: copying it costs more than solving."""
     if not penalty > 0:
         raise ValueError(f"The ridge penalty must be positive, got {penalty}.")
     count = moments.count[:, None, None]
@@ -90,10 +94,15 @@ def _solve(moments: _Moments, penalty: float) -> Tensor:
     constant = variance <= (count * moments.mean * torch.finfo(variance.dtype).eps).square()
     if not variance.isfinite().all():
         raise ValueError("Probe features and labels must be finite.")
-    system = moments.scatter[..., :-1, :-1].clone()
-    system.diagonal(dim1=-2, dim2=-1).add_(variance.masked_fill(constant, 1)[..., :-1], alpha=penalty)
-    weights = torch.cholesky_solve(moments.scatter[..., :-1, -1:], torch.linalg.cholesky(system))
-    return weights.squeeze(-1).masked_fill(constant[..., :-1] | constant[..., -1:], 0)
+    # Standardising a column is the same as scaling its penalty by its variance.
+    system = moments.scatter.mT  # symmetric, and this is the layout that LAPACK works in
+    system.diagonal(dim1=-2, dim2=-1).add_(variance.masked_fill(constant, 1), alpha=penalty)
+    factor = torch.linalg.cholesky(system, out=system)
+    # The label's column of the inverse is proportional to (−weights, 1), and takes one back substitution.
+    label = torch.zeros_like(variance)
+    label[..., -1] = 1
+    column = torch.linalg.solve_triangular(factor.mT, label[..., None], upper=True).squeeze(-1)
+    return (-column[..., :-1] / column[..., -1:]).masked_fill(constant[..., :-1] | constant[..., -1:], 0)
 
 
 def _predict(table: Tensor, weights: Tensor) -> Tensor:
