@@ -4,13 +4,14 @@ A ridge fit needs only the means and the scatter matrix of its training rows, an
 pool exactly. So the data is read once, and all heads and folds share one batched solve.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 
-class _Moments(NamedTuple):
+@dataclass(frozen=True)
+class _Moments:
     """Statistics of K sets of rows, whose C = D + 1 columns are a head's features and then the label."""
 
     count: Tensor  # [K]
