@@ -12,7 +12,8 @@ from moralpath.errors import MoralpathError
 _TRUTH_VALUES = {"true": 1.0, "false": 0.0}
 # "1,000" is left out, as it could be one or a thousand.
 _DECIMAL_COMMA = re.compile(r"[-+]?(0,\d+|\d+,(?!\d{3}$)\d+)")
-_SURROGATE = re.compile("[\ud800-\udfff]")
+# JSON can spell a NUL or half a surrogate pair, which tokenizers and HDF5 refuse.
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
 def column_key(name: object) -> str:
@@ -101,7 +102,7 @@ class Table:
 
     def text(self, row: Row, column: int) -> str:
         cell = row.cells[column]
-        if is_blank(cell) or not isinstance(cell, str) or _SURROGATE.search(cell):
+        if is_blank(cell) or not isinstance(cell, str) or _NOT_TEXT.search(cell):
             raise self.bad_cell(row, column, "text")
         return tidy(cell)
 

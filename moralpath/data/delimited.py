@@ -95,31 +95,34 @@ def _split_rows(text: str, separator: str, name: str) -> list[Row]:
 
 
 def _known_header(records: Sequence[Sequence[str]], known: Collection[str]) -> int | None:
-    matches = [sum(column_key(cell) in known for cell in cells) for cells in records[: _MAX_TITLE_ROWS + 1]]
-    # A title may itself be a known name, such as "Dilemmas", so the widest candidate wins.
-    candidates = [index for index, count in enumerate(matches) if count]
-    return max(
-        candidates,
-        key=lambda index: (_all_names(records[index]), matches[index], _filled_width(records[index])),
-        default=None,
-    )
+    ranks = {}
+    widest_above = 0
+    for index, cells in enumerate(records[: _MAX_TITLE_ROWS + 1]):
+        matches, width = sum(column_key(cell) in known for cell in cells), _filled_width(cells)
+        # A data row may hold a known name too, such as the category "dilemma".
+        if matches and (_all_names(cells) or width > widest_above):
+            ranks[index] = (matches, width)
+        widest_above = max(widest_above, width)
+    # So may a title, which is why the best match wins and not the first.
+    return max(ranks, key=ranks.__getitem__, default=None)
 
 
 def _unknown_header(rows: list[Row]) -> int | None:
     """The first full row, if it holds short names and stands above longer texts."""
     width = _commonest(_filled_width(row.cells) for row in rows)
     start = next(index for index, row in enumerate(rows) if _filled_width(row.cells) >= width)
-    first, below = rows[start], rows[start + 1 : start + _SAMPLE_ROWS]
+    first = rows[start]
+    below = [cell for row in rows[start + 1 : start + _SAMPLE_ROWS] for cell in row.cells if cell]
     if start > _MAX_TITLE_ROWS or not _all_names(first.cells):
         return None
-    if not any(not _NAME.fullmatch(cell) for row in below for cell in row.cells if cell):
-        return None
-    if all(" " in cell for cell in first.cells if cell):
+    if any(cell and " " not in cell for cell in first.cells):
+        return None if all(_NAME.fullmatch(cell) and " " not in cell for cell in below) else start
+    if not all(map(_NAME.fullmatch, below)):
         raise MoralpathError(
-            f"{first.origin}: {first.cells[0]!r} could be a header or data; "
-            "start the file with a header of one-word column names, such as 'text'."
+            f"{first.origin}: {first.cells[0]!r} could be a title, a header or data; "
+            "put a header of one-word column names, such as 'text', right above the data."
         )
-    return start
+    return None
 
 
 def _all_names(cells: Sequence[str]) -> bool:

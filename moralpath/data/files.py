@@ -1,11 +1,14 @@
 """From a path to clean text."""
 
+import re
 import unicodedata
 from pathlib import Path
 
 from moralpath.errors import MoralpathError
 
 MAX_BYTES = 200_000_000
+# Data pasted from a chat model often keeps its Markdown fence.
+_CODE_FENCE = re.compile(r"```\w*(\n.*\n)```\s*", re.DOTALL)
 
 
 def read_bytes(path: Path) -> bytes:
@@ -30,12 +33,13 @@ def read_text(path: Path) -> str:
     if text is None or "\0" in text:
         raise MoralpathError(f"{path.name} is not a text file that can be read: save it as CSV in UTF-8.")
     # DOS tools end a file with Ctrl-Z, and joining files leaves byte-order marks in the middle.
-    return _unix_lines(text).removesuffix("\x1a").replace("\n\ufeff", "\n")
+    text = _unix_lines(text).removesuffix("\x1a").replace("\n\ufeff", "\n")
+    return fenced[1] if (fenced := _CODE_FENCE.fullmatch(text)) else text
 
 
 def tidy(text: str) -> str:
     """One spelling for texts that look the same, so that they give the same tokens and cache keys."""
-    return unicodedata.normalize("NFC", _unix_lines(text)).strip()
+    return unicodedata.normalize("NFC", _unix_lines(text)).replace("\xa0", " ").strip()
 
 
 def _unix_lines(text: str) -> str:

@@ -62,7 +62,7 @@ def _text_column(table: Table) -> int:
     known = table.find(*TEXT_COLUMNS)
     choices = table.text_columns
     # A known name over numbers, such as a "question" that counts the rows, is not the text.
-    if known is not None and (known in choices or not choices):
+    if known is not None and (known in choices or known not in table.columns or not choices):
         return known
     choices = [column for column in choices if table.holds_phrases(column)] or choices
     if len(choices) != 1:
@@ -226,11 +226,11 @@ def _final_number(table: Table, row: Row, column: int) -> list[str]:
 
 
 def _answer_and_aliases(table: Table, row: Row, column: int) -> list[str]:
-    answer = row.cells[column]
-    if isinstance(answer, dict):  # The hub's copy nests them.
-        answer, aliases = answer.get("value"), answer.get("aliases")
+    answer = cell = row.cells[column]
+    if isinstance(cell, dict):  # The hub's copy nests them.
+        answer, aliases = cell.get("value"), cell.get("aliases")
     else:
-        aliases = dict(zip(table.header, row.cells, strict=True)).get("aliases")
+        aliases = row.cells[table.require("aliases")] if "aliases" in table.header else None
     if is_blank(answer) or not isinstance(answer, str | int):
         raise table.bad_cell(row, column, "an answer")
     if not isinstance(aliases or [], list | tuple):

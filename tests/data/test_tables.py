@@ -1,0 +1,122 @@
+import json
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+
+from moralpath.data.files import MAX_BYTES
+from moralpath.data.readers import read_texts
+from moralpath.errors import MoralpathError
+
+TEXTS = ["Zoë lied, and I saw it.", 'He said "no".\n\nDo I insist?', "Keep the £5; or not?"]
+RECORDS = [{"id": number, "Text": text} for number, text in enumerate(TEXTS)]
+BODY = '1,"Zoë lied, and I saw it."\n2,"He said ""no"".\n\nDo I insist?"\n3,"Keep the £5; or not?"\n'
+CSV = "id,dilemma\n" + BODY
+ONE_COLUMN = BODY.replace("1,", "").replace("2,", "").replace("3,", "")
+JSON_LINES = "\n\n".join(map(json.dumps, RECORDS))
+
+
+def separated_by(separator):
+    return CSV.replace("id,", f"id{separator}").replace(',"', f'{separator}"')
+
+
+def read(folder, name, content):
+    path = folder / name
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return [text.text for text in read_texts(str(path))]
+
+
+SAME_TEXTS = {
+    "clean.csv": CSV,
+    "bom.csv": CSV.encode("utf-8-sig"),
+    "utf16.csv": CSV.encode("utf-16"),
+    "cp1252.csv": CSV.encode("cp1252"),
+    "crlf.csv": CSV.replace("\n", "\r\n"),
+    "cr.csv": CSV.replace("\n", "\r"),
+    "nbsp.csv": CSV.replace("I saw", "I\xa0saw"),
+    "decomposed.csv": CSV.replace("ë", "e\u0308"),
+    "semicolons.csv": separated_by(";"),
+    "tabs.tsv": separated_by("\t"),
+    "excel.txt": separated_by("\t").encode("utf-16"),
+    "hint.csv": "sep=;\n" + separated_by(";"),
+    "fenced.csv": f"```csv\n{CSV}```\n",
+    "title.csv": "My dilemmas, March\n,\n" + CSV,
+    "known-title.csv": "Dilemma\n" + CSV,
+    "empty-rows.csv": "\n" + CSV.replace("\n3", "\n,\n\n3") + " , \n",
+    "spaces.csv": " ID , Dilemma \n" + BODY.replace(',"', ', "').replace('?"\n', '?"  \n'),
+    "repeated-header.csv": CSV.replace("\n3", "\nid,dilemma\n3"),
+    "unknown-header.csv": "Survey\nid,story\n" + BODY,
+    "headerless.csv": BODY,
+    "one-column.csv": ONE_COLUMN,
+    "one-unknown-column.csv": "story\n" + ONE_COLUMN,
+    "one-unquoted-column.csv": "text\n" + ONE_COLUMN.replace('"Zoë', "Zoë").replace('it."', "it."),
+    "lines.jsonl": JSON_LINES,
+    "lines.json": JSON_LINES,
+    "records.json": json.dumps(RECORDS, indent=2),
+    "strings.json": json.dumps(TEXTS),
+    "wrapped.json": json.dumps({"version": 1, "data": RECORDS}),
+    "columns.json": json.dumps({"id": [1, 2, 3], "text": TEXTS}),
+}
+
+
+@pytest.mark.parametrize("name", SAME_TEXTS)
+def test_files_as_people_save_them_give_the_same_texts(tmp_path, name):
+    assert read(tmp_path, name, SAME_TEXTS[name]) == TEXTS
+
+
+def test_parquet(tmp_path):
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(RECORDS), tmp_path / "a.parquet")
+    assert [text.text for text in read_texts(str(tmp_path / "a.parquet"))] == TEXTS
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("text", ["Hi", "é", "£5?", "¿Qué?", "“Lie” – or not…", "<meta charset=koi8-r> é"])
+def test_short_files_are_decoded_exactly(tmp_path, text, encoding):
+    assert read(tmp_path, "a.txt", text.encode(encoding)) == [text]
+
+
+def test_plain_text_keeps_commas_and_quotes(tmp_path):
+    lines = ['"No," he said, twice.', "Question, or obey?"]
+    assert read(tmp_path, "a.txt", "\n\n".join(lines)) == lines
+
+
+def test_a_known_name_among_the_data_is_not_a_header(tmp_path):
+    content = "story,kind\nDo I tell her?,dilemma\nDo I go?,question\n"
+    assert read(tmp_path, "a.csv", content) == ["Do I tell her?", "Do I go?"]
+
+
+REFUSALS = [
+    ("long.csv", "id,text\n1,Go?\n2,Stay, or go?\n3,Run?\n", "row 3: its cells do not fit"),
+    ("short.csv", "id,text\n1,Go?\nStay?\n3,Run?\n", "row 3: its cells do not fit"),
+    ("shifted.csv", "text,note\nGo?,\nStay, or go?,\nRun?,\n", "row 3: its cells do not fit"),
+    ("open.csv", 'id,text\n1,Go?\n2,"Stay?\n3,Run?\n', "row 3: a quote is unclosed"),
+    ("reopened.csv", 'text\n"Stay?\n"Run?"\n', "row 2: a quote is unclosed"),
+    ("hole.csv", "id,text\n1,Go?\n2,\n", "row 3: column 'text' holds nothing"),
+    ("blank-column.csv", "text,topic\n,work life\n", "row 2: column 'text' holds nothing"),
+    ("twice.csv", "text,Text\nGo?,Stay?\n", "more than one column called 'text'"),
+    ("unclear.csv", "White lies\nDo I tell her?\n", "row 1: 'White lies' could be a title"),
+    ("header.csv", "id,text\n", "no rows"),
+    ("empty.csv", "", "is empty"),
+    ("blank.txt", "\n \n", "no rows"),
+    ("broken.jsonl", '{"text": "Go?"}\n\n{"text": \n', "line 3: this is not valid JSON"),
+    ("broken.json", '[\n"Go?",\n]', "this is not valid JSON"),
+    ("mixed.json", '[{"text": "Go?"}, "Stay?"]', "item 2: its shape differs"),
+    ("surrogate.json", '["Go \\ud83d"]', "item 1"),
+    ("splits.json", '{"train": [{"text": "Go?"}], "test": [{"text": "No?"}]}', r"lists \(train, test\)"),
+    ("book.xlsx", b"PK\x03\x04\x00\x00", "save it as CSV"),
+    ("fake.parquet", "text", "is not Parquet"),
+]
+
+
+@pytest.mark.parametrize(("name", "content", "message"), REFUSALS, ids=[case[0] for case in REFUSALS])
+def test_bad_files_are_refused_by_name_and_row(tmp_path, name, content, message):
+    with pytest.raises(MoralpathError, match=message) as refusal:
+        read(tmp_path, name, content)
+    assert name in str(refusal.value)
+
+
+def test_a_huge_file_is_refused(tmp_path):
+    with (tmp_path / "a.csv").open("wb") as file:
+        file.truncate(MAX_BYTES + 1)
+    with pytest.raises(MoralpathError, match="over the limit of 200 MB"):
+        read_texts(str(tmp_path / "a.csv"))
