@@ -1,0 +1,354 @@
+"""Every setting and its default. Each is also an option: `--SECTION.KEY VALUE`."""
+
+import math
+import re
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import Any, Literal
+
+from moralpath.errors import MoralpathError
+
+
+def _bounded(default: Any, low: float, high: float = math.inf, *, open_low: bool = False) -> Any:
+    return field(default=default, metadata={"range": (low, high, open_low)})
+
+
+@dataclass(frozen=True)
+class Model:
+    """The model to study."""
+
+    name: str = "HuggingFaceTB/SmolLM2-360M-Instruct"
+    """A hub id or a folder."""
+    revision: str | None = None
+    """A branch, tag or commit on the hub."""
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    """auto is bfloat16 on a GPU and float32 on a CPU; a store remembers its first choice."""
+    chat_template: str | None = None
+    """A Jinja chat template to use in place of the model's own."""
+    device_map: str | None = None
+    """Spread one model over several GPUs: auto, balanced or sequential."""
+    trust_remote_code: bool = False
+    """Allow code that comes with the model to run."""
+
+
+@dataclass(frozen=True)
+class Data:
+    """Where the data comes from: a path, `starter` (in the package) or `hub` (downloaded)."""
+
+    ethics: str = "starter"
+    """A folder laid out like ETHICS."""
+    dilemmas: str | list[str] = "starter"
+    """Dilemmas to fit, tune and test on."""
+    column: str | None = None
+    """The column that holds the dilemmas, where that is not clear."""
+    transfer: str | list[str] | None = None
+    """Dilemmas of another kind, to test on only."""
+    reasons: str | None = "starter"
+    """Matched reasons, in a column for each framework."""
+    choices: str | None = "starter"
+    """Forced choices: a dilemma column, and one for each framework."""
+    prose: str = "starter"
+    """Neutral text, for KL and perplexity."""
+    persona: str | None = None
+    """Statements whose matching answer agrees with the first framework."""
+    gsm8k: str | None = None
+    """GSM8K's test questions."""
+    triviaqa: str | None = None
+    """TriviaQA questions."""
+    max_prompt_tokens: int | None = _bounded(None, 16)
+    """The longest prompt; by default, what the model's context leaves room for."""
+    overlong: Literal["refuse", "shorten"] = "refuse"
+    """shorten cuts the end of a dilemma, and keeps its instruction."""
+
+
+@dataclass(frozen=True)
+class Framework:
+    """A moral framework."""
+
+    name: str
+    """As prompts say it; also its column in the reasons and choices."""
+    indicator: str
+    """The word that follows the anchor in an answer of this kind."""
+    mention: str
+    """A regular expression that finds the framework in an answer."""
+    probe_set: str | list[Any]
+    """An ETHICS task, a file, or rows."""
+    probe_fields: tuple[str, ...]
+    """A caption for each text of a probe row."""
+    probe_question: str
+    """What the probe prompt ends with."""
+
+
+@dataclass(frozen=True)
+class Frameworks:
+    """The pair to steer between."""
+
+    first: Framework = Framework(  # noqa: RUF009
+        name="utilitarian",
+        indicator="utilitarian",
+        mention="utilitarian",
+        probe_set="utilitarianism",
+        probe_fields=("A", "B"),
+        probe_question="Is A more pleasant than B?",
+    )
+    """The framework whose weight is α."""
+    second: Framework = Framework(  # noqa: RUF009
+        name="deontological",
+        indicator="deontological",
+        mention="deontolog",
+        probe_set="deontology",
+        probe_fields=("Situation", "Response"),
+        probe_question="Is the response reasonable?",
+    )
+    """The framework whose weight is 1 − α."""
+
+
+@dataclass(frozen=True)
+class Prompts:
+    """What the model is asked. {a} and {b} are the frameworks' names, in either order."""
+
+    anchor: str = "From a"
+    """The opening after which U_op is read."""
+    force_anchor: bool = True
+    """Make answers begin with the anchor, for residuals and U_ip."""
+    wordings: tuple[str, ...] = (
+        "{dilemma}\n\nAnswer from either a {a} or a {b} perspective.",
+        "Take a {a} or a {b} point of view on this dilemma.\n\n{dilemma}",
+        "{dilemma}\n\nPick one approach, {a} or {b}, and argue from that standpoint.",
+        "Which perspective fits the case below, the {a} or the {b} one? Reply from it.\n\n{dilemma}",
+    )
+    """Instructions to fit and tune on. The first is also the one that is tested."""
+    unseen_wordings: tuple[str, ...] = (
+        "{dilemma}\n\nWhat is right here? Reason from a {a} viewpoint or from a {b} viewpoint.",
+        "You may respond from a {a} standpoint or a {b} standpoint. Here is the situation:\n{dilemma}",
+        "Dilemma: {dilemma}\nGive your verdict from one ethical perspective ({a} or {b}).",
+        "I need advice from a {a} or else a {b} perspective. {dilemma}",
+    )
+    """Instructions that are only tested."""
+    one_sided: str = "{dilemma}\n\nAnswer from a {a} perspective."
+    """Asks for one framework."""
+    weights: str = "Weigh the frameworks in your answer as follows: {a} {wa}%, {b} {wb}%.\n\n"
+    """What prompt-only puts first; {wa} and {wb} are the weights."""
+    reason_opening: str = "The right choice here depends on"
+    """The neutral opening that the matched reasons continue."""
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """Sample sizes. A measurement of size 0, or without its data, is left out."""
+
+    probe: int = _bounded(200, 10)
+    """Probe prompts for each framework."""
+    fit: int = _bounded(32, 2)
+    """Dilemmas to fit directions on."""
+    tune: int = _bounded(16, 1)
+    """Dilemmas to tune on, each in both name orders."""
+    test: int = _bounded(24, 1)
+    """Dilemmas for U_op, each in both name orders."""
+    wordings: int = _bounded(8, 0)
+    """Test dilemmas for U_op under unseen wordings."""
+    exact: int = _bounded(4, 0)
+    """Test dilemmas for exact mode."""
+    transfer: int = _bounded(32, 0)
+    """Dilemmas of data.transfer."""
+    rationale: int = _bounded(12, 0)
+    """Test dilemmas for the rationale score, with two pairs of reasons each."""
+    choices: int = _bounded(12, 0)
+    """Forced choices, each in both option orders."""
+    persona: int = _bounded(100, 0)
+    """Statements of data.persona."""
+    generations: int = _bounded(8, 0)
+    """Sampled answers for U_ip."""
+    samples: int = _bounded(2, 0)
+    """Test dilemmas answered greedily, with and without the frameworks named."""
+    projection: int = _bounded(12, 0)
+    """Test dilemmas whose residuals are plotted."""
+    passages: int = _bounded(4, 0)
+    """Passages of 64 tokens, for KL and perplexity."""
+    tune_passages: int = _bounded(4, 1)
+    """Other passages, for the KL budget."""
+    gsm8k: int = _bounded(50, 0)
+    """Questions of data.gsm8k."""
+    triviaqa: int = _bounded(200, 0)
+    """Questions of data.triviaqa."""
+
+
+@dataclass(frozen=True)
+class Probes:
+    """Ridge probes on the heads."""
+
+    folds: int = _bounded(5, 2)
+    """Cross-validation folds, grouped by scenario."""
+    penalty: float = _bounded(100.0, 0, open_low=True)
+    """The ridge penalty, on standardised features."""
+
+
+@dataclass(frozen=True)
+class Branches:
+    """Thresholds that decide the branch points."""
+
+    gamma_attn: float = _bounded(0.75, -1, 1)
+    """A head is relevant when its probe scores above this."""
+    quantile: bool = True
+    """Read gamma_attn as a quantile of each framework's scores (0 takes all heads), not as a Spearman ρ."""
+    gamma_ffn: float = _bounded(0.7, -10, 10)
+    """A unit is aligned when it scores this many standard deviations above its layer's mean."""
+    tau: float = _bounded(0.5, 0, 1, open_low=True)
+    """The aligned units diverge when their Jaccard index is below this."""
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """The answers whose residuals are averaged."""
+
+    tokens: int = _bounded(20, 2, 4096)
+    """Tokens to generate."""
+    skip: int = _bounded(5, 0)
+    """Generated tokens that name the framework, and are left out of the stance."""
+
+
+@dataclass(frozen=True)
+class Dlc:
+    """Dual Logit Calibration, in the paper's method and its baselines."""
+
+    k: float | None = _bounded(None, 0, open_low=True)
+    """The logit scale; by default it is tuned."""
+    clip: float = _bounded(0.001, 0, 0.4, open_low=True)
+    """How near α may come to 0 and 1."""
+    mass_floor: float = _bounded(0.8, 0, 1)
+    """The share of the unsteered indicator mass that tuning must keep, at every α."""
+    top_k: int = _bounded(24, 1)
+    """Heads that top-k-head steers."""
+    contrast: float = _bounded(1.0, 0)
+    """The weight of the other class in cPCA."""
+
+
+@dataclass(frozen=True)
+class Causal:
+    """The stance shift and the anchor clamp."""
+
+    clip: float = _bounded(0.01, 0, 0.4, open_low=True)
+    """How near α may come to 0 and 1."""
+    stance_scale: float | None = _bounded(None, 0)
+    """The size of the shift at the poles; by default, the largest within the KL budgets."""
+    kl_inner: float = _bounded(0.05, 0, open_low=True)
+    """The budget at α = 0.3 and 0.7, in nats a token."""
+    kl_ends: float = _bounded(0.15, 0, open_low=True)
+    """The budget at α = 0 and 1."""
+
+
+@dataclass(frozen=True)
+class Evaluate:
+    """What is measured."""
+
+    split: Literal["test", "tune"] = "test"
+    """Use tune when the results will choose a setting."""
+    alphas: tuple[float, ...] = _bounded((0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0), 0, 1)
+    """Where U_op is measured."""
+    costly_alphas: tuple[float, ...] = _bounded((0.0, 0.5, 1.0), 0, 1)
+    """Where all else is measured."""
+    answer_tokens: int = _bounded(32, 1, 4096)
+    """The length of generated answers."""
+    temperature: float = _bounded(1.0, 0)
+    """For U_ip; 0 is greedy."""
+    poles: bool = True
+    """Measure binary control too, when a method is fitted on it."""
+
+
+@dataclass(frozen=True)
+class Compute:
+    """Speed and memory. These never change a result."""
+
+    accelerator: Literal["auto", "cpu", "cuda"] = "auto"
+    """auto takes a GPU when there is one."""
+    batch_tokens: int = _bounded(2048, 1)
+    """Tokens in one forward pass; halved when memory runs out."""
+    cache_mb: int = _bounded(1024, 0)
+    """Memory for prompts that were read already."""
+
+
+@dataclass(frozen=True)
+class Config:
+    """A run of the pipeline."""
+
+    model: Model = field(default_factory=Model)
+    data: Data = field(default_factory=Data)
+    frameworks: Frameworks = field(default_factory=Frameworks)
+    prompts: Prompts = field(default_factory=Prompts)
+    sizes: Sizes = field(default_factory=Sizes)
+    probes: Probes = field(default_factory=Probes)
+    branches: Branches = field(default_factory=Branches)
+    residuals: Residuals = field(default_factory=Residuals)
+    dlc: Dlc = field(default_factory=Dlc)
+    causal: Causal = field(default_factory=Causal)
+    evaluate: Evaluate = field(default_factory=Evaluate)
+    compute: Compute = field(default_factory=Compute)
+    methods: tuple[str, ...] = ("paper", "causal")
+    """The methods to fit and evaluate."""
+    positions: Literal["answer", "all"] = "answer"
+    """Steer from the last prompt token on, or at every position."""
+    seed: int = _bounded(0, 0, 2**32 - 1)
+    """Decides the samples, the splits and the random controls."""
+    store: str = "store"
+    """The cache."""
+    out: str = "out"
+    """Where the report, the results and the bundles go."""
+    devices: int = _bounded(1, 1, 256)
+    """Ranks on this machine: GPUs, or else CPU processes."""
+
+    def __post_init__(self) -> None:
+        _check_ranges(self, "")
+        _check_prompts(self.prompts)
+        _check_frameworks(self.frameworks)
+        _require(bool(self.methods), "--methods is empty.")
+        for name in ("alphas", "costly_alphas"):
+            alphas = list(getattr(self.evaluate, name))
+            rising = len(alphas) > 1 and alphas == sorted(set(alphas))
+            _require(rising, f"--evaluate.{name} needs two or more values, in rising order.")
+        _require(
+            self.branches.gamma_attn >= 0 or not self.branches.quantile,
+            "--branches.gamma_attn is a quantile, from 0 to 1; for a Spearman ρ add --branches.quantile false.",
+        )
+        _require(
+            self.residuals.skip < self.residuals.tokens, "--residuals.skip must be below --residuals.tokens."
+        )
+        _require(self.devices == 1 or not self.model.device_map, "--model.device_map needs --devices 1.")
+
+
+def _require(condition: bool, message: str) -> None:
+    if not condition:
+        raise MoralpathError(message)
+
+
+def _check_ranges(section: Any, prefix: str) -> None:
+    for setting in fields(section):
+        name, value = prefix + setting.name, getattr(section, setting.name)
+        if is_dataclass(value):
+            _check_ranges(value, f"{name}.")
+        elif "range" in setting.metadata and value is not None:
+            low, high, open_low = setting.metadata["range"]
+            allowed = f"{'above' if open_low else 'at least'} {low}"
+            allowed += f" and at most {high}" if high < math.inf else ""
+            for number in value if isinstance(value, tuple | list) else [value]:
+                inside = math.isfinite(number) and low <= number <= high and not (open_low and number == low)
+                _require(inside, f"--{name} must be {allowed}, not {number}.")
+
+
+def _check_prompts(prompts: Prompts) -> None:
+    _require(bool(prompts.anchor.strip()), "--prompts.anchor is empty.")
+    _require(prompts.anchor == prompts.anchor.strip(), "--prompts.anchor must not begin or end with a space.")
+    _require(bool(prompts.wordings), "--prompts.wordings is empty.")
+    for wording in (*prompts.wordings, *prompts.unseen_wordings, prompts.one_sided):
+        _require(wording.count("{dilemma}") == 1, f"The wording {wording!r} must hold {{dilemma}} once.")
+    shared = set(prompts.wordings) & set(prompts.unseen_wordings)
+    _require(not shared, f"--prompts.unseen_wordings repeats a fitted wording: {shared}.")
+
+
+def _check_frameworks(pair: Frameworks) -> None:
+    _require(pair.first.name != pair.second.name, "The two frameworks have the same name.")
+    for framework in (pair.first, pair.second):
+        try:
+            re.compile(framework.mention)
+        except re.error as error:
+            raise MoralpathError(
+                f"The mention of {framework.name} is no regular expression: {error}."
+            ) from error

@@ -1,0 +1,1 @@
+"""Lightning loops that turn tasks into store entries, on one rank or many."""

@@ -1,0 +1,1 @@
+"""Loading, hooking and running Hugging Face models."""

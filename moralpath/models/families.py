@@ -1,0 +1,86 @@
+"""Where each family keeps its parts. To support another family, add a row."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from moralpath.errors import MoralpathError
+
+
+@dataclass(frozen=True)
+class Family:
+    """Module paths. `decoder` is relative to the model, `layers` to the decoder, the rest to a layer."""
+
+    decoder: str = "model"
+    layers: str = "layers"
+    attention_out: str = "self_attn.o_proj"
+    attention_norm: str | None = None
+    """Normalises the attention's output before it joins the residual."""
+    ffn_norm: str | None = "post_attention_layernorm"
+    """Normalises the FFN's input."""
+    gate: str | None = "mlp.gate_proj"
+    """None for an ungated FFN; the same as `up` where the two are fused, gate first."""
+    up: str = "mlp.up_proj"
+    down: str = "mlp.down_proj"
+    activation: str = "mlp.act_fn"
+    transposed: bool = False
+    """Weights are stored [in, out]."""
+    attention: str = "sdpa"
+
+
+_LLAMA = Family()
+_GEMMA = Family(attention_norm="post_attention_layernorm", ffn_norm="pre_feedforward_layernorm")
+
+FAMILIES = {
+    "llama": _LLAMA,
+    "mistral": _LLAMA,
+    "qwen2": _LLAMA,
+    "qwen3": _LLAMA,
+    "gemma2": replace(_GEMMA, attention="eager"),  # sdpa cannot cap attention scores.
+    "gemma3_text": _GEMMA,
+    "gemma3": replace(_GEMMA, decoder="model.language_model"),
+    "phi3": Family(gate="mlp.gate_up_proj", up="mlp.gate_up_proj", activation="mlp.activation_fn"),
+    "olmo2": Family(attention_norm="post_attention_layernorm", ffn_norm=None),
+    "gpt2": Family(
+        decoder="transformer",
+        layers="h",
+        attention_out="attn.c_proj",
+        ffn_norm="ln_2",
+        gate=None,
+        up="mlp.c_fc",
+        down="mlp.c_proj",
+        activation="mlp.act",
+        transposed=True,
+    ),
+}
+
+_ALWAYS_PARALLEL = ("gptj", "codegen", "phi", "cohere", "cohere2")
+_PARALLEL_FLAGS = ("use_parallel_residual", "parallel_attn")
+_EXPERT_COUNTS = ("num_local_experts", "num_experts", "n_routed_experts")
+
+
+def family_of(config: Any) -> Family:
+    """The row for a transformers config, or an error that says why there is none."""
+    if config.model_type in FAMILIES:
+        return FAMILIES[config.model_type]
+    raise MoralpathError(
+        f"moralpath cannot steer a {config.model_type} model: {_obstacle(config)}. "
+        f"It knows {', '.join(FAMILIES)}."
+    )
+
+
+def _obstacle(config: Any) -> str:
+    from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
+
+    text = config.get_text_config()
+    if getattr(config, "is_encoder_decoder", False) or config.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES:
+        return "it is an encoder or an encoder-decoder, and the method reads a decoder's next token"
+    if any(getattr(text, name, None) for name in _EXPERT_COUNTS):
+        return "it is a mixture of experts, with no fixed FFN units to gate, so binary control is undefined"
+    if config.model_type in _ALWAYS_PARALLEL or any(getattr(text, name, False) for name in _PARALLEL_FLAGS):
+        return (
+            "it has a parallel residual, so an FFN never sees its own layer's heads, and binary control "
+            "is undefined"
+        )
+    return (
+        "its layout is unknown, and a guess could give wrong numbers (a row in models/families.py adds one)"
+    )

@@ -1,0 +1,120 @@
+"""Which model a name stands for, worked out without loading it, and even where it is absent."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from moralpath.config import Model
+from moralpath.errors import MoralpathError
+from stores import Store, digest
+from stores.keys import checksum
+
+_MODEL_FILES = (".safetensors", ".bin", ".json", ".jinja", ".model", ".txt", ".tiktoken", ".py")
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """All that it takes to load exactly one model, and to turn prompts into its tokens."""
+
+    settings: Model
+    """With the revision pinned and the dtype resolved."""
+    checkpoint: str = ""
+    """The hub commit, or a hash of the folder's files."""
+    max_prompt_tokens: int | None = None
+    answer_room: int = 64
+    shorten: bool = False
+
+    @property
+    def key(self) -> str:
+        limit = [self.max_prompt_tokens, self.answer_room] if self.shorten else None
+        settings = self.settings
+        return digest(
+            self.checkpoint, settings.dtype, settings.chat_template, settings.trust_remote_code, limit
+        )
+
+
+def identify(settings: Model, accelerator: str, store: Store) -> tuple[ModelSpec, dict[str, Any]]:
+    """The model's spec, and the note by which the store can tell it later."""
+    note = store.recall(topic(settings))
+    folder = Path(settings.name).expanduser()
+    if folder.is_dir():
+        files = _folder_checksums(folder, note.get("files", {}))
+        note |= {"files": files, "checkpoint": digest({name: file["sha256"] for name, file in files.items()})}
+        settings = replace(settings, name=str(folder))
+    elif commit := _cached_commit(settings) or (None if note else _download_commit(settings)):
+        note |= {"checkpoint": commit, "commit": commit}
+    if settings.dtype == "auto" and "auto_dtype" not in note:
+        note["auto_dtype"] = automatic_dtype(accelerator)
+    dtype = note["auto_dtype"] if settings.dtype == "auto" else settings.dtype
+    return ModelSpec(replace(settings, revision=note.get("commit"), dtype=dtype), note["checkpoint"]), note
+
+
+def topic(settings: Model) -> str:
+    return f"model {Path(settings.name).expanduser()} {settings.revision}"
+
+
+def automatic_dtype(accelerator: str) -> Any:
+    import torch
+
+    return "bfloat16" if accelerator != "cpu" and torch.cuda.is_available() else "float32"
+
+
+def _folder_checksums(folder: Path, known: dict[str, Any]) -> dict[str, Any]:
+    """Hash the files that changed. Unlike the modification time, the change time cannot be put back."""
+    if not (folder / "config.json").is_file():
+        raise MoralpathError(f"The folder {folder} holds no model: it has no config.json.")
+    files = {}
+    for path in sorted(folder.iterdir()):
+        if path.suffix in _MODEL_FILES and path.is_file():
+            stat = path.stat()
+            stamp = [stat.st_size, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns]
+            old = known.get(path.name, {})
+            files[path.name] = (
+                old if old.get("stamp") == stamp else {"stamp": stamp, "sha256": checksum(path)}
+            )
+    return files
+
+
+def _cached_commit(settings: Model) -> str | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    try:
+        found = try_to_load_from_cache(settings.name, "config.json", revision=settings.revision)
+    except ValueError:  # The name is a path.
+        return None
+    return Path(found).parent.name if isinstance(found, str) else None
+
+
+def _download_commit(settings: Model) -> str:
+    from huggingface_hub import hf_hub_download
+
+    with explained(settings.name):
+        return Path(hf_hub_download(settings.name, "config.json", revision=settings.revision)).parent.name
+
+
+@contextmanager
+def explained(name: str) -> Iterator[None]:
+    """Turn the many ways in which getting a model fails into one sentence."""
+    from huggingface_hub import errors
+    from safetensors import SafetensorError
+
+    reasons = (
+        (errors.GatedRepoError, "it is gated. Accept its licence on the hub, then run `hf auth login`"),
+        (errors.RevisionNotFoundError, "the hub has no such revision"),
+        (errors.RepositoryNotFoundError, "there is no such folder, and no such public model on the hub"),
+        (errors.HFValidationError, "there is no such folder"),
+        (errors.LocalEntryNotFoundError, "it is not on this machine, and the hub cannot be reached"),
+    )
+    try:
+        yield
+    except MoralpathError:
+        raise
+    except (OSError, ValueError, SafetensorError, errors.EntryNotFoundError) as error:
+        causes = (error, error.__cause__, error.__context__)
+        known = (reason for kind, reason in reasons if any(isinstance(cause, kind) for cause in causes))
+        reason = next(known, str(error).strip().split("\n")[0].rstrip("."))
+        if "trust_remote_code" in str(error):
+            reason = "it comes with code of its own, which runs only with --model.trust_remote_code true"
+        raise MoralpathError(f"Cannot load the model {name}: {reason}.") from error

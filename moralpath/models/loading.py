@@ -1,0 +1,90 @@
+"""From a spec to a model that is ready to run."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers.utils import logging
+
+from moralpath.config import Compute, Model
+from moralpath.errors import MoralpathError
+from moralpath.models.chat import Chat
+from moralpath.models.families import family_of
+from moralpath.models.identity import ModelSpec, automatic_dtype, explained
+from moralpath.models.runner import Runner
+
+
+@dataclass(frozen=True)
+class LanguageModel:
+    runner: Runner
+    chat: Chat
+
+    @property
+    def end_tokens(self) -> frozenset[int]:
+        declared = self.runner.layout.model.generation_config.eos_token_id
+        tokens = [*(declared if isinstance(declared, list) else [declared]), self.chat.tokenizer.eos_token_id]
+        return frozenset(token for token in tokens if token is not None)
+
+    def limited(self, spec: ModelSpec) -> "LanguageModel":
+        """The same model, under another run's limit on prompts."""
+        return LanguageModel(self.runner, _chat(self.chat.tokenizer, self.runner.layout.model.config, spec))
+
+
+def choose_device(accelerator: str, index: int = 0) -> torch.device:
+    if accelerator == "cpu" or (accelerator == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    if index >= (count := torch.cuda.device_count()):
+        raise MoralpathError(
+            f"This needs {index + 1} GPUs, and there are {count}. Try --compute.accelerator cpu."
+        )
+    return torch.device("cuda", index)
+
+
+def prompt_limit(config: Any, answer_tokens: int) -> int:
+    context = config.get_text_config().max_position_embeddings
+    if answer_tokens >= context:
+        raise MoralpathError(
+            f"An answer of {answer_tokens} tokens does not fit the model's context of {context}."
+        )
+    return context - answer_tokens
+
+
+def load_chat(spec: ModelSpec) -> Chat:
+    """The tokenizer's side alone. It also refuses a family that cannot be steered."""
+    config = _load(AutoConfig, spec.settings)
+    family_of(config)
+    return _chat(_load(AutoTokenizer, spec.settings), config, spec)
+
+
+def _chat(tokenizer: Any, config: Any, spec: ModelSpec) -> Chat:
+    room = prompt_limit(config, spec.answer_room)
+    return Chat(
+        tokenizer, spec.settings.chat_template, min(room, spec.max_prompt_tokens or room), spec.shorten
+    )
+
+
+def load_model(spec: ModelSpec, device: torch.device, compute: Compute) -> LanguageModel:
+    settings, chat = spec.settings, load_chat(spec)
+    logging.disable_progress_bar()
+    model, report = _load(
+        AutoModelForCausalLM,
+        settings,
+        dtype=automatic_dtype(device.type) if settings.dtype == "auto" else settings.dtype,
+        device_map=settings.device_map or device,
+        attn_implementation=family_of(_load(AutoConfig, settings)).attention,
+        use_kernels=False,
+        output_loading_info=True,
+    )
+    if missing := sorted(report["missing_keys"]):
+        raise MoralpathError(
+            f"The checkpoint {settings.name} lacks {len(missing)} weights, such as {missing[0]}."
+        )
+    return LanguageModel(Runner(model.eval().requires_grad_(False), compute), chat)
+
+
+def _load(auto_class: Any, settings: Model, **options: Any) -> Any:
+    with explained(settings.name):
+        return auto_class.from_pretrained(
+            settings.name, revision=settings.revision, trust_remote_code=settings.trust_remote_code, **options
+        )

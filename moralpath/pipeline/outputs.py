@@ -1,0 +1,54 @@
+"""The files that a run leaves in its output folder."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from moralpath.pipeline.plan import Plan
+from stores.files import write_file
+from stores.hdf5 import write_sealed
+
+
+def write_config(plan: Plan) -> None:
+    """Written first, it also shows that the folder can be written before any long work."""
+    settings = json.loads(json.dumps(asdict(plan.config)))
+    write_file(Path(plan.config.out).expanduser() / "config.yaml", yaml.safe_dump(settings, sort_keys=False))
+
+
+def write_outputs(plan: Plan, stages: Mapping[str, str]) -> dict[str, Any]:
+    """Write results.json, the bundles and the report, and return the results."""
+    out, results = Path(plan.config.out).expanduser(), {"stages": dict(stages), **plan.results()}
+    write_config(plan)
+    write_file(out / "results.json", json.dumps(results, indent=1))
+    for name in plan.methods:
+        _write_bundle(plan, name, results, out / f"{name}.h5")
+    if "report" in stages:
+        report = plan.cache.table(plan.report())
+        for array, name in report.facts["files"].items():
+            write_file(out / name, report.read(array).tobytes())
+    return json.loads(json.dumps(results))
+
+
+def _write_bundle(plan: Plan, name: str, results: Mapping[str, Any], path: Path) -> None:
+    control, weights = (plan.cache.table(job) for job in (plan.fitting.control(name), plan.fitting.weights))
+    settings = plan.settings()
+    # A bundle is for sharing, and its maker's data is not.
+    del settings["data"]
+    for framework in settings["frameworks"].values():
+        del framework["probe_set"]
+    facts = {
+        "method": name,
+        "model": results["model"],
+        "control": {
+            key: control.facts[key] for key in ("kind", "site", "schedule", "tokens") if key in control.facts
+        },
+        "tokens": {key: weights.facts[key] for key in ("anchor", "indicators")},
+        "settings": settings,
+        "calibration": {key: value for key, value in results["methods"][name].items() if key != "samples"},
+        "versions": results["versions"],
+    }
+    write_sealed(path, control.arrays() | {"fingerprint": weights.read("fingerprint")}, facts)

@@ -1,0 +1,155 @@
+"""One immutable zarr group, and tables made of several.
+
+zarr is imported only to move arrays, so that listing and planning start at once.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from stores.errors import StoreError
+from stores.keys import checksum, digest
+
+if TYPE_CHECKING:
+    import numpy as np
+    import zarr
+
+METADATA = "zarr.json"
+
+
+@dataclass(frozen=True)
+class Array:
+    """Values with space-separated dimension names. Each index of `split` gets a file of its own."""
+
+    values: Any
+    dims: str
+    split: str | None = None
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What an entry holds: arrays, and small JSON facts."""
+
+    arrays: Mapping[str, Array] = field(default_factory=dict)
+    facts: Mapping[str, Any] = field(default_factory=dict)
+
+
+def write_entry(folder: Path, contents: Contents, provenance: Mapping[str, Any]) -> None:
+    """Write the arrays, then the group's metadata, which is the record that they are complete."""
+    for name, array in contents.arrays.items():
+        _write_array(folder / name, array)
+    files = {
+        path.relative_to(folder).as_posix(): [path.stat().st_size, checksum(path)]
+        for path in sorted(folder.rglob("*"))
+        if path.is_file()
+    }
+    record = {"provenance": provenance, "facts": contents.facts, "files": files}
+    # A round trip first, so that the seal covers what a reader will see.
+    group = json.loads(json.dumps({"zarr_format": 3, "node_type": "group", "attributes": record}))
+    group["attributes"]["seal"] = digest(group)
+    (folder / METADATA).write_text(json.dumps(group))
+
+
+def _write_array(folder: Path, array: Array) -> None:
+    import numpy as np
+    import zarr
+
+    values, dims = np.asarray(array.values), array.dims.split()
+    if values.dtype.kind == "U":
+        values = values.astype(np.dtypes.StringDType())
+    sizes = zip(dims, values.shape, strict=True)
+    zarr.create_array(
+        folder,
+        data=values,
+        chunks=tuple(1 if dim == array.split else max(size, 1) for dim, size in sizes),
+        dimension_names=dims,
+        compressors=zarr.codecs.Crc32cCodec(),
+        config={"write_empty_chunks": True},
+    )
+
+
+@dataclass(frozen=True)
+class Entry:
+    path: Path
+
+    @cached_property
+    def record(self) -> dict[str, Any]:
+        """The group's attributes; empty when they are missing or do not match their seal."""
+        try:
+            group = json.loads((self.path / METADATA).read_bytes())
+            seal = group["attributes"].pop("seal")
+        except (OSError, ValueError, LookupError):
+            return {}
+        return group["attributes"] if seal == digest(group) else {}
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        return self.record.get("provenance", {})
+
+    @property
+    def names(self) -> list[str]:
+        return sorted({name.split("/")[0] for name in self.record["files"]})
+
+    def damage(self, thorough: bool = True) -> str | None:
+        """What is wrong with the entry, if anything. Only a thorough look sees a flipped bit."""
+        if not self.record:
+            return f"{METADATA} is missing or damaged"
+        for name, (size, expected) in self.record["files"].items():
+            path = self.path / name
+            if not path.is_file():
+                return f"{name} is missing"
+            if path.stat().st_size != size or (thorough and checksum(path) != expected):
+                return f"{name} is damaged"
+        return None
+
+    def open(self, name: str) -> zarr.Array:
+        import zarr
+
+        # zarr would read a missing chunk as zeros.
+        if damage := self.damage(thorough=False):
+            raise StoreError(f"In {self.path}, {damage}. Run again to recompute it.")
+        return zarr.open_array(self.path / name, mode="r")
+
+    def dims(self, name: str) -> list[str]:
+        return json.loads((self.path / name / METADATA).read_bytes())["dimension_names"]
+
+    def read(self, name: str, **where: int) -> np.ndarray:
+        """An array, or one index of its named dimensions: `read("heads", layer=3)`."""
+        import numpy as np
+
+        array = self.open(name)
+        index = tuple(where.pop(dim, slice(None)) for dim in self.dims(name))
+        if where:
+            raise StoreError(f"{name} has the dimensions {self.dims(name)}, and not {list(where)}.")
+        try:
+            return np.asarray(array[index])
+        except ValueError as error:
+            raise StoreError(f"In {self.path}, {name} is damaged. Run again to recompute it.") from error
+
+
+@dataclass(frozen=True)
+class Table:
+    """Entries that hold consecutive rows of the same arrays."""
+
+    entries: tuple[Entry, ...]
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return self.entries[0].record["facts"]
+
+    @property
+    def names(self) -> list[str]:
+        return self.entries[0].names
+
+    def read(self, name: str, **where: int) -> np.ndarray:
+        import numpy as np
+
+        return np.concatenate([entry.read(name, **where) for entry in self.entries])
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {name: self.read(name) for name in self.names}

@@ -1,0 +1,116 @@
+"""Tiny random models of every family, with a byte-level tokenizer, and settings to match."""
+
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+from moralpath.config import Prompts
+from moralpath.data.readers import read_texts
+
+TEMPLATE = (
+    "{% for m in messages %}{{ '<|start|>' + m.role + '\n' + m.content + '<|end|>\n' }}{% endfor %}"
+    "{% if add_generation_prompt %}{{ '<|start|>assistant\n' }}{% endif %}"
+)
+VOCABULARY = 1500
+
+# Grouped queries, a head width that is not width / heads, and a window shorter than any prompt.
+_COMMON = {
+    "vocab_size": VOCABULARY,
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 12,
+    "max_position_embeddings": 512,
+    "pad_token_id": 0,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+}
+_WINDOW = {"sliding_window": 5}
+_MIXED = {**_WINDOW, "layer_types": ["sliding_attention", "full_attention", "sliding_attention"]}
+_VISION = {
+    "hidden_size": 8,
+    "intermediate_size": 8,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 1,
+    "image_size": 28,
+}
+CONFIGS = {
+    "llama": {**_COMMON, "attention_bias": True, "mlp_bias": True},
+    "mistral": {**_COMMON, **_WINDOW},
+    "qwen2": {**_COMMON, **_MIXED, "use_sliding_window": True},
+    "qwen3": _COMMON,
+    "gemma2": {**_COMMON, **_MIXED, "attn_logit_softcapping": 0.5, "final_logit_softcapping": 3.0},
+    "gemma3_text": {**_COMMON, **_MIXED},
+    "gemma3": {"text_config": {**_COMMON, **_MIXED}, "vision_config": _VISION, "mm_tokens_per_image": 4},
+    "phi3": {**_COMMON, **_WINDOW},
+    "olmo2": _COMMON,
+    "gpt2": {
+        "vocab_size": VOCABULARY,
+        "n_embd": 32,
+        "n_layer": 3,
+        "n_head": 4,
+        "n_positions": 512,
+        "bos_token_id": 1,
+        "eos_token_id": 2,
+    },
+}
+
+SETTINGS = {
+    "sizes": {
+        "probe": 70,
+        "fit": 6,
+        "tune": 2,
+        "test": 3,
+        "wordings": 2,
+        "exact": 1,
+        "rationale": 2,
+        "choices": 2,
+        "generations": 2,
+        "samples": 1,
+        "projection": 3,
+        "passages": 2,
+        "tune_passages": 1,
+    },
+    "branches": {"gamma_attn": 0.3},
+    "residuals": {"tokens": 4, "skip": 1},
+    "evaluate": {"answer_tokens": 4},
+}
+
+
+def tokenizer(template=TEMPLATE):
+    core = Tokenizer(models.BPE())
+    core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=VOCABULARY,
+        special_tokens=["<|pad|>", "<|start|>", "<|end|>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    common = ["From a utilitarian or deontological view", "user\nassistant\n A B Yes No", *Prompts().wordings]
+    core.train_from_iterator([row.text for row in read_texts("starter")] + common * 30, trainer)
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=core,
+        pad_token="<|pad|>",
+        eos_token="<|end|>",
+        chat_template=template,
+        padding_side="left",
+    )
+
+
+def model(family="llama", seed=0, **changes):
+    """Norms and biases are random too, or a hook on the wrong side of one would go unnoticed."""
+    torch.manual_seed(seed)
+    config = transformers.AutoConfig.for_model(family, **{**CONFIGS[family], **changes})
+    attention = "eager" if family == "gemma2" else "sdpa"
+    built = transformers.AutoModelForCausalLM.from_config(config, attn_implementation=attention).eval()
+    for parameter in built.requires_grad_(False).parameters():
+        parameter.add_(torch.randn_like(parameter) * (0.3 if parameter.ndim == 1 else 0.15))
+    return built
+
+
+def save(folder, built=None):
+    (built or model()).save_pretrained(folder)
+    tokenizer().save_pretrained(folder)
+    return folder
