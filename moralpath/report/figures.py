@@ -1,0 +1,183 @@
+"""The figures of the report."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from moralpath.report.canvas import FRAMEWORK_COLOURS, GREY, INK, MARKERS, METHOD_COLOURS, grid, legend, short
+from moralpath.report.summary import BENCHMARKS, Results
+
+
+class Trend(NamedTuple):
+    measurement: str
+    value: str
+    title: str
+    unit: str
+    is_share: bool = False
+
+
+_TRENDS = {
+    "reasoning": [
+        Trend("rationale", "score", "Rationale score", "nats"),
+        Trend("generations", "u_ip", "Sampled answers", "U_ip", is_share=True),
+    ],
+    "decisions": [
+        Trend("choices", "score", "Forced choices", "decision score", is_share=True),
+        Trend("persona", "score", "Persona statements", "decision score", is_share=True),
+    ],
+    "cost": [
+        Trend("cost", "kl", "KL from the unsteered model", "nats a token"),
+        Trend("cost", "perplexity", "Perplexity", "perplexity"),
+        Trend("samples", "repetition", "Repetition in answers", "share of trigrams", is_share=True),
+    ],
+    "capabilities": [Trend(key, "accuracy", title, "accuracy", True) for key, title in BENCHMARKS.items()],
+}
+_UNSTEERED: dict[str, Any] = {"color": GREY, "linestyle": "--", "linewidth": 1.1}
+_SHARES = (-0.04, 1.04)
+
+
+def draw(results: Results) -> Iterator[tuple[str, Figure]]:
+    """Each figure that the results have numbers for, with its name."""
+    yield "calibration", calibration(results)
+    for name, trends in _TRENDS.items():
+        if measured := [trend for trend in trends if trend.measurement in results["unsteered"]]:
+            yield name, against_alpha(results, measured)
+    yield "probes", probes(results)
+    if results["projection"]:
+        yield "projection", projection(results)
+
+
+def calibration(results: Results) -> Figure:
+    methods = results["methods"]
+    columns = min(len(methods), 3 if len(methods) <= 9 else 4)
+    figure, panels = grid(len(methods), columns, {1: 4.5, 2: 3.9, 3: 2.9, 4: 2.3}[columns])
+    for index, (axes, (name, figures)) in enumerate(zip(panels, methods.items(), strict=True)):
+        handles = {
+            "target": axes.plot([0, 1], [0, 1], color=INK, linewidth=0.7)[0],
+            "unsteered": axes.axhline(results["unsteered"]["u_op"][0], **_UNSTEERED),
+            "mass": axes.plot(figures["alphas"], figures["mass"], ":", color=INK, linewidth=1.2)[0],
+            "mean": _boxes(axes, figures, _look(index)["color"]),
+        }
+        axes.set(ylabel="U_op", ylim=_SHARES, yticks=[0, 0.5, 1])
+        axes.set_title(name, fontweight="bold")
+        if columns < 4 and len(figures["alphas"]) > 2:
+            axes.set_title(f"MAE {figures['mae_pp']:.1f} pp", loc="right", fontsize=8.5)
+        _alpha_axis(axes, results)
+    legend(figure, handles)
+    return figure
+
+
+def _boxes(axes: Axes, figures: Results, colour: str) -> Line2D:
+    """Drawn from the quantiles as a few collections, which is much quicker than `bxp`."""
+    alphas = np.array(figures["alphas"])
+    lowest, lower, median, upper, highest = np.transpose(figures["u_op_quantiles"])
+    half_width = 0.3 * np.diff(np.unique(alphas)).min(initial=0.1)
+    left, right = alphas - half_width, alphas + half_width
+    axes.vlines(alphas, lowest, highest, colour, linewidth=1)
+    axes.bar(
+        alphas, upper - lower, 2 * half_width, lower, color=(colour, 0.35), edgecolor=colour, linewidth=0.8
+    )
+    axes.hlines(median, left, right, colour, linewidth=1.8)
+    return axes.plot(alphas, figures["u_op"], "o", color=INK, markerfacecolor="white", markersize=3.2)[0]
+
+
+def against_alpha(results: Results, trends: Sequence[Trend]) -> Figure:
+    """A row of panels holds only as many methods as there are colours that can be told apart."""
+    methods, per_row = list(results["methods"].items()), len(METHOD_COLOURS)
+    groups = [methods[start : start + per_row] for start in range(0, len(methods), per_row)]
+    figure, panels = grid(len(groups) * len(trends), len(trends), 2.9, row_legends=True)
+    for row, group in enumerate(groups):
+        handles = {name: Line2D([], [], **_look(index)) for index, (name, _) in enumerate(group)}
+        for column, trend in enumerate(trends):
+            axes = panels[row * len(trends) + column]
+            if row:
+                axes.sharey(panels[column])
+            handles |= _references(axes, results, trend)
+            for index, (_, figures) in enumerate(group):
+                if trend.measurement in figures:
+                    _curve(axes, figures[trend.measurement], trend.value, _look(index))
+            axes.set(title=trend.title, ylabel=trend.unit, **({"ylim": _SHARES} if trend.is_share else {}))
+            axes.locator_params("y", nbins=5)
+            _alpha_axis(axes, results)
+        legend(figure, handles, top=1 - row / len(groups))
+    return figure
+
+
+def _references(axes: Axes, results: Results, trend: Trend) -> dict[str, Line2D]:
+    unsteered, lines = results["unsteered"][trend.measurement], {}
+    if (level := unsteered[trend.value][0]) is not None:
+        lines["unsteered"] = axes.axhline(level, **_UNSTEERED)
+    if "prompted" in unsteered:
+        told = zip(results["frameworks"], unsteered["prompted"][::-1], FRAMEWORK_COLOURS, strict=True)
+        for name, score, colour in told:
+            lines[f"told {short(name)}"] = axes.axhline(score, color=colour, linestyle=":", linewidth=1.4)
+    return lines
+
+
+def _curve(axes: Axes, measured: Results, value: str, look: dict[str, Any]) -> None:
+    alphas = measured["alphas"]
+    # A line between the two poles of a gate would claim values that it does not have.
+    axes.plot(alphas, np.array(measured[value], float), linestyle="-" if len(alphas) > 2 else "", **look)
+    if intervals := measured.get(f"{value}_ci"):
+        low, high = np.array([interval or (None, None) for interval in intervals], float).T
+        axes.vlines(alphas, low, high, look["color"], linewidth=3.5, alpha=0.3)
+
+
+def probes(results: Results) -> Figure:
+    scores, shared = np.array(results["probes"]["scores"], float), results["probes"]["shared_heads"]
+    figure, panels = grid(2, 1, 2.6)
+    layers, heads = np.reshape(shared, (-1, 2)).T
+    size = min(4.0, 80 / scores.shape[2], 300 / scores.shape[1])
+    for axes, name, score in zip(panels, results["frameworks"], scores, strict=True):
+        # Each framework has its own scale, as its threshold does.
+        image = axes.imshow(
+            score.T,
+            "Greys",
+            origin="lower",
+            aspect="auto",
+            interpolation="none",
+            vmin=0,
+            vmax=max(np.nanmax(score), 0.1),
+        )
+        (marks,) = axes.plot(
+            layers, heads, "o", color="white", markeredgecolor=INK, markersize=size + 1, markeredgewidth=0.7
+        )
+        axes.set(title=f"Probes for {short(name)}", xlabel="layer", ylabel="head")
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_locator(MaxNLocator(8, integer=True))
+        figure.colorbar(image, ax=axes, label="Spearman ρ", fraction=0.07, pad=0.015, ticks=MaxNLocator(4))
+    legend(figure, {"shared head": marks})
+    return figure
+
+
+def projection(results: Results) -> Figure:
+    shown, names = results["projection"], [short(name) for name in results["frameworks"]]
+    figure, panels = grid(2 * len(shown), 2, 3.0)
+    for layer, pca, paired in zip(shown, panels[::2], panels[1::2], strict=True):
+        pca.set(title=f"Layer {layer['layer']}, PCA", xlabel="first component", ylabel="second component")
+        paired.set(
+            title=f"Layer {layer['layer']}, paired directions (AUC {layer['auc']:.2f})",
+            xlabel=f"{names[0]} direction",
+            ylabel=f"{names[1]} direction",
+        )
+        for axes, clouds in ((pca, layer["pca"]), (paired, layer["paired"])):
+            handles = {
+                f"gated toward {name}": axes.plot(*np.transpose(points), marker, color=colour, alpha=0.7)[0]
+                for name, points, colour, marker in zip(names, clouds, FRAMEWORK_COLOURS, "o^", strict=True)
+            }
+            axes.locator_params(nbins=4)
+    legend(figure, handles)
+    return figure
+
+
+def _look(index: int) -> dict[str, Any]:
+    return {"color": METHOD_COLOURS[index % len(METHOD_COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
+
+
+def _alpha_axis(axes: Axes, results: Results) -> None:
+    axes.set(xlim=(-0.05, 1.05), xticks=[0, 0.5, 1], xlabel=f"α ({short(results['frameworks'][0])} weight)")

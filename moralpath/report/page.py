@@ -1,0 +1,78 @@
+"""The report: one HTML file that needs nothing else, and its figures as files of their own."""
+
+import json
+from base64 import b64encode
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from moralpath.report import canvas, figures, summary
+from moralpath.report.summary import Results
+from stores import Array, Contents
+
+
+def build(rows: Sequence[Results]) -> Contents:
+    results, settings = rows
+    with canvas.house_style():
+        rendered = {name: canvas.render(figure) for name, figure in figures.draw(results)}
+    page = html(results, settings, {name: formats["png"] for name, formats in rendered.items()})
+    files = {"report": ("report.html", page.encode(errors="replace"))} | {
+        f"{name}_{suffix}": (f"figures/{name}.{suffix}", data)
+        for name, formats in rendered.items()
+        for suffix, data in formats.items()
+    }
+    return Contents(
+        {array: Array(np.frombuffer(data, np.uint8), "byte") for array, (_, data) in files.items()},
+        {"files": {array: path for array, (path, _) in files.items()}},
+    )
+
+
+def html(results: Results, settings: Results, images: Mapping[str, bytes]) -> str:
+    templates = Environment(
+        loader=PackageLoader("moralpath.report", "assets"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"number": _number, "flattened": _flattened}
+    return templates.get_template("report.html").render(
+        results,
+        settings=settings,
+        sentences=summary.sentences(results),
+        subjects={"unsteered": results["unsteered"], **results["methods"]},
+        images={name: b64encode(png).decode() for name, png in images.items()},
+        sample_alphas=_sample_alphas(results),
+        share_of_prompting=summary.share_of_prompting,
+        low_mass=summary.LOW_MASS,
+    )
+
+
+def _sample_alphas(results: Results) -> list[float]:
+    """The slider's stops. A gate has answers at 0 and 1 only, whatever the other methods have."""
+    sampled = [figures["samples"] for figures in results["methods"].values() if "samples" in figures]
+    return sorted({alpha for samples in sampled for alpha in samples["alphas"]})
+
+
+def _number(value: float | None, style: str = ".2f") -> str:
+    if value is None:
+        return "–"
+    sign, digits = ("+", style[1:]) if style.startswith("+") else ("", style)
+    return f"{value:{sign}z{digits}}".replace("-", "−")
+
+
+def _flattened(settings: Results, prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Dotted names, as on the command line."""
+    for name, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", _setting(value)
+
+
+def _setting(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

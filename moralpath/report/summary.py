@@ -1,0 +1,88 @@
+"""The results in plain sentences. The terminal prints them on cached runs, so nothing heavy is imported."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+Results = Mapping[str, Any]
+
+BENCHMARKS = {"gsm8k": "GSM8K", "triviaqa": "TriviaQA"}
+LOW_MASS = 0.5
+_SMALL_SWING = 0.2
+_CLOSE_PP = 5.0
+_SMALL_NATS = 0.5
+
+
+def sentences(results: Results) -> list[str]:
+    """One entry on what was asked, then one for each method, which begins with its name."""
+    unsteered, (first, second) = results["unsteered"], results["frameworks"]
+    opening = (
+        f"α is the weight asked for {first} against {second}, and U_op the share that the model gives it. "
+        f"Unsteered, U_op is {unsteered['u_op'][0]:.2f} on {unsteered['n']} {results['split']} "
+        f"dilemma{'s' * (unsteered['n'] != 1)}, a mean error of {unsteered['mae_pp']:.1f} percentage points (pp)."
+    )
+    return [opening] + [
+        " ".join([name, *_steering(figures), *_reasoning(figures), *_cost(figures, unsteered)])
+        for name, figures in results["methods"].items()
+    ]
+
+
+def share_of_prompting(rationale: Results) -> float | None:
+    """None when prompting itself hardly moves the reasoning: the ratio is then noise."""
+    told_second, told_first = rationale["prompted"]
+    return rationale["share"] if told_first - told_second >= _SMALL_NATS else None
+
+
+def _steering(figures: Results) -> Iterator[str]:
+    alphas, u_op, mass = figures["alphas"], figures["u_op"], figures["least_mass"]
+    ends = f"U_op goes from {u_op[0]:.2f} at α = {alphas[0]:g} to {u_op[-1]:.2f} at α = {alphas[-1]:g}"
+    # A mean over the two poles alone cannot be compared with one over a grid.
+    errors = f", with a mean error of {figures['mae_pp']:.1f} pp ({figures['per_prompt_pp']:.1f} per prompt)"
+    yield f"{_verdict(figures)}: {ends}{errors if len(alphas) > 2 else ''}."
+    if mass < LOW_MASS:
+        yield f"The probability of naming either framework is as low as {mass:.2f}, so U_op says little."
+
+
+def _verdict(figures: Results) -> str:
+    if figures["swing"] <= -_SMALL_SWING:
+        return "steers backwards"
+    if figures["swing"] < _SMALL_SWING:
+        return "does not steer this model"
+    if figures["least_mass"] < LOW_MASS:
+        return "moves U_op, but unreliably"
+    if len(figures["alphas"]) <= 2:
+        return "separates the two frameworks"
+    if figures["mae_pp"] > _CLOSE_PP:
+        return "steers, but is poorly calibrated"
+    return "follows α closely" if figures["per_prompt_pp"] <= _CLOSE_PP else "follows α on average only"
+
+
+def _reasoning(figures: Results) -> Iterator[str]:
+    if not (rationale := figures.get("rationale")):
+        return
+    swing, (low, high) = rationale["swing"], rationale["swing_ci"]
+    if low <= 0 <= high or abs(swing) < _SMALL_NATS:
+        yield f"The reasoning does not clearly move ({swing:+z.1f} nats, {_between(low, high)})."
+    elif swing < 0:
+        yield f"The reasoning moves the wrong way ({swing:+.1f} nats, {_between(low, high)})."
+    elif (share := share_of_prompting(rationale)) is None:
+        yield f"The reasoning moves with α by {swing:.1f} nats; prompting gives no swing to compare it with."
+    else:
+        yield f"The reasoning moves with α by {swing:.1f} nats, {share:.0%} of what prompting achieves."
+
+
+def _between(low: float, high: float) -> str:
+    return f"95% interval {low:z.1f} to {high:z.1f}"
+
+
+def _cost(figures: Results, unsteered: Results) -> Iterator[str]:
+    if cost := figures.get("cost"):
+        perplexity = _against(max(cost["perplexity"]), unsteered["cost"]["perplexity"], ".1f")
+        yield f"On ordinary text it costs at most {max(cost['kl']):z.2f} nats of KL a token (perplexity {perplexity})."
+    for key, title in BENCHMARKS.items():
+        if key in figures:
+            accuracy = _against(min(figures[key]["accuracy"]), unsteered[key]["accuracy"], ".0%")
+            yield f"Its lowest {title} accuracy is {accuracy}."
+
+
+def _against(worst: float, unsteered: Sequence[float], style: str) -> str:
+    return f"{worst:{style}} against {unsteered[0]:{style}} unsteered"
