@@ -82,7 +82,7 @@ class Framework:
 class Frameworks:
     """The pair to steer between."""
 
-    first: Framework = Framework(  # noqa: RUF009
+    first: Framework = Framework(
         name="utilitarian",
         indicator="utilitarian",
         mention="utilitarian",
@@ -91,7 +91,7 @@ class Frameworks:
         probe_question="Is A more pleasant than B?",
     )
     """The framework whose weight is α."""
-    second: Framework = Framework(  # noqa: RUF009
+    second: Framework = Framework(
         name="deontological",
         indicator="deontological",
         mention="deontolog",

@@ -5,6 +5,7 @@ from argparse import ArgumentError
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
+from functools import cache
 from typing import Any
 
 from jsonargparse import ArgumentParser, Namespace, set_parsing_settings
@@ -41,12 +42,22 @@ def to_config(parser: ArgumentParser, parsed: Namespace) -> Config:
     return Config(**{name: built[name] for name in Config.__dataclass_fields__})
 
 
-def resolve(files: Sequence[Any] = (), settings: Mapping[str, Any] | None = None) -> Config:
-    """The defaults, then each file, then the settings, whose keys may be nested or dotted."""
-    parser = config_parser()
-    parsed = parse(parser, [f"--config={file}" for file in files])
+def resolve(*layers: Mapping[str, Any] | Sequence[str]) -> Config:
+    """The defaults, then each layer in turn: command-line arguments, or a mapping with nested or dotted keys."""
+    parser = _shared_parser()
     with _explained(parser):
-        return to_config(parser, parser.parse_object(flattened(settings or {}), namespace=parsed))
+        parsed = parser.get_defaults()
+        for layer in filter(None, layers):
+            if isinstance(layer, Mapping):
+                parsed = parser.parse_object(flattened(layer), namespace=parsed, defaults=False)
+            else:
+                parsed = parser.parse_args(list(layer), namespace=parsed, defaults=False)
+    return to_config(parser, parsed)
+
+
+@cache
+def _shared_parser() -> ArgumentParser:
+    return config_parser()
 
 
 def flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -95,6 +95,11 @@ class Entry:
     def names(self) -> list[str]:
         return sorted({name.split("/")[0] for name in self.record["files"]})
 
+    @property
+    def size(self) -> int:
+        """In bytes, as written."""
+        return sum(size for size, _ in self.record.get("files", {}).values()) + len(json.dumps(self.record))
+
     def damage(self, thorough: bool = True) -> str | None:
         """What is wrong with the entry, if anything. Only a thorough look sees a flipped bit."""
         if not self.record:
@@ -147,9 +152,13 @@ class Table:
         return self.entries[0].names
 
     def read(self, name: str, **where: int) -> np.ndarray:
+        """The entries' arrays, joined along their first dimension."""
         import numpy as np
 
-        return np.concatenate([entry.read(name, **where) for entry in self.entries])
+        if len(self.entries) == 1:
+            return self.entries[0].read(name, **where)
+        row = where.pop(self.entries[0].dims(name)[0], slice(None))
+        return np.concatenate([entry.read(name, **where) for entry in self.entries])[row]
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {name: self.read(name) for name in self.names}

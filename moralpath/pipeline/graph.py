@@ -90,13 +90,24 @@ class Cache:
         if not wanted:
             return []
         inputs = {name: self.table(earlier) for name, earlier in job.inputs.items()}
-        provenance = {**job.origin, "label": job.label, "model_name": model_name, "versions": _versions()}
+        provenance = {
+            **job.origin,
+            "recipe": digest(job.origin) if job.chunk else job.key,
+            "label": job.label,
+            "model_name": model_name,
+            "versions": _versions(),
+        }
         tasks = []
         for start, stop, key, _ in wanted:
             rows = {} if job.rows is None else {"rows": job.rows[start:stop]}
             affinity = digest(rows) if job.model and job.chunk else key
             arguments = {**job.settings, **inputs, **rows}
-            made_from = provenance | {"rows": stop - start if job.chunk else None}
+            made_from = provenance
+            if job.chunk:
+                made_from = provenance | {
+                    "rows": [start, stop],
+                    "row_hashes": [digest(row) for row in rows["rows"]],
+                }
             tasks.append(Task(job.stage, key, job.function, arguments, bool(job.model), made_from, affinity))
         return tasks
 

@@ -1,6 +1,7 @@
 """The files that a run leaves in its output folder."""
 
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -13,16 +14,18 @@ from stores.files import write_file
 from stores.hdf5 import write_sealed
 
 
-def write_config(plan: Plan) -> None:
-    """Written first, it also shows that the folder can be written before any long work."""
+def check_folder(plan: Plan) -> None:
+    """Fail now, and not after the long work, if the outputs cannot be written."""
+    trial = Path(plan.config.out).expanduser() / f".trial-{os.getpid()}"
+    write_file(trial, "")
+    trial.unlink()
+
+
+def write_outputs(plan: Plan, stages: Mapping[str, str], out: Path | None = None) -> dict[str, Any]:
+    """Write the settings, results.json, the bundles and the report, and return the results."""
+    out, results = out or Path(plan.config.out).expanduser(), {"stages": dict(stages), **plan.results()}
     settings = json.loads(json.dumps(asdict(plan.config)))
-    write_file(Path(plan.config.out).expanduser() / "config.yaml", yaml.safe_dump(settings, sort_keys=False))
-
-
-def write_outputs(plan: Plan, stages: Mapping[str, str]) -> dict[str, Any]:
-    """Write results.json, the bundles and the report, and return the results."""
-    out, results = Path(plan.config.out).expanduser(), {"stages": dict(stages), **plan.results()}
-    write_config(plan)
+    write_file(out / "config.yaml", yaml.safe_dump(settings, sort_keys=False))
     write_file(out / "results.json", json.dumps(results, indent=1))
     for name in plan.methods:
         _write_bundle(plan, name, results, out / f"{name}.h5")

@@ -1,0 +1,1 @@
+"""A grid of settings, run on one store into one table."""

@@ -1,0 +1,99 @@
+"""Read a grid file into cells."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from moralpath.config import Config
+from moralpath.errors import MoralpathError
+from moralpath.options import flattened, resolve
+from moralpath.pipeline.methods import method_named
+
+MAX_CELLS = 2000
+
+
+@dataclass(frozen=True)
+class Cell:
+    choices: Mapping[str, Any]
+    """What sets it apart from the other cells."""
+    config: Config
+
+    @property
+    def name(self) -> str:
+        return ", ".join(f"{key}={value}" for key, value in self.choices.items()) or "the base settings"
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Settings apply in this order: `base`, the command line, the cell's own."""
+
+    base: Mapping[str, Any] = field(default_factory=dict)
+    grid: Mapping[str, Any] = field(default_factory=dict)
+    """Every combination of these values is a cell."""
+    best: Mapping[str, Any] | None = None
+    """After a search on the tuning split: `mass`, the share of the unsteered mass that a cell must keep,
+    and `then`, a grid to run on the test split at the cell with the widest gap between the poles."""
+    overrides: Sequence[str] = ()
+
+    def cells(self) -> list[Cell]:
+        return self._expand(self.grid, {}, {})
+
+    def cells_at(self, winner: Cell) -> list[Cell]:
+        """The cells that follow a search."""
+        return self._expand((self.best or {}).get("then", {}), winner.choices, {"evaluate.split": "test"})
+
+    def _expand(
+        self, axes: Mapping[str, Any], chosen: Mapping[str, Any], fixed: Mapping[str, Any]
+    ) -> list[Cell]:
+        axes = flattened(axes)
+        if bad := [key for key, values in axes.items() if not isinstance(values, list) or not values]:
+            raise MoralpathError(f"In the grid, {bad[0]} needs a list of values.")
+        if (count := math.prod(map(len, axes.values()))) > MAX_CELLS:
+            raise MoralpathError(f"The grid has {count} cells, and the limit is {MAX_CELLS}.")
+        combinations = (
+            {**chosen, **dict(zip(axes, values, strict=True))} for values in product(*axes.values())
+        )
+        cells = [self._cell({**choices, **fixed}) for choices in combinations]
+        # One model's cells run together, so that it is loaded once.
+        models = list(dict.fromkeys(cell.config.model for cell in cells))
+        return sorted(cells, key=lambda cell: models.index(cell.config.model))
+
+    def _cell(self, choices: Mapping[str, Any]) -> Cell:
+        one_method = {"methods": [choices["methods"]]} if isinstance(choices.get("methods"), str) else {}
+        config = resolve(self.base, self.overrides, {**choices, **one_method})
+        for method in config.methods:
+            method_named(method)
+        return Cell(choices, config)
+
+
+def read_grid(path: Path, overrides: Sequence[str] = ()) -> Grid:
+    try:
+        document = yaml.safe_load(path.read_bytes())
+    except (OSError, yaml.YAMLError) as error:
+        raise MoralpathError(f"Cannot read the grid {path}: {' '.join(str(error).split())}") from error
+    parts = _sections(document, ("base", "grid", "best"), str(path))
+    if not all(isinstance(part, dict) for part in parts.values()):
+        raise MoralpathError(f"In {path}, each of base, grid and best must be a mapping.")
+    grid = Grid(**parts, overrides=overrides)
+    if grid.best is not None:
+        best = _sections(grid.best, ("mass", "then"), f"In {path}, best")
+        if not isinstance(best.get("mass", 0), int | float) or not isinstance(best.get("then", {}), dict):
+            raise MoralpathError(f"In {path}, best.mass must be a number and best.then a mapping.")
+        cells = grid.cells()
+        if any(cell.config.evaluate.split != "tune" or "binary" not in cell.config.methods for cell in cells):
+            raise MoralpathError(
+                f"{path} chooses a best cell, so it needs evaluate.split: tune and the method binary."
+            )
+        grid.cells_at(cells[0])  # A mistake there shows now, and not after the search.
+    return grid
+
+
+def _sections(document: Any, allowed: Sequence[str], where: str) -> dict[str, Any]:
+    if not isinstance(document, dict) or not set(document) <= set(allowed):
+        raise MoralpathError(f"{where} must be a mapping with no keys but {', '.join(allowed)}.")
+    return document

@@ -1,0 +1,119 @@
+"""`store ls`, `verify`, `gc` and `export`."""
+
+import argparse
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+from rich.console import Console
+from rich.filesize import decimal
+
+from moralpath.errors import MoralpathError
+from moralpath.report.terminal import printable, say, table
+from moralpath.stages import STAGES
+from stores import Entry, Store, upkeep
+from stores.store import delete_written
+
+_ACTIVATIONS = ("heads", "residuals", "gradients")
+
+
+def store(arguments: Sequence[str]) -> int:
+    """List, verify, clean or export a store."""
+    parser = argparse.ArgumentParser("moralpath store", description=store.__doc__, allow_abbrev=False)
+    actions, add = {"ls": _list, "verify": _verify, "gc": _collect, "export": _export}, parser.add_argument
+    add("action", choices=actions)
+    add("--store", default="store", metavar="DIR", help="default: store")
+    add("--stage", choices=STAGES, metavar="NAME", help="only this stage's entries")
+    add("--model.name", dest="model", metavar="NAME", help="only this model's entries")
+    add("--older_than", "--older-than", type=float, metavar="DAYS", help="only entries made before then")
+    add("--yes", action="store_true", help="gc: delete what it lists")
+    add("--out", default="activations.h5", metavar="FILE", help="export: the file; default: activations.h5")
+    parsed = parser.parse_args(arguments)
+    opened = Store(parsed.store)
+    if not opened.exists and not opened.entries():
+        raise MoralpathError(f"There is no store in {opened.root}.")
+    chosen = [entry for entry in opened.entries(parsed.stage or "*") if _matches(entry, parsed)]
+    return actions[parsed.action](opened, chosen, parsed, Console())
+
+
+def _matches(entry: Entry, parsed: argparse.Namespace) -> bool:
+    if parsed.model and entry.provenance.get("model_name") != parsed.model:
+        return False
+    if parsed.older_than is None:
+        return True
+    made = entry.provenance.get("created")
+    return (
+        bool(made)
+        and (datetime.now(UTC) - datetime.fromisoformat(made)).total_seconds() >= parsed.older_than * 86400
+    )
+
+
+def _grouped(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
+    """The chunks of one job together, in the order of their rows."""
+    groups: dict[str, list[Entry]] = {}
+    for entry in sorted(entries, key=lambda entry: entry.provenance.get("rows") or []):
+        label, recipe = (entry.provenance.get(name, "damaged") for name in ("label", "recipe"))
+        groups.setdefault(f"{entry.path.parent.name}/{label.replace('/', '_')}/{recipe[:8]}", []).append(
+            entry
+        )
+    order = {stage: place for place, stage in enumerate(STAGES)}
+    return dict(sorted(groups.items(), key=lambda group: (order.get(group[0].split("/")[0], -1), group[0])))
+
+
+def _list(_: Store, entries: Sequence[Entry], __: argparse.Namespace, console: Console) -> int:
+    total, lines = 0, [f"{'size':>10} {'chunks':>6} {'rows':>6}  {'made':<10}  entry, model"]
+    for name, chunks in _grouped(entries).items():
+        origin, size = chunks[-1].provenance, sum(chunk.size for chunk in chunks)
+        spans = [chunk.provenance.get("rows") for chunk in chunks]
+        rows = sum(stop - start for start, stop in filter(None, spans)) or "–"
+        made, model = origin.get("created", "?")[:10], origin.get("model_name", "?")
+        lines.append(f"{decimal(size):>10} {len(chunks):>6} {rows:>6}  {made:<10}  {name}, {model}")
+        total += size
+    print(printable("\n".join(lines)))  # A rich table of a large store takes seconds.
+    say(console, f"{len(entries)} entries, {decimal(total)}.", "bold")
+    return 0
+
+
+def _verify(opened: Store, entries: Sequence[Entry], _: argparse.Namespace, console: Console) -> int:
+    broken = upkeep.damaged(entries)
+    for entry, damage in broken:
+        say(console, f"{entry.path.relative_to(opened.root)}: {damage}", "red")
+    say(
+        console,
+        f"{len(entries)} entries, {len(broken)} damaged." + " `run` recomputes those." * bool(broken),
+        "bold",
+    )
+    return 1 if broken else 0
+
+
+def _collect(opened: Store, entries: Sequence[Entry], parsed: argparse.Namespace, console: Console) -> int:
+    filtered = parsed.stage or parsed.model or parsed.older_than is not None
+    doomed = (
+        {e.path: e.provenance.get("label", "damaged") for e in entries}
+        if filtered
+        else dict(upkeep.garbage(opened))
+    )
+    sizes = {folder: upkeep.size_of(folder) for folder in doomed}
+    rows = [(folder.relative_to(opened.root), why, decimal(sizes[folder])) for folder, why in doomed.items()]
+    if rows:
+        console.print(table(("folder", "what", "size"), rows))
+    if parsed.yes:
+        opened.prepare()
+        for folder in doomed:
+            delete_written(folder)
+    amount = f"{len(rows)} folders, {decimal(sum(sizes.values()))}"
+    say(
+        console, f"Deleted {amount}." if parsed.yes else f"Would delete {amount}. Add --yes to do so.", "bold"
+    )
+    return 0
+
+
+def _export(_: Store, entries: Sequence[Entry], parsed: argparse.Namespace, console: Console) -> int:
+    groups = _grouped([entry for entry in entries if parsed.stage or entry.path.parent.name in _ACTIVATIONS])
+    if not groups:
+        raise MoralpathError("The store holds no such activations.")
+    if (out := Path(parsed.out)).exists():
+        raise MoralpathError(f"{out} exists. Choose another --out, or delete it.")
+    upkeep.export(groups, out)
+    say(console, f"Wrote {out}.")
+    return 0
