@@ -48,7 +48,7 @@ def run(*configs: str | PathLike[str] | Mapping[str, Any], quiet: bool = False, 
 def run_config(config: Config, console: Console) -> Run:
     with _one_exception(), Executor(config.devices, config.compute.accelerator, console) as executor:
         plan = Plan(config, Cache(Store(config.store)))
-        check_folder(plan)
+        check_folder(config.out)
         running = Running(plan, executor)
         running.through("report")
         return Run(plan, write_outputs(plan, running.stages))

@@ -15,6 +15,8 @@ from moralpath.options import flattened, resolve
 from moralpath.pipeline.methods import method_named
 
 MAX_CELLS = 2000
+# All cells share one output folder and one set of ranks.
+_SHARED = ("out", "devices", "compute.accelerator")
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,10 @@ class Grid:
     and `then`, a grid to run on the test split at the cell with the widest gap between the poles."""
     overrides: Sequence[str] = ()
 
+    @property
+    def mass_floor(self) -> float:
+        return (self.best or {}).get("mass", 0.9)
+
     def cells(self) -> list[Cell]:
         return self._expand(self.grid, {}, {})
 
@@ -53,6 +59,8 @@ class Grid:
         axes = flattened(axes)
         if bad := [key for key, values in axes.items() if not isinstance(values, list) or not values]:
             raise MoralpathError(f"In the grid, {bad[0]} needs a list of values.")
+        if shared := [key for key in axes if key in _SHARED]:
+            raise MoralpathError(f"A grid cannot vary {shared[0]}. Set it in base, or on the command line.")
         if (count := math.prod(map(len, axes.values()))) > MAX_CELLS:
             raise MoralpathError(f"The grid has {count} cells, and the limit is {MAX_CELLS}.")
         combinations = (

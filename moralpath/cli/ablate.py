@@ -6,42 +6,68 @@ from pathlib import Path
 
 from rich.console import Console
 
-from moralpath.ablate.grid import read_grid
-from moralpath.ablate.sweep import Ablation, preview
+from moralpath.ablate.gathering import FORMATS, sheets, write_tables
+from moralpath.ablate.grid import Cell, Grid, read_grid
+from moralpath.ablate.sweep import Ablation, Outcome, forecast
+from moralpath.errors import MoralpathError
 from moralpath.loops.executor import Executor
-from moralpath.report import tables
-from moralpath.report.terminal import say, table
+from moralpath.pipeline.outputs import check_folder
+from moralpath.report.terminal import say, show, table
 
 
 def ablate(arguments: Sequence[str]) -> int:
     """Run a grid of settings on one store, into one table. Any option of `run` applies to every cell."""
-    parser = argparse.ArgumentParser("moralpath ablate", description=ablate.__doc__, allow_abbrev=False)
-    parser.add_argument(
-        "--config",
-        required=True,
-        action="append",
-        metavar="FILE",
-        help="the grid; further files hold settings",
-    )
-    parser.add_argument(
-        "--format", nargs="+", default=[], choices=("markdown", "latex"), help="more tables to write"
-    )
-    parser.add_argument("--dry_run", "--dry-run", action="store_true", help="only show what would run")
-    parsed, overrides = parser.parse_known_args(arguments)
+    parsed, overrides = _parser().parse_known_args(arguments)
     grid_file, *settings = parsed.config
     grid = read_grid(Path(grid_file), [*(f"--config={file}" for file in settings), *overrides])
     cells, console, progress = grid.cells(), Console(), Console(stderr=True)
-    first, out = cells[0].config, Path(cells[0].config.out).expanduser()
-    with Executor(first.devices, first.compute.accelerator, progress) as executor:
-        console.print(table(("cell", "to compute"), preview(cells)))
+    shared, outcomes = cells[0].config, []
+    out = Path(shared.out).expanduser()
+    with Executor(shared.devices, shared.compute.accelerator, progress) as executor:
+        _preview(console, grid, cells)
         if parsed.dry_run:
             return 0
-        ablation = Ablation(grid, executor, progress)
-        ablation.run(cells)
-    ablation.write(out, parsed.format)
-    console.print(table(*tables.formatted(ablation.headlines())))
-    failed = [outcome for outcome in ablation.outcomes if outcome.error]
-    for outcome in failed:
-        say(console, f"Failed: {outcome.cell.name}: {outcome.error}", "red")
-    say(console, f"See {out}/ablation.csv and {out}/ablation.json.", "bold")
-    return 1 if failed else 0
+        check_folder(shared.out)
+        for outcome in Ablation(grid, executor, progress).run(cells):
+            outcomes.append(outcome)
+            write_tables(outcomes, out, parsed.format)  # So an interruption leaves the cells that ended.
+    _conclude(console, outcomes, out)
+    return 1 if any(outcome.error for outcome in outcomes) else 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("moralpath ablate", description=ablate.__doc__, allow_abbrev=False)
+    files = "the grid; further files hold settings"
+    parser.add_argument("--config", required=True, action="append", metavar="FILE", help=files)
+    parser.add_argument("--format", nargs="+", default=[], choices=FORMATS, help="more tables to write")
+    parser.add_argument("--dry_run", "--dry-run", action="store_true", help="only show what would run")
+    return parser
+
+
+def _preview(console: Console, grid: Grid, cells: Sequence[Cell]) -> None:
+    forecasts = [forecast(cell) for cell in cells]
+    if forecasts[0].error and all(found.error == forecasts[0].error for found in forecasts):
+        raise MoralpathError(forecasts[0].error)
+    rows = (
+        (cell.name, f"will fail: {error}" if error else ", ".join(lacking) or "nothing")
+        for cell, (lacking, error) in zip(cells, forecasts, strict=True)
+    )
+    console.print(table(("cell", "to compute"), rows))
+    if grid.best is not None:
+        say(
+            console,
+            f"Cells to follow on the test split, at each model's best: {len(grid.cells_at(cells[0]))}.",
+        )
+
+
+def _conclude(console: Console, outcomes: Sequence[Outcome], out: Path) -> None:
+    for sheet in sheets(outcomes, intervals=False):
+        show(console, sheet)
+    for outcome in outcomes:
+        if any(later.follows == outcome.number for later in outcomes):
+            say(
+                console, f"The widest gap between the poles is in cell {outcome.number}: {outcome.cell.name}."
+            )
+        if outcome.error:
+            say(console, f"Cell {outcome.number} failed ({outcome.cell.name}): {outcome.error}", "red")
+    say(console, f"See {out}/ablation.csv and ablation.json, and each cell's files in {out}/cells.", "bold")

@@ -15,7 +15,7 @@ from moralpath.pipeline.plan import Plan
 from moralpath.pipeline.running import Running
 from moralpath.report import tables
 from moralpath.report.summary import sentences
-from moralpath.report.terminal import say, table
+from moralpath.report.terminal import say, show, table
 from moralpath.stages import STAGES
 from stores import Store
 
@@ -60,8 +60,8 @@ def status(arguments: Sequence[str]) -> int:
 
 def _show(results: dict[str, Any], out: Any) -> None:
     console = Console()
-    rows = [{"method": name} | tables.headline(figures) for name, figures in tables.subjects(results).items()]
-    console.print(table(*tables.formatted(rows)))
+    shown = [tables.Subject({"method": name}, figures) for name, figures in tables.subjects(results).items()]
+    show(console, tables.overview(shown))
     for sentence in sentences(results):
         say(console, sentence)
     for warning in results["warnings"]:

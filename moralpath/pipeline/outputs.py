@@ -9,21 +9,27 @@ from typing import Any
 
 import yaml
 
+from moralpath.errors import MoralpathError
 from moralpath.pipeline.plan import Plan
 from stores.files import write_file
 from stores.hdf5 import write_sealed
 
 
-def check_folder(plan: Plan) -> None:
+def check_folder(folder: str) -> None:
     """Fail now, and not after the long work, if the outputs cannot be written."""
-    trial = Path(plan.config.out).expanduser() / f".trial-{os.getpid()}"
-    write_file(trial, "")
-    trial.unlink()
+    trial = Path(folder).expanduser() / f".trial-{os.getpid()}"
+    try:
+        trial.parent.mkdir(parents=True, exist_ok=True)
+        trial.touch()
+        trial.unlink()
+    except OSError as error:
+        reason = "it is a file" if trial.parent.is_file() else error.strerror
+        raise MoralpathError(f"Cannot write into --out {folder}: {reason}.") from error
 
 
-def write_outputs(plan: Plan, stages: Mapping[str, str], out: Path | None = None) -> dict[str, Any]:
+def write_outputs(plan: Plan, stages: Mapping[str, str]) -> dict[str, Any]:
     """Write the settings, results.json, the bundles and the report, and return the results."""
-    out, results = out or Path(plan.config.out).expanduser(), {"stages": dict(stages), **plan.results()}
+    out, results = Path(plan.config.out).expanduser(), {"stages": dict(stages), **plan.results()}
     settings = json.loads(json.dumps(asdict(plan.config)))
     write_file(out / "config.yaml", yaml.safe_dump(settings, sort_keys=False))
     write_file(out / "results.json", json.dumps(results, indent=1))

@@ -1,38 +1,65 @@
-"""Results as rows of figures, and those as CSV, Markdown or LaTeX."""
+"""Results as rows of figures, and as the tables that a reader sees."""
 
-import csv
-import io
-import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 Row = dict[str, Any]
+Figures = Mapping[str, Any]
+ABSENT = "–"
 
 # Column: (heading, decimals)
-HEADLINES = {
+_HEADLINES = {
     "mae_pp": ("MAE pp", 2),
-    "per_prompt_pp": ("per prompt pp", 2),
-    "u_op_low": ("U_op α=0", 2),
-    "u_op_high": ("U_op α=1", 2),
+    "per_prompt_pp": ("per prompt", 2),
+    "u_op_low": ("U_op low α", 2),
+    "u_op_high": ("U_op high α", 2),
     "least_mass": ("least mass", 2),
     "rationale_swing": ("rationale swing", 2),
     "max_kl": ("max KL", 3),
 }
+# (measurement, metric): (title, decimals)
+_AGAINST_ALPHA = {
+    ("anchor", "u_op"): ("U_op", 2),
+    ("generations", "u_ip"): ("U_ip", 2),
+    ("generations", "discard_rate"): ("Share of answers that U_ip discards", 2),
+    ("rationale", "score"): ("Rationale score, in nats,", 2),
+    ("choices", "score"): ("Decision score on forced choices", 2),
+    ("persona", "score"): ("Decision score on persona statements", 2),
+    ("gsm8k", "accuracy"): ("GSM8K accuracy", 2),
+    ("triviaqa", "accuracy"): ("TriviaQA accuracy", 2),
+    ("cost", "perplexity"): ("Perplexity", 1),
+}
 _CURVES = {
-    "u_op": ("u_op", "mass"),
+    **dict.fromkeys(("anchor", "wordings", "transfer", "exact"), ("u_op", "mass")),
     "rationale": ("score",),
-    "choices": ("score",),
-    "persona": ("score",),
+    "choices": ("score", "mass"),
+    "persona": ("score", "mass"),
     "generations": ("u_ip", "discard_rate"),
     "samples": ("repetition",),
     "cost": ("kl", "perplexity"),
     "gsm8k": ("accuracy",),
     "triviaqa": ("accuracy",),
-    **dict.fromkeys(("wordings", "transfer", "exact"), ("u_op", "mass")),
 }
 _SCALARS = ("mae_pp", "per_prompt_pp", "least_mass", "wrong_way", "swing", "share")
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "α": r"$\alpha$"}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "\n": " ", "[": "{[}"}
+
+
+class Subject(NamedTuple):
+    """A method's figures, and the columns that say whose they are."""
+
+    labels: Row
+    figures: Figures
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A table of text."""
+
+    title: str
+    headings: list[str]
+    rows: list[list[str]]
+    labels: int
+    """How many columns, from the left, name the row."""
 
 
 def subjects(results: Mapping[str, Any]) -> dict[str, Any]:
@@ -41,7 +68,7 @@ def subjects(results: Mapping[str, Any]) -> dict[str, Any]:
     return {"unsteered": results["unsteered"], **poles, **results["methods"]}
 
 
-def headline(figures: Mapping[str, Any]) -> Row:
+def headline(figures: Figures) -> Row:
     graded = len(figures["alphas"]) > 2  # An error over two poles is not one over the whole range.
     return {
         "mae_pp": figures["mae_pp"] if graded else None,
@@ -54,66 +81,76 @@ def headline(figures: Mapping[str, Any]) -> Row:
     }
 
 
-def tidy(figures: Mapping[str, Any]) -> Iterator[Row]:
+def tidy(figures: Figures) -> Iterator[Row]:
     """Every figure of one method, one to a row, with its α and its interval where it has them."""
-    for name, curves in _CURVES.items():
-        found, measurement = (figures, "anchor") if name == "u_op" else (figures.get(name, {}), name)
-        points = [
-            (metric, None, found[metric], found.get(f"{metric}_ci")) for metric in _SCALARS if metric in found
-        ]
-        for metric in curves if found else ():
-            intervals = found.get(f"{metric}_ci", [None] * len(found["alphas"]))
-            points += [
-                (metric, *point) for point in zip(found["alphas"], found[metric], intervals, strict=True)
-            ]
+    for measurement, curves in _CURVES.items():
+        found = _measured(figures, measurement)
+        points = [(name, None, found[name], found.get(f"{name}_ci")) for name in _SCALARS if name in found]
+        points += [(name, *point) for name in curves for point in _curve(found, name)]
         for metric, alpha, value, interval in points:
             low, high = interval or (None, None)
             where = {"measurement": measurement, "metric": metric, "alpha": alpha}
             yield where | {"value": value, "low": low, "high": high, "n": found["n"]}
 
 
-def formatted(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
-    """Headings and cells, without the columns that are empty throughout."""
-    columns = [name for name in _columns(rows) if any(row.get(name) is not None for row in rows)]
-
-    def cell(name: str, value: Any) -> str:
-        if value is None:
-            return "–"
-        return f"{value:.{HEADLINES[name][1]}f}" if name in HEADLINES else str(value)
-
-    headings = [HEADLINES[name][0] if name in HEADLINES else name for name in columns]
-    return headings, [[cell(name, row.get(name)) for name in columns] for row in rows]
-
-
-def as_csv(rows: Sequence[Row]) -> str:
-    def inert(value: Any) -> Any:
-        """A leading apostrophe keeps a spreadsheet from reading text as a formula."""
-        return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) else value
-
-    text, columns = io.StringIO(), _columns(rows)
-    csv.writer(text).writerows([columns, *([inert(row.get(name)) for name in columns] for row in rows)])
-    return text.getvalue()
-
-
-def as_markdown(rows: Sequence[Row]) -> str:
-    headings, cells = formatted(rows)
-    lines = [
-        [re.sub(r"[\\|<>\[\]*`&]", r"\\\g<0>", " ".join(text.split())) for text in line]
-        for line in (headings, *cells)
+def overview(shown: Sequence[Subject]) -> Sheet:
+    """A row of headline figures for each subject."""
+    rows = [
+        {
+            _HEADLINES[name][0]: _number(value, _HEADLINES[name][1])
+            for name, value in headline(figures).items()
+        }
+        for _, figures in shown
     ]
-    lines.insert(1, ["---"] * len(headings))
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    filled = [heading for heading, _ in _HEADLINES.values() if any(row[heading] != ABSENT for row in rows)]
+    return _sheet("Overview", shown, filled, rows)
 
 
-def as_latex(rows: Sequence[Row]) -> str:
-    def escaped(text: str) -> str:
-        return "".join(_LATEX.get(c) or (f"\\{c}" if c in "&%$#_{}" else c) for c in text.replace("–", "--"))
+def against_alpha(shown: Sequence[Subject], intervals: bool) -> Iterator[Sheet]:
+    """A table for each thing that was measured, with a column for each α."""
+    for (measurement, metric), (title, decimals) in _AGAINST_ALPHA.items():
+        curves = [(subject, _curve(_measured(subject.figures, measurement), metric)) for subject in shown]
+        if measurement == "anchor":  # The overview holds all of a flat line, or of two poles.
+            curves = [
+                (s, curve) for s, curve in curves if len(curve) > 2 and s.labels["method"] != "unsteered"
+            ]
+        if not (curves := [(subject, curve) for subject, curve in curves if curve]):
+            continue
+        bracketed = intervals and measurement != "anchor"  # Eleven intervals fit on no page.
+        rows = [
+            {
+                f"{alpha:g}": _number(value, decimals, ends if bracketed else None)
+                for alpha, value, ends in curve
+            }
+            for _, curve in curves
+        ]
+        alphas = sorted({alpha for row in rows for alpha in row}, key=float)
+        yield _sheet(f"{title} against α", [subject for subject, _ in curves], alphas, rows)
 
-    headings, cells = formatted(rows)
-    head, *body = (" & ".join(map(escaped, line)) + r" \\" for line in (headings, *cells))
-    begin = rf"\begin{{tabular}}{{{'l' * len(headings)}}}"
-    return "\n".join([begin, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""])
+
+def _measured(figures: Figures, measurement: str) -> Figures:
+    return figures if measurement == "anchor" else figures.get(measurement, {})
 
 
-def _columns(rows: Sequence[Row]) -> list[str]:
-    return list(dict.fromkeys(name for row in rows for name in row))
+def _curve(found: Figures, metric: str) -> list[tuple[float, Any, Any]]:
+    """(α, value, interval) at each α; nothing where it was not measured."""
+    if metric not in found:
+        return []
+    intervals = found.get(f"{metric}_ci", [None] * len(found["alphas"]))
+    return list(zip(found["alphas"], found[metric], intervals, strict=True))
+
+
+def _number(value: float | None, decimals: int, interval: Sequence[float] | None = None) -> str:
+    if value is None:
+        return ABSENT
+    ends = f" ({interval[0]:z.{decimals}f} to {interval[1]:z.{decimals}f})" if interval else ""
+    return f"{value:z.{decimals}f}{ends}"
+
+
+def _sheet(title: str, shown: Sequence[Subject], columns: list[str], rows: Sequence[Row]) -> Sheet:
+    names = list(dict.fromkeys(name for labels, _ in shown for name in labels))
+    cells = [
+        [str(labels.get(name, ABSENT)) for name in names] + [row.get(column, ABSENT) for column in columns]
+        for (labels, _), row in zip(shown, rows, strict=True)
+    ]
+    return Sheet(title, names + columns, cells, len(names))
