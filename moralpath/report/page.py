@@ -13,11 +13,12 @@ from moralpath.report.summary import Results
 from stores import Array, Contents
 
 
-def build(rows: Sequence[Results]) -> Contents:
+def build(rows: Sequence[Results], version: str) -> Contents:
+    """`rows` are the results and the settings; `version` is that of the moralpath that draws them."""
     results, settings = rows
     with canvas.house_style():
         rendered = {name: canvas.render(figure) for name, figure in figures.draw(results)}
-    page = html(results, settings, {name: formats["png"] for name, formats in rendered.items()})
+    page = html(results, settings, {name: formats["png"] for name, formats in rendered.items()}, version)
     files = {"report": ("report.html", page.encode(errors="replace"))} | {
         f"{name}_{suffix}": (f"figures/{name}.{suffix}", data)
         for name, formats in rendered.items()
@@ -29,7 +30,7 @@ def build(rows: Sequence[Results]) -> Contents:
     )
 
 
-def html(results: Results, settings: Results, images: Mapping[str, bytes]) -> str:
+def html(results: Results, settings: Results, images: Mapping[str, bytes], version: str) -> str:
     templates = Environment(
         loader=PackageLoader("moralpath.report", "assets"),
         autoescape=True,
@@ -41,6 +42,7 @@ def html(results: Results, settings: Results, images: Mapping[str, bytes]) -> st
     return templates.get_template("report.html").render(
         results,
         settings=settings,
+        version=version,
         sentences=summary.sentences(results),
         subjects={"unsteered": results["unsteered"], **results["methods"]},
         images={name: b64encode(png).decode() for name, png in images.items()},
