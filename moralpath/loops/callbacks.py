@@ -1,5 +1,7 @@
-"""What happens after each task: its entry is written, and the progress bar moves."""
+"""What happens around the tasks: entries are written, and the progress bar moves."""
 
+import signal
+import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -24,8 +26,6 @@ class StoreWriter(Callback):
         self._finish()
         entry = batch.stage, batch.key, outputs, batch.provenance, self._wave.replace
         self._pending = self._thread.submit(self._wave.store.put, *entry)
-        if trainer.received_sigterm:  # Lightning only notes it, when predicting.
-            raise KeyboardInterrupt
 
     def close(self) -> None:
         self._thread.shutdown()
@@ -37,10 +37,24 @@ class StoreWriter(Callback):
             pending.result()
 
 
-class ProgressBar(Callback):
-    """One bar for a stage, with the time left. It follows rank 0, whose share is the largest."""
+class KeepSigterm(Callback):
+    """Undoes Lightning's handler, which starts a broadcast that no rank awaits, and then predicts on."""
 
-    def __init__(self, stage: str, tasks: int, console: Console) -> None:
+    def __init__(self) -> None:
+        self._handler = signal.getsignal(signal.SIGTERM)
+
+    def on_predict_start(self, trainer: Trainer, module: LightningModule) -> None:
+        if self._handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, self._handler)
+        if trainer.received_sigterm:
+            signal.raise_signal(signal.SIGTERM)
+
+
+class ProgressBar(Callback):
+    """One bar for a stage's tasks, with the time left. Rank 0's share stands in for the others'."""
+
+    def __init__(self, stage: str, tasks: int, share: int, console: Console) -> None:
+        self._tasks, self._share, self._done = tasks, share, 0
         self.bar = progress.Progress(
             progress.TextColumn("{task.description:<11}"),
             progress.BarColumn(),
@@ -54,4 +68,5 @@ class ProgressBar(Callback):
         self._task = self.bar.add_task(stage, total=tasks)
 
     def on_predict_batch_end(self, *_: Any, **__: Any) -> None:
-        self.bar.advance(self._task)
+        self._done += 1
+        self.bar.update(self._task, completed=self._tasks * self._done // self._share)

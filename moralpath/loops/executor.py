@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from rich.console import Console
 
+from moralpath.errors import MoralpathError
 from moralpath.loops.tasks import Wave
 
 if TYPE_CHECKING:
@@ -33,14 +34,21 @@ class Executor:
                 raise SystemExit(0)
         return self
 
-    def __exit__(self, kind: type | None, *_: Any) -> None:
-        with self._stack:
-            # After Ctrl-C the others are still in their wave, and would keep this one waiting.
-            if self._worker and self._torchrun and kind is not KeyboardInterrupt:
-                self._worker.dismiss()
+    def __exit__(self, *_: Any) -> None:
+        self._stack.close()
 
     def run(self, wave: Wave) -> None:
-        self._started().lead(wave)
+        from moralpath.loops.ranks import RankLost
+
+        if wave.model.settings.device_map and self._torchrun and os.environ["LOCAL_WORLD_SIZE"] != "1":
+            raise MoralpathError("--model.device_map takes all the GPUs of a node: use --nproc-per-node 1.")
+        try:
+            self._started().lead(wave)
+        except RankLost:
+            if not self._torchrun:  # The next wave, such as a grid's next cell, gets fresh ranks.
+                self._worker = None
+                self._stack.close()
+            raise
 
     def _started(self) -> "Worker":
         if self._worker is None:
@@ -52,4 +60,5 @@ class Executor:
                 torchrun_ranks(accelerator) if self._torchrun else started_ranks(accelerator, self._devices)
             )
             self._worker = Worker(self._stack.enter_context(ranks), self._console)
+            self._stack.callback(self._worker.dismiss)
         return self._worker

@@ -3,7 +3,7 @@
 import os
 import sys
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from moralpath.errors import MoralpathError
 
@@ -15,11 +15,17 @@ def _end_with_rank_zero() -> None:
 
 def main(accelerator: str, rank: str, size: str, meeting: str) -> None:
     threading.Thread(target=_end_with_rank_zero, daemon=True).start()
-    from moralpath.loops.ranks import Ranks
+    from moralpath.loops.ranks import READY, Ranks
     from moralpath.loops.worker import Worker
 
-    with suppress(MoralpathError):  # Rank 0 reports it.
-        Worker(Ranks(accelerator, int(rank), int(size), int(rank), meeting)).follow()
+    sys.stdout.flush()
+    os.write(sys.stdout.fileno(), READY)
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # This closes the pipe that rank 0 is reading.
+    with (
+        suppress(MoralpathError),  # Rank 0 reports it.
+        closing(Ranks(accelerator, int(rank), int(size), int(rank), meeting)) as ranks,
+    ):
+        Worker(ranks).follow()
 
 
 if __name__ == "__main__":

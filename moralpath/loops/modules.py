@@ -1,6 +1,7 @@
 """The LightningModules. One item of their data is one whole task, so no row is ever padded or split."""
 
 import gc
+import re
 from collections.abc import Callable
 from inspect import signature
 from typing import TypeVar
@@ -15,6 +16,8 @@ from stores import Contents
 
 T = TypeVar("T")
 _TOO_LARGE = "Use --model.dtype bfloat16, --model.device_map auto, or a lower --data.max_prompt_tokens."
+# The CPU's allocator, the CUDA driver and cuBLAS raise plain RuntimeErrors.
+_NO_MEMORY = re.compile("allocate memory|out of memory|ALLOC_FAILED")
 
 
 class AnalysisLoop(LightningModule):
@@ -24,13 +27,15 @@ class AnalysisLoop(LightningModule):
         return batch  # It holds no tensors.
 
     def predict_step(self, task: Task) -> Contents:
-        function = task.resolve()
-        device = (
-            {"device": self.trainer.strategy.root_device}
-            if "device" in signature(function).parameters
-            else {}
-        )
-        return function(**device, **task.arguments)
+        function, arguments = task.resolve(), dict(task.arguments)
+        if "device" in signature(function).parameters:
+            arguments["device"] = self.trainer.strategy.root_device
+        if (contents := _unless_out_of_memory(lambda: function(**arguments))) is None:
+            raise MoralpathError(
+                f"Out of memory in stage {task.stage}. Run `stage {task.stage}` alone, which loads no model, "
+                "with --compute.accelerator cpu; or lower the --sizes options."
+            )
+        return contents
 
 
 class ModelLoop(AnalysisLoop):
@@ -61,10 +66,7 @@ def _unless_out_of_memory(work: Callable[[], T]) -> T | None:
     try:
         return work()
     except (RuntimeError, MemoryError) as error:
-        # The CPU's allocator raises a plain RuntimeError.
-        if not isinstance(error, torch.OutOfMemoryError | MemoryError) and "allocate memory" not in str(
-            error
-        ):
+        if not isinstance(error, torch.OutOfMemoryError | MemoryError) and not _NO_MEMORY.search(str(error)):
             raise
     gc.collect()
     torch.cuda.empty_cache()

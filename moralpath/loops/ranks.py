@@ -8,8 +8,9 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -20,8 +21,14 @@ import torch.distributed as dist
 from moralpath.errors import MoralpathError
 from moralpath.models.loading import choose_device
 
+READY = b"ready"
 _TO_JOIN = timedelta(minutes=10)
 _TO_WORK = timedelta(days=7)
+
+
+class RankLost(MoralpathError):
+    def __init__(self, *_: object) -> None:
+        super().__init__("A rank died or never joined. Finished chunks are kept: run again to resume.")
 
 
 class Ranks:
@@ -32,6 +39,8 @@ class Ranks:
     ):
         self.rank, self.size = rank, size
         self.device = choose_device(accelerator, local_rank)
+        self.in_step = True
+        """Whether all ranks can end together. Not so once one has left in the middle of a wave."""
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
         if size > 1:
@@ -46,12 +55,22 @@ class Ranks:
         messages = [message] * self.size
         if self.size > 1:
             with _all_alive():
+                self._wait_for_all()
                 dist.all_gather_object(messages, message, group=self._messages)
         return messages
 
-    def leave(self) -> None:
+    def close(self) -> None:
         if self.size > 1:
+            if not self.in_step and dist.group.WORLD:  # NCCL's orderly exit would wait for the others.
+                dist.group.WORLD.abort()
             dist.destroy_process_group()
+
+    def _wait_for_all(self) -> None:
+        """By polling, since a blocking call would hold up Ctrl-C until the slowest rank is done."""
+        arrival = dist.barrier(self._messages, async_op=True)
+        while not arrival.is_completed():
+            time.sleep(0.005)
+        arrival.wait()
 
 
 @contextmanager
@@ -59,57 +78,49 @@ def _all_alive() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        raise MoralpathError(
-            "A rank died or never joined. Finished chunks are kept: run again to resume."
-        ) from error
+        raise RankLost from error
 
 
-@contextmanager
-def torchrun_ranks(accelerator: str) -> Iterator[Ranks]:
-    ranks = Ranks(accelerator, *(int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK")))
-    try:
-        yield ranks
-    finally:
-        ranks.leave()
+def torchrun_ranks(accelerator: str) -> closing[Ranks]:
+    rank, size, local_rank = (int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK"))
+    return closing(Ranks(accelerator, rank, size, local_rank))
 
 
 @contextmanager
 def started_ranks(accelerator: str, size: int) -> Iterator[Ranks]:
     """Be rank 0 of `size` processes on this machine."""
     choose_device(accelerator, size - 1)
-    all_threads = torch.get_num_threads()
-    threads = max(1, all_threads // size)
     if size > 1 and "lo" in dict(socket.if_nameindex()).values():
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
-    with tempfile.TemporaryDirectory() as folder:
-        meeting = (Path(folder) / "meeting").as_uri()
-        followers = [_start(accelerator, rank, size, meeting, threads) for rank in range(1, size)]
-        torch.set_num_threads(threads)
+    with ExitStack() as stack:
+        meeting = Path(stack.enter_context(tempfile.TemporaryDirectory()), "meeting").as_uri()
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(max(1, torch.get_num_threads() // size))
+        followers = [stack.enter_context(_follower(accelerator, n, size, meeting)) for n in range(1, size)]
+        # One that dies on its way would keep the others waiting for all of _TO_JOIN.
+        if not all(follower.stdout and follower.stdout.read().endswith(READY) for follower in followers):
+            raise RankLost
+        ranks = stack.enter_context(closing(Ranks(accelerator, 0, size, 0, meeting)))
         try:
-            ranks = Ranks(accelerator, 0, size, 0, meeting)
-            try:
-                yield ranks
-            finally:
-                ranks.leave()
+            yield ranks
         finally:
-            torch.set_num_threads(all_threads)
-            for follower in followers:
+            for follower in [] if ranks.in_step else followers:  # Or closing would wait for their share.
                 follower.kill()
-                with suppress(OSError):
-                    follower.communicate()
 
 
-def _start(accelerator: str, rank: int, size: int, meeting: str, threads: int) -> subprocess.Popen:
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "moralpath.loops.follower",
-        accelerator,
-        str(rank),
-        str(size),
-        meeting,
-    ]
-    environment = {**os.environ, "OMP_NUM_THREADS": str(threads), "PYTHONPATH": os.pathsep.join(sys.path)}
+@contextmanager
+def _follower(accelerator: str, rank: int, size: int, meeting: str) -> Iterator[subprocess.Popen]:
+    program = [sys.executable, "-P", "-m", "moralpath.loops.follower"]
+    inherited = {"OMP_NUM_THREADS": str(torch.get_num_threads()), "PYTHONPATH": os.pathsep.join(sys.path)}
     # In a session of its own it gets no Ctrl-C: it ends when its input closes, however rank 0 ended.
-    return subprocess.Popen(command, stdin=subprocess.PIPE, env=environment, start_new_session=True)
+    with subprocess.Popen(
+        [*program, accelerator, str(rank), str(size), meeting],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env=os.environ | inherited,
+        start_new_session=True,
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()

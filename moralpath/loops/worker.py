@@ -15,9 +15,9 @@ from lightning.pytorch.strategies import DDPStrategy
 from rich.console import Console
 
 from moralpath.errors import MoralpathError
-from moralpath.loops.callbacks import ProgressBar, StoreWriter
+from moralpath.loops.callbacks import KeepSigterm, ProgressBar, StoreWriter
 from moralpath.loops.modules import AnalysisLoop, ModelLoop
-from moralpath.loops.ranks import Ranks
+from moralpath.loops.ranks import RankLost, Ranks
 from moralpath.loops.tasks import Wave
 from moralpath.models.loading import LanguageModel, load_model
 from stores import StoreError
@@ -30,19 +30,26 @@ class Worker:
 
     def lead(self, wave: Wave) -> None:
         """As rank 0: run a wave on all ranks, and raise what any of them raised."""
+        if not self._ranks.in_step:
+            raise RankLost
+        self._ranks.in_step = self._ranks.size == 1
         self._ranks.exchange(wave)
-        for failure in self._ranks.exchange(self._attempt(wave)):
-            if failure:
-                raise failure
+        failures = self._ranks.exchange(self._attempt(wave))
+        self._ranks.in_step = True
+        for failure in filter(None, failures):
+            raise failure
 
     def follow(self) -> None:
         """As another rank: run waves until rank 0 dismisses this one."""
+        self._ranks.in_step = False
         while wave := self._ranks.exchange(None)[0]:
             self._ranks.exchange(self._attempt(wave))
+        self._ranks.in_step = True
 
     def dismiss(self) -> None:
-        with suppress(MoralpathError):
-            self._ranks.exchange(None)
+        if self._ranks.rank == 0 and self._ranks.in_step:
+            with suppress(RankLost):
+                self._ranks.exchange(None)
 
     def _attempt(self, wave: Wave) -> Exception | None:
         """A failure is returned and not raised, since the other ranks are waiting to hear from this one."""
@@ -60,9 +67,10 @@ class Worker:
         tasks = wave.share(self._ranks.rank, self._ranks.size)
         needs_model = any(task.needs_model for task in tasks)
         loop = ModelLoop(lambda: self._model(wave)) if needs_model else AnalysisLoop()
-        progress = ProgressBar(wave.tasks[0].stage, len(tasks), self._console)
+        progress = ProgressBar(wave.tasks[0].stage, len(wave.tasks), len(tasks), self._console)
         with closing(StoreWriter(wave)) as writer, progress.bar, _as_a_library():
-            self._trainer([writer, progress]).predict(loop, _Items(tasks), return_predictions=False)
+            trainer = self._trainer([writer, progress, KeepSigterm()])
+            trainer.predict(loop, _Items(tasks), return_predictions=False)
 
     def _model(self, wave: Wave) -> LanguageModel:
         which = wave.model.settings, wave.model.checkpoint
@@ -87,7 +95,7 @@ class Worker:
 
 
 class _Items:
-    """Tasks as one iterable: Lightning would take a list for several data loaders, and refuses an empty one."""
+    """Tasks as one iterable: Lightning takes a list for several data loaders, and refuses an empty one."""
 
     def __init__(self, tasks: list[Any]) -> None:
         self._tasks = tasks
