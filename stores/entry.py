@@ -83,7 +83,7 @@ class Entry:
         try:
             group = json.loads((self.path / METADATA).read_bytes())
             seal = group["attributes"].pop("seal")
-        except (OSError, ValueError, LookupError):
+        except (OSError, ValueError, LookupError, TypeError, AttributeError):
             return {}
         return group["attributes"] if seal == digest(group) else {}
 
@@ -93,7 +93,7 @@ class Entry:
 
     @property
     def names(self) -> list[str]:
-        return sorted({name.split("/")[0] for name in self.record["files"]})
+        return sorted({name.split("/")[0] for name in self.checked().record["files"]})
 
     @property
     def size(self) -> int:
@@ -106,19 +106,25 @@ class Entry:
             return f"{METADATA} is missing or damaged"
         for name, (size, expected) in self.record["files"].items():
             path = self.path / name
-            if not path.is_file():
+            try:
+                if path.stat().st_size != size or (thorough and checksum(path) != expected):
+                    return f"{name} is damaged"
+            except FileNotFoundError:
                 return f"{name} is missing"
-            if path.stat().st_size != size or (thorough and checksum(path) != expected):
-                return f"{name} is damaged"
+            except OSError as error:
+                return f"{name} cannot be read ({error.strerror})"
         return None
+
+    def checked(self) -> Entry:
+        """The entry, unless a file has gone since the run began: zarr would read a missing chunk as zeros."""
+        if damage := self.damage(thorough=False):
+            raise StoreError(f"In {self.path}, {damage}. Run again to recompute it.")
+        return self
 
     def open(self, name: str) -> zarr.Array:
         import zarr
 
-        # zarr would read a missing chunk as zeros.
-        if damage := self.damage(thorough=False):
-            raise StoreError(f"In {self.path}, {damage}. Run again to recompute it.")
-        return zarr.open_array(self.path / name, mode="r")
+        return zarr.open_array(self.checked().path / name, mode="r")
 
     def dims(self, name: str) -> list[str]:
         return json.loads((self.path / name / METADATA).read_bytes())["dimension_names"]
@@ -127,10 +133,10 @@ class Entry:
         """An array, or one index of its named dimensions: `read("heads", layer=3)`."""
         import numpy as np
 
-        array = self.open(name)
-        index = tuple(where.pop(dim, slice(None)) for dim in self.dims(name))
+        array, dims = self.open(name), self.dims(name)
+        index = tuple(where.pop(dim, slice(None)) for dim in dims)
         if where:
-            raise StoreError(f"{name} has the dimensions {self.dims(name)}, and not {list(where)}.")
+            raise StoreError(f"{name} has the dimensions {dims}, and not {list(where)}.")
         try:
             return np.asarray(array[index])
         except ValueError as error:
@@ -145,7 +151,7 @@ class Table:
 
     @property
     def facts(self) -> dict[str, Any]:
-        return self.entries[0].record["facts"]
+        return self.entries[0].checked().record["facts"]
 
     @property
     def names(self) -> list[str]:
@@ -157,7 +163,7 @@ class Table:
 
         if len(self.entries) == 1:
             return self.entries[0].read(name, **where)
-        row = where.pop(self.entries[0].dims(name)[0], slice(None))
+        row = where.pop(self.entries[0].checked().dims(name)[0], slice(None))
         return np.concatenate([entry.read(name, **where) for entry in self.entries])[row]
 
     def arrays(self) -> dict[str, np.ndarray]:

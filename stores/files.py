@@ -1,6 +1,6 @@
 """Write a file whole or not at all."""
 
-import os
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,7 +11,8 @@ from stores.errors import StoreError
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A draft to write, which takes the place of `path` once the block has succeeded."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    # Not the process id, which repeats among the nodes and containers that share a folder.
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield draft

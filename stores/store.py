@@ -4,8 +4,11 @@ An entry is written in a scratch folder and renamed into place, so it is whole o
 of one key the first wins. There are no locks to go stale.
 """
 
+# ruff: noqa: PTH112, PTH113, PTH114 (pathlib's tests raise where access is denied)
+
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -19,6 +22,8 @@ from stores.keys import KEY_PATTERN, digest
 
 FORMAT = 1
 MARKER = "moralpath-store.json"
+# The record, an array's metadata or a chunk; or one of those while zarr is writing it.
+_WRITTEN = re.compile(r"(zarr|[^/]+/zarr)\.json|[^/]+/(zarr|c(/\d+)*)(\.[0-9a-f]{32}\.partial)?")
 
 
 class Store:
@@ -29,17 +34,17 @@ class Store:
 
     @property
     def exists(self) -> bool:
-        return (self.root / MARKER).is_file()
+        return os.path.isfile(self.root / MARKER)
 
     def entry(self, stage: str, key: str) -> Entry:
         return Entry(self.root / "entries" / stage / key)
 
     def entries(self, stage: str = "*") -> list[Entry]:
-        return [Entry(path) for path in sorted(self.root.glob(f"entries/{stage}/{KEY_PATTERN}"))]
+        return [Entry(path) for path in self._folders(f"entries/{stage}")]
 
     def leftovers(self) -> list[Path]:
         """Scratch folders: writes in flight, and those of processes that were killed."""
-        return sorted(self.root.glob(f"scratch/{KEY_PATTERN}"))
+        return self._folders("scratch")
 
     def prepare(self) -> None:
         """Create the store if need be, and fail now if it cannot be written."""
@@ -69,8 +74,8 @@ class Store:
     def recall(self, topic: str) -> dict[str, Any]:
         """The note on a topic, or an empty one. Notes only save work, so a damaged one counts as absent."""
         try:
-            return json.loads(self._note(topic).read_bytes())
-        except (OSError, ValueError):
+            return dict(json.loads(self._note(topic).read_bytes()))
+        except (OSError, ValueError, TypeError):
             return {}
 
     def remember(self, topic: str, note: Mapping[str, Any]) -> None:
@@ -82,6 +87,9 @@ class Store:
             self._note(topic).parent.mkdir(exist_ok=True)
             (scratch / METADATA).write_text(json.dumps(note))
             (scratch / METADATA).replace(self._note(topic))
+
+    def _folders(self, parent: str) -> list[Path]:
+        return [path for path in sorted(self.root.glob(f"{parent}/{KEY_PATTERN}")) if not _is_foreign(path)]
 
     def _note(self, topic: str) -> Path:
         return self.root / "notes" / f"{digest(topic)}.json"
@@ -107,7 +115,8 @@ class Store:
                 "mend that or choose another --store, and run again."
             ) from error
         finally:
-            delete_written(folder)
+            with suppress(OSError):  # `gc` gets it later.
+                delete_written(folder)
 
     def _check_format(self) -> None:
         try:
@@ -126,18 +135,26 @@ class Store:
 
 def written_files(folder: Path) -> list[Path]:
     """The files of an entry that the store wrote, known by their names: its record may be lost."""
-    patterns = (METADATA, f"*/{METADATA}", "*/c/**/[0-9]*", "*/zarr.*.partial")
-    found = [path for pattern in patterns for path in folder.glob(pattern)]
-    ours = [path for path in found if path.name == METADATA or path.suffix in ("", ".partial")]
-    return [path for path in ours if path.is_file() and path.resolve().is_relative_to(folder.resolve())]
+    return [path for path in _files(folder) if _WRITTEN.fullmatch(path.relative_to(folder).as_posix())]
+
+
+def _files(folder: Path) -> list[Path]:
+    """Links are not followed: what they lead to belongs to someone else."""
+    walked = [] if os.path.islink(folder) else os.walk(folder)
+    return [Path(parent, name) for parent, _, names in walked for name in names]
+
+
+def _is_foreign(folder: Path) -> bool:
+    """Whether all that it holds is someone else's, as after `gc`."""
+    if os.path.isfile(folder / METADATA):
+        return False
+    return not os.path.isdir(folder) or (bool(_files(folder)) and not written_files(folder))
 
 
 def delete_written(folder: Path) -> None:
     """Delete an entry, and leave whatever someone else put in its folder."""
-    if not os.path.isdir(folder):  # noqa: PTH112 (Path.is_dir raises where access is denied)
-        return
     for path in written_files(folder):
         path.unlink(missing_ok=True)
-    for parent, _, _ in os.walk(folder, topdown=False):
+    for parent, _, _ in [] if os.path.islink(folder) else os.walk(folder, topdown=False):
         with suppress(OSError):
             Path(parent).rmdir()

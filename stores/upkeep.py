@@ -10,10 +10,11 @@ from typing import Any
 from stores.entry import Entry
 from stores.errors import StoreError
 from stores.files import replacing
-from stores.store import Store, written_files
+from stores.store import Store, delete_written, written_files
 
 # A write takes seconds. A scratch folder that is younger than this may be one of a live run.
 _ABANDONED_AFTER = 3600
+_OF_ONE_CHUNK = ("rows", "row_hashes")
 
 
 def size_of(folder: Path) -> int:
@@ -26,11 +27,20 @@ def garbage(store: Store) -> Iterator[tuple[Path, str]]:
     """Folders that no run can use, each with the reason."""
     for folder in store.leftovers():
         with suppress(FileNotFoundError):
-            if time.time() - folder.stat().st_mtime > _ABANDONED_AFTER and written_files(folder):
+            if time.time() - folder.stat().st_mtime > _ABANDONED_AFTER:
                 yield folder, "left by an interrupted write"
     for entry in store.entries():
-        if written_files(entry.path) and (damage := entry.damage()):
+        if damage := entry.damage():
             yield entry.path, damage
+
+
+def delete(folders: Iterable[Path]) -> None:
+    """It writes nothing, so it works on a full disk."""
+    for folder in folders:
+        try:
+            delete_written(folder)
+        except OSError as error:
+            raise StoreError(f"Cannot delete {folder}: {error.strerror}.") from error
 
 
 def damaged(entries: Iterable[Entry]) -> list[tuple[Entry, str]]:
@@ -46,7 +56,9 @@ def export(groups: dict[str, Sequence[Entry]], path: Path) -> None:
     with replacing(path) as draft, h5py.File(draft, "w") as file:
         for name, entries in groups.items():
             group = file.create_group(name)
-            group.attrs["provenance"] = json.dumps(entries[0].provenance)
+            shared = {key: value for key, value in entries[0].provenance.items() if key not in _OF_ONE_CHUNK}
+            group.attrs["provenance"] = json.dumps(shared)
+            group.attrs["facts"] = json.dumps(entries[0].record["facts"])
             fresh = list(_fresh_rows(entries))
             for array in entries[0].names:
                 _export_array(group, array, fresh)
@@ -77,4 +89,4 @@ def _export_array(group: Any, name: str, parts: Sequence[tuple[Entry, list[int] 
             dataset = group.create_dataset(name, (0, *rest), dtype, maxshape=(None, *rest))
             dataset.attrs["dimensions"] = entry.dims(name)
         dataset.resize(len(dataset) + len(values), axis=0)
-        dataset[-len(values) :] = values
+        dataset[len(dataset) - len(values) :] = values

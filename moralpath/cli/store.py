@@ -12,7 +12,6 @@ from moralpath.errors import MoralpathError
 from moralpath.report.terminal import printable, say, table
 from moralpath.stages import STAGES
 from stores import Entry, Store, upkeep
-from stores.store import delete_written
 
 _ACTIVATIONS = ("heads", "residuals", "gradients")
 
@@ -64,8 +63,8 @@ def _list(_: Store, entries: Sequence[Entry], __: argparse.Namespace, console: C
     total, lines = 0, [f"{'size':>10} {'chunks':>6} {'rows':>6}  {'made':<10}  entry, model"]
     for name, chunks in _grouped(entries).items():
         origin, size = chunks[-1].provenance, sum(chunk.size for chunk in chunks)
-        spans = [chunk.provenance.get("rows") for chunk in chunks]
-        rows = sum(stop - start for start, stop in filter(None, spans)) or "–"
+        # Runs of different sizes leave chunks that overlap.
+        rows = len({row for chunk in chunks for row in chunk.provenance.get("row_hashes", [])}) or "–"
         made, model = origin.get("created", "?")[:10], origin.get("model_name", "?")
         lines.append(f"{decimal(size):>10} {len(chunks):>6} {rows:>6}  {made:<10}  {name}, {model}")
         total += size
@@ -98,9 +97,7 @@ def _collect(opened: Store, entries: Sequence[Entry], parsed: argparse.Namespace
     if rows:
         console.print(table(("folder", "what", "size"), rows))
     if parsed.yes:
-        opened.prepare()
-        for folder in doomed:
-            delete_written(folder)
+        upkeep.delete(doomed)
     amount = f"{len(rows)} folders, {decimal(sum(sizes.values()))}"
     say(
         console, f"Deleted {amount}." if parsed.yes else f"Would delete {amount}. Add --yes to do so.", "bold"
