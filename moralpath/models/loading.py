@@ -10,8 +10,10 @@ from transformers.utils import logging
 from moralpath.config import Compute, Model
 from moralpath.errors import MoralpathError
 from moralpath.models.chat import Chat
+from moralpath.models.failures import explained
 from moralpath.models.families import family_of
-from moralpath.models.identity import ModelSpec, automatic_dtype, explained
+from moralpath.models.identity import ModelSpec, automatic_dtype
+from moralpath.models.kernels import use_onednn
 from moralpath.models.runner import Runner
 
 
@@ -42,7 +44,7 @@ def choose_device(accelerator: str, index: int = 0) -> torch.device:
 
 
 def prompt_limit(config: Any, answer_tokens: int) -> int:
-    context = config.get_text_config().max_position_embeddings
+    context = _context(config.get_text_config())
     if answer_tokens >= context:
         raise MoralpathError(
             f"An answer of {answer_tokens} tokens does not fit the model's context of {context}."
@@ -50,11 +52,24 @@ def prompt_limit(config: Any, answer_tokens: int) -> int:
     return context - answer_tokens
 
 
+def _context(config: Any) -> int:
+    rope = getattr(config, "rope_parameters", None) or {}
+    # Past this length LongRoPE changes every position's encoding, so one prompt would change its whole batch.
+    if rope.get("rope_type") == "longrope":
+        return rope["original_max_position_embeddings"]
+    return config.max_position_embeddings
+
+
 def load_chat(spec: ModelSpec) -> Chat:
     """The tokenizer's side alone. It also refuses a family that cannot be steered."""
     config = _load(AutoConfig, spec.settings)
     family_of(config)
-    return _chat(_load(AutoTokenizer, spec.settings), config, spec)
+    tokenizer = _load(AutoTokenizer, spec.settings)
+    # Where its files are missing, transformers may build a tokenizer of special tokens alone.
+    empty = not tokenizer.decode(tokenizer.encode("From a"), skip_special_tokens=True).strip()
+    if empty or tokenizer.vocab_size > config.get_text_config().vocab_size:
+        raise MoralpathError(f"The tokenizer of {spec.settings.name} is missing, or is another model's.")
+    return _chat(tokenizer, config, spec)
 
 
 def _chat(tokenizer: Any, config: Any, spec: ModelSpec) -> Chat:
@@ -80,6 +95,7 @@ def load_model(spec: ModelSpec, device: torch.device, compute: Compute) -> Langu
         raise MoralpathError(
             f"The checkpoint {settings.name} lacks {len(missing)} weights, such as {missing[0]}."
         )
+    use_onednn(model)
     return LanguageModel(Runner(model.eval().requires_grad_(False), compute), chat)
 
 

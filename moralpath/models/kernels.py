@@ -1,0 +1,31 @@
+"""Faster float32 products on a CPU, for the models that moralpath loads itself.
+
+torch hands float32 to MKL, which runs at half speed on AMD processors. oneDNN, also part of torch, does not.
+"""
+
+from types import MethodType
+
+import torch
+from torch import Tensor, nn
+
+# Below these sizes memory or the call itself sets the pace, and oneDNN gains nothing.
+_LEAST_ROWS, _LEAST_WEIGHTS = 4, 2**16
+
+
+def use_onednn(model: nn.Module) -> None:
+    if not torch.backends.mkldnn.is_available():
+        return
+    for module in model.modules():
+        # A forward of the instance's own is accelerate's, which moves tensors between devices.
+        if type(module) is nn.Linear and "forward" not in vars(module) and _gains(module.weight):
+            vars(module)["forward"] = MethodType(_linear, module)
+
+
+def _gains(weight: Tensor) -> bool:
+    return weight.is_cpu and weight.dtype == torch.float32 and weight.numel() >= _LEAST_WEIGHTS
+
+
+def _linear(module: nn.Linear, states: Tensor) -> Tensor:
+    if torch.is_grad_enabled() or states.numel() < _LEAST_ROWS * module.in_features:
+        return nn.Linear.forward(module, states)
+    return torch.ops.mkldnn._linear_pointwise(states, module.weight, module.bias, "none", [], "")
