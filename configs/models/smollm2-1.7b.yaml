@@ -1,0 +1,2 @@
+model:
+  name: HuggingFaceTB/SmolLM2-1.7B-Instruct
