@@ -7,11 +7,9 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from moralpath.config import Config
 from moralpath.errors import MoralpathError
-from moralpath.options import flattened, resolve
+from moralpath.options import flattened, read_mapping, resolve
 from moralpath.pipeline.methods import method_named
 
 MAX_CELLS = 2000
@@ -80,18 +78,16 @@ class Grid:
 
 
 def read_grid(path: Path, overrides: Sequence[str] = ()) -> Grid:
-    try:
-        document = yaml.safe_load(path.read_bytes())
-    except (OSError, yaml.YAMLError) as error:
-        raise MoralpathError(f"Cannot read the grid {path}: {' '.join(str(error).split())}") from error
-    parts = _sections(document, ("base", "grid", "best"), str(path))
+    parts = _sections(read_mapping(path), ("base", "grid", "best"), f"The grid {path}")
     if not all(isinstance(part, dict) for part in parts.values()):
         raise MoralpathError(f"In {path}, each of base, grid and best must be a mapping.")
     grid = Grid(**parts, overrides=overrides)
     if grid.best is not None:
         best = _sections(grid.best, ("mass", "then"), f"In {path}, best")
-        if not isinstance(best.get("mass", 0), int | float) or not isinstance(best.get("then", {}), dict):
-            raise MoralpathError(f"In {path}, best.mass must be a number and best.then a mapping.")
+        if not isinstance(grid.mass_floor, int | float) or not 0 <= grid.mass_floor <= 1:
+            raise MoralpathError(f"In {path}, best.mass must be a number from 0 to 1.")
+        if not isinstance(best.get("then", {}), dict):
+            raise MoralpathError(f"In {path}, best.then must be a mapping.")
         cells = grid.cells()
         if any(cell.config.evaluate.split != "tune" or "binary" not in cell.config.methods for cell in cells):
             raise MoralpathError(

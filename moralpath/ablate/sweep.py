@@ -87,7 +87,7 @@ class Ablation:
 
 
 def widest_gap(searched: Sequence[Outcome], mass_floor: float) -> Outcome | None:
-    """Of the cells that keep the indicator mass, the one whose poles lie furthest apart the right way round."""
+    """Of the cells that keep the mass, the one whose poles lie furthest apart, the right way round."""
     gaps = [
         (results["poles"]["swing"], outcome)
         for outcome in searched

@@ -1,4 +1,4 @@
-"""The command line. Only the command that was asked for is imported, so that the light ones answer at once."""
+"""The command line. Only the command asked for is imported, so that the light ones answer at once."""
 
 import argparse
 import os

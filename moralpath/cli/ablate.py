@@ -8,11 +8,12 @@ from rich.console import Console
 
 from moralpath.ablate.gathering import FORMATS, sheets, write_tables
 from moralpath.ablate.grid import Cell, Grid, read_grid
-from moralpath.ablate.sweep import Ablation, Outcome, forecast
+from moralpath.ablate.sweep import Ablation, Forecast, Outcome, forecast
 from moralpath.errors import MoralpathError
 from moralpath.loops.executor import Executor
 from moralpath.pipeline.outputs import check_folder
 from moralpath.report.terminal import say, show, table
+from stores import Store
 
 
 def ablate(arguments: Sequence[str]) -> int:
@@ -24,10 +25,12 @@ def ablate(arguments: Sequence[str]) -> int:
     shared, outcomes = cells[0].config, []
     out = Path(shared.out).expanduser()
     with Executor(shared.devices, shared.compute.accelerator, progress) as executor:
-        _preview(console, grid, cells)
+        lacking = _preview(console, grid, cells)
         if parsed.dry_run:
             return 0
         check_folder(shared.out)
+        for store in {cell.config.store for cell in lacking}:
+            Store(store).prepare()
         for outcome in Ablation(grid, executor, progress).run(cells):
             outcomes.append(outcome)
             write_tables(outcomes, out, parsed.format)  # So an interruption leaves the cells that ended.
@@ -44,20 +47,27 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _preview(console: Console, grid: Grid, cells: Sequence[Cell]) -> None:
+def _preview(console: Console, grid: Grid, cells: Sequence[Cell]) -> list[Cell]:
+    """Show what will run, and return the cells that have something to compute."""
     forecasts = [forecast(cell) for cell in cells]
     if forecasts[0].error and all(found.error == forecasts[0].error for found in forecasts):
         raise MoralpathError(forecasts[0].error)
-    rows = (
-        (cell.name, f"will fail: {error}" if error else ", ".join(lacking) or "nothing")
-        for cell, (lacking, error) in zip(cells, forecasts, strict=True)
-    )
+    rows = ((cell.name, _to_compute(found)) for cell, found in zip(cells, forecasts, strict=True))
     console.print(table(("cell", "to compute"), rows))
     if grid.best is not None:
         say(
             console,
             f"Cells to follow on the test split, at each model's best: {len(grid.cells_at(cells[0]))}.",
         )
+    return [cell for cell, found in zip(cells, forecasts, strict=True) if found.lacking]
+
+
+def _to_compute(found: Forecast) -> str:
+    if found.error:
+        return f"will fail: {found.error}"
+    if len(found.lacking) > 4:
+        return f"{found.lacking[0]} and later stages"
+    return ", ".join(found.lacking) or "nothing"
 
 
 def _conclude(console: Console, outcomes: Sequence[Outcome], out: Path) -> None:

@@ -10,7 +10,7 @@ from moralpath.loops.executor import Executor
 from moralpath.options import config_parser, parse, to_config
 from moralpath.pipeline import status as stage_status
 from moralpath.pipeline.graph import Cache
-from moralpath.pipeline.outputs import write_outputs
+from moralpath.pipeline.outputs import check_folder, write_outputs
 from moralpath.pipeline.plan import Plan
 from moralpath.pipeline.running import Running
 from moralpath.report import tables
@@ -37,6 +37,8 @@ def stage(arguments: Sequence[str]) -> int:
     config, console = to_config(parser, parsed), Console()
     with Executor(config.devices, config.compute.accelerator, Console(stderr=True)) as executor:
         running = Running(plan := Plan(config, Cache(Store(config.store))), executor)
+        if parsed.name == "report":
+            check_folder(config.out)
         running.only(parsed.name, parsed.force)
     say(console, f"{parsed.name}: {running.stages.get(parsed.name, 'not needed by these methods')}")
     if parsed.name == "branches":

@@ -126,7 +126,7 @@ class Corpus:
         turns = cycle([(wording, names) for wording in wordings for names in (self.names, self.names[::-1])])
         return [
             Question((worded(wording, text, *names),), opening)
-            for text, (wording, names) in zip(texts, turns)
+            for text, (wording, names) in zip(texts, turns, strict=False)
         ]
 
     def _one_sided(self, text: str) -> tuple[Prompt, ...]:

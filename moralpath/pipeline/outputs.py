@@ -17,6 +17,8 @@ from stores.hdf5 import write_sealed
 
 def check_folder(folder: str) -> None:
     """Fail now, and not after the long work, if the outputs cannot be written."""
+    if not folder:  # As from an unset shell variable. It would mean the current folder.
+        raise MoralpathError("--out is empty.")
     trial = Path(folder).expanduser() / f".trial-{os.getpid()}"
     try:
         trial.parent.mkdir(parents=True, exist_ok=True)
