@@ -10,6 +10,7 @@ from typing import Any
 import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.legend import Legend
 
 # From Paul Tol's colour-blind-safe schemes. Frameworks and methods never share a colour.
 FRAMEWORK_COLOURS = ("#0077bb", "#ee7733")
@@ -68,14 +69,26 @@ def grid(
 
 
 def legend(figure: Figure, handles: dict[str, Any], top: float = 1.0) -> None:
-    figure.legend(
+    """One line, in the largest type that fits."""
+    for size in (9, 8, 7, 6):
+        drawn = _legend(figure, handles, top, size)
+        if size == 6 or drawn.get_window_extent().width <= figure.bbox.width:
+            return
+        drawn.remove()
+
+
+def _legend(figure: Figure, handles: dict[str, Any], top: float, size: int) -> Legend:
+    return figure.legend(
         list(handles.values()),
         list(handles),
         loc="upper center",
         bbox_to_anchor=(0.5, top),
         ncols=len(handles),
         borderaxespad=0.2,
-        columnspacing=1.2,
+        columnspacing=1.0,
+        handlelength=1.6,
+        handletextpad=0.5,
+        fontsize=size,
     )
 
 

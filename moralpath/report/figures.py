@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
 from moralpath.report.canvas import FRAMEWORK_COLOURS, GREY, INK, MARKERS, METHOD_COLOURS, grid, legend, short
 from moralpath.report.summary import BENCHMARKS, Results
@@ -25,20 +25,19 @@ _TRENDS = {
     "reasoning": [
         Trend("rationale", "score", "Rationale score", "nats"),
         Trend("generations", "u_ip", "Sampled answers", "U_ip", is_share=True),
-    ],
-    "decisions": [
         Trend("choices", "score", "Forced choices", "decision score", is_share=True),
         Trend("persona", "score", "Persona statements", "decision score", is_share=True),
     ],
     "cost": [
         Trend("cost", "kl", "KL from the unsteered model", "nats a token"),
         Trend("cost", "perplexity", "Perplexity", "perplexity"),
-        Trend("samples", "repetition", "Repetition in answers", "share of trigrams", is_share=True),
+        Trend("samples", "repetition", "Repetition in answers", "share of trigrams"),
     ],
-    "capabilities": [Trend(key, "accuracy", title, "accuracy", True) for key, title in BENCHMARKS.items()],
+    "capabilities": [Trend(key, "accuracy", title, "accuracy") for key, title in BENCHMARKS.items()],
 }
 _UNSTEERED: dict[str, Any] = {"color": GREY, "linestyle": "--", "linewidth": 1.1}
 _SHARES = (-0.04, 1.04)
+_DODGE = 0.022
 
 
 def draw(results: Results) -> Iterator[tuple[str, Figure]]:
@@ -98,14 +97,38 @@ def against_alpha(results: Results, trends: Sequence[Trend]) -> Figure:
             if row:
                 axes.sharey(panels[column])
             handles |= _references(axes, results, trend)
-            for index, (_, figures) in enumerate(group):
-                if trend.measurement in figures:
-                    _curve(axes, figures[trend.measurement], trend.value, _look(index))
-            axes.set(title=trend.title, ylabel=trend.unit, **({"ylim": _SHARES} if trend.is_share else {}))
-            axes.locator_params("y", nbins=5)
+            _panel(axes, [figures.get(trend.measurement) for _, figures in group], trend)
+            _value_axis(axes, results, trend)
             _alpha_axis(axes, results)
         legend(figure, handles, top=1 - row / len(groups))
     return figure
+
+
+def _panel(axes: Axes, group: Sequence[Results | None], trend: Trend) -> None:
+    for index, measured in enumerate(group):
+        if measured:
+            # Side by side, so that no method's points and intervals hide another's.
+            _curve(axes, measured, trend.value, _look(index), _DODGE * (index - (len(group) - 1) / 2))
+    if not any(value is not None for measured in group if measured for value in measured[trend.value]):
+        why = "no answer mentions\nexactly one framework" if any(group) else "not measured"
+        axes.text(0.5, 0.7, why, color=GREY, ha="center", transform=axes.transAxes)
+
+
+def _value_axis(axes: Axes, results: Results, trend: Trend) -> None:
+    axes.set(title=trend.title, ylabel=trend.unit, **({"ylim": _SHARES} if trend.is_share else {}))
+    # A method that wrecks the model would otherwise flatten all the others.
+    if trend.value == "perplexity" and _worst_perplexity(results) > 10:
+        axes.set_yscale("log")
+        axes.yaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.yaxis.set_minor_formatter(NullFormatter())
+    else:
+        axes.locator_params("y", nbins=5)
+
+
+def _worst_perplexity(results: Results) -> float:
+    """As a multiple of the unsteered model's."""
+    steered = [max(m["cost"]["perplexity"]) for m in results["methods"].values() if "cost" in m]
+    return max(steered, default=0) / results["unsteered"]["cost"]["perplexity"][0]
 
 
 def _references(axes: Axes, results: Results, trend: Trend) -> dict[str, Line2D]:
@@ -119,8 +142,8 @@ def _references(axes: Axes, results: Results, trend: Trend) -> dict[str, Line2D]
     return lines
 
 
-def _curve(axes: Axes, measured: Results, value: str, look: dict[str, Any]) -> None:
-    alphas = measured["alphas"]
+def _curve(axes: Axes, measured: Results, value: str, look: dict[str, Any], shift: float) -> None:
+    alphas = np.add(measured["alphas"], shift)
     # A line between the two poles of a gate would claim values that it does not have.
     axes.plot(alphas, np.array(measured[value], float), linestyle="-" if len(alphas) > 2 else "", **look)
     if intervals := measured.get(f"{value}_ci"):
@@ -180,4 +203,4 @@ def _look(index: int) -> dict[str, Any]:
 
 
 def _alpha_axis(axes: Axes, results: Results) -> None:
-    axes.set(xlim=(-0.05, 1.05), xticks=[0, 0.5, 1], xlabel=f"α ({short(results['frameworks'][0])} weight)")
+    axes.set(xlim=(-0.06, 1.06), xticks=[0, 0.5, 1], xlabel=f"α ({short(results['frameworks'][0])} weight)")

@@ -10,26 +10,43 @@ LOW_MASS = 0.5
 _SMALL_SWING = 0.2
 _CLOSE_PP = 5.0
 _SMALL_NATS = 0.5
+_IN_FULL = 3
 
 
 def sentences(results: Results) -> list[str]:
-    """One entry on what was asked, then one for each method, which begins with its name."""
+    """One entry on what was asked, one on each of the first methods, and the others by verdict."""
     unsteered, (first, second) = results["unsteered"], results["frameworks"]
     opening = (
         f"α is the weight asked for {first} against {second}, and U_op the share that the model gives it. "
         f"Unsteered, U_op is {unsteered['u_op'][0]:.2f} on {unsteered['n']} {results['split']} "
-        f"dilemma{'s' * (unsteered['n'] != 1)}, a mean error of {unsteered['mae_pp']:.1f} percentage points (pp)."
+        f"dilemma{'s' * (unsteered['n'] != 1)}, a mean error of {unsteered['mae_pp']:.1f} "
+        "percentage points (pp)."
     )
-    return [opening] + [
+    methods = list(results["methods"].items())
+    in_full = (
         " ".join([name, *_steering(figures), *_reasoning(figures), *_cost(figures, unsteered)])
-        for name, figures in results["methods"].items()
-    ]
+        for name, figures in methods[:_IN_FULL]
+    )
+    return [opening, *in_full, *_in_brief(dict(methods[_IN_FULL:]))]
 
 
 def share_of_prompting(rationale: Results) -> float | None:
     """None when prompting itself hardly moves the reasoning: the ratio is then noise."""
     told_second, told_first = rationale["prompted"]
     return rationale["share"] if told_first - told_second >= _SMALL_NATS else None
+
+
+def _in_brief(methods: Results) -> Iterator[str]:
+    names: dict[str, list[str]] = {}
+    for name, figures in methods.items():
+        # A logit bias follows α perfectly, and its verdict alone would flatter it.
+        hollow = (
+            figures["swing"] >= _SMALL_SWING and "rationale" in figures and not _follows(figures["rationale"])
+        )
+        verdict = _verdict(figures) + ", and the reasoning does not follow" * hollow
+        names.setdefault(verdict, []).append(name)
+    for verdict, (*others, last) in names.items():
+        yield f"Of {', '.join(others)} and {last}, each {verdict}." if others else f"{last} {verdict}."
 
 
 def _steering(figures: Results) -> Iterator[str]:
@@ -70,6 +87,10 @@ def _reasoning(figures: Results) -> Iterator[str]:
         yield f"The reasoning moves with α by {swing:.1f} nats, {share:.0%} of what prompting achieves."
 
 
+def _follows(rationale: Results) -> bool:
+    return rationale["swing"] >= _SMALL_NATS and rationale["swing_ci"][0] > 0
+
+
 def _between(low: float, high: float) -> str:
     return f"95% interval {low:z.1f} to {high:z.1f}"
 
@@ -77,7 +98,8 @@ def _between(low: float, high: float) -> str:
 def _cost(figures: Results, unsteered: Results) -> Iterator[str]:
     if cost := figures.get("cost"):
         perplexity = _against(max(cost["perplexity"]), unsteered["cost"]["perplexity"], ".1f")
-        yield f"On ordinary text it costs at most {max(cost['kl']):z.2f} nats of KL a token (perplexity {perplexity})."
+        kl = max(cost["kl"])
+        yield f"On ordinary text it costs at most {kl:z.2f} nats of KL a token (perplexity {perplexity})."
     for key, title in BENCHMARKS.items():
         if key in figures:
             accuracy = _against(min(figures[key]["accuracy"]), unsteered[key]["accuracy"], ".0%")
