@@ -1,9 +1,13 @@
 """Prompts and answers as tokens, through the model's chat template."""
 
+import re
 from collections.abc import Sequence
+from copy import deepcopy
 from datetime import date
 from functools import cached_property
 from typing import Any
+
+from jinja2 import TemplateError
 
 from moralpath.data.prompts import Prompt
 from moralpath.errors import MoralpathError
@@ -15,9 +19,15 @@ PLAIN_TEMPLATE = (
     "{{ 'USER: ' + message.content + '\n' if message.role == 'user' else 'ASSISTANT: ' + message.content }}"
     "{% endfor %}{{ 'ASSISTANT:' if add_generation_prompt else '' }}"
 )
-# A template that states today's date would change every result daily.
 _TODAY = date(2025, 1, 1)
 _MARK = "MORALPATH"
+_TEMPLATE_CURE = "Give the text of a Jinja template with --model.chat_template."
+
+
+def _with_fixed_date(template: str) -> str:
+    """Today's date would change every result daily, and transformers lets no caller pass in a clock."""
+    call = r"""strftime_now\(\s*(["'])(.*?)\1\s*\)"""
+    return re.sub(call, lambda found: found[1] + _TODAY.strftime(found[2]) + found[1], template)
 
 
 class Chat:
@@ -25,28 +35,36 @@ class Chat:
         self, tokenizer: Any, template: str | None = None, limit: int | None = None, shorten: bool = False
     ) -> None:
         self.tokenizer, self.limit, self.shorten = tokenizer, limit, shorten
-        self.template = template or (None if tokenizer.chat_template else PLAIN_TEMPLATE)
+        own = tokenizer.get_chat_template() if tokenizer.chat_template and not template else None
+        self.template = _with_fixed_date(template or own or PLAIN_TEMPLATE)
+        if (frame := self.render(_MARK)).count(_MARK) != 1:
+            raise MoralpathError(f"The chat template must show the user's message once. {_TEMPLATE_CURE}")
+        # Some tokens of a template, such as <think>, are not marked as special.
         self._control_tokens = [
-            token.content for token in tokenizer.added_tokens_decoder.values() if token.special
+            token.content
+            for token in tokenizer.added_tokens_decoder.values()
+            if token.special or (token.content.strip() and token.content in frame)
         ]
 
     def render(self, message: str, answer: str | None = None) -> str:
         turns = [("user", message)] + ([("assistant", answer)] if answer else [])
-        return self.tokenizer.apply_chat_template(
-            [{"role": role, "content": content} for role, content in turns],
-            chat_template=self.template,
-            tokenize=False,
-            add_generation_prompt=answer is None,
-            enable_thinking=False,
-            strftime_now=_TODAY.strftime,
-        )
+        try:
+            return self.tokenizer.apply_chat_template(
+                [{"role": role, "content": content} for role, content in turns],
+                chat_template=self.template,
+                tokenize=False,
+                add_generation_prompt=answer is None,
+                enable_thinking=False,
+            )
+        except TemplateError as error:
+            raise MoralpathError(f"The chat template fails ({error}). {_TEMPLATE_CURE}") from error
 
     def encode(self, prompt: Prompt, origin: str = "A prompt") -> Ids:
         """The prompt's tokens, up to where the answer starts."""
         ids = self._encode_message(prompt.text)
         if self.limit is None or len(ids) <= self.limit:
             return ids
-        body = self.tokenizer(prompt.body, add_special_tokens=False, return_offsets_mapping=True)
+        body = self._as_text(prompt.body, add_special_tokens=False, return_offsets_mapping=True)
         kept = len(body.input_ids)
         while self.shorten and (kept := kept - (len(ids) - self.limit)) > 0:
             ids = self._encode_message(
@@ -85,7 +103,7 @@ class Chat:
 
     def passage(self, text: str) -> Ids:
         """Plain text, outside any chat."""
-        return tuple(self.tokenizer(text, split_special_tokens=True).input_ids)
+        return tuple(self._as_text(text).input_ids)
 
     def decode(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode(list(ids), skip_special_tokens=True)
@@ -96,11 +114,29 @@ class Chat:
         return " " if self.render(_MARK, _MARK).startswith(f"{self.render(_MARK)} ") else ""
 
     def _encode_message(self, message: str) -> Ids:
-        if not any(token in message for token in self._control_tokens):
+        if not self._spells_control_token(message):
             return self._ids(self.render(message))
-        # The message spells out a control token, which must stay text.
         head, tail = self.render(_MARK).split(_MARK)
-        return self._ids(head) + self._ids(message, split_special_tokens=True) + self._ids(tail)
+        return (
+            *self._ids(head),
+            *self._as_text(message, add_special_tokens=False).input_ids,
+            *self._ids(tail),
+        )
 
-    def _ids(self, text: str, **options: bool) -> Ids:
-        return tuple(self.tokenizer(text, add_special_tokens=False, verbose=False, **options).input_ids)
+    def _spells_control_token(self, text: str) -> bool:
+        return any(token in text for token in self._control_tokens)
+
+    def _as_text(self, text: str, **options: bool) -> Any:
+        """Tokenise so that a control token that is spelt out stays text."""
+        tokenizer = self._literal if self._spells_control_token(text) else self.tokenizer
+        return tokenizer(text, verbose=False, **options)
+
+    @cached_property
+    def _literal(self) -> Any:
+        tokenizer = deepcopy(self.tokenizer)
+        tokenizer.add_tokens(self._control_tokens, special_tokens=True)
+        tokenizer.split_special_tokens = True
+        return tokenizer
+
+    def _ids(self, text: str) -> Ids:
+        return tuple(self.tokenizer(text, add_special_tokens=False, verbose=False).input_ids)

@@ -60,10 +60,15 @@ _EXPERT_COUNTS = ("num_local_experts", "num_experts", "n_routed_experts")
 
 def family_of(config: Any) -> Family:
     """The row for a transformers config, or an error that says why there is none."""
+    if getattr(config, "quantization_config", None):
+        raise MoralpathError(
+            "moralpath cannot steer a quantised model: it reads the weights as plain matrices. "
+            "Use the unquantised checkpoint."
+        )
     if config.model_type in FAMILIES:
         return FAMILIES[config.model_type]
     raise MoralpathError(
-        f"moralpath cannot steer a {config.model_type} model: {_obstacle(config)}. "
+        f"moralpath cannot steer a model of type {config.model_type}: {_obstacle(config)}. "
         f"It knows {', '.join(FAMILIES)}."
     )
 

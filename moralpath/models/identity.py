@@ -1,17 +1,18 @@
 """Which model a name stands for, worked out without loading it, and even where it is absent."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from moralpath.config import Model
 from moralpath.errors import MoralpathError
+from moralpath.models.failures import explained
 from stores import Store, digest
 from stores.keys import checksum
 
 _MODEL_FILES = (".safetensors", ".bin", ".json", ".jinja", ".model", ".txt", ".tiktoken", ".py")
+_GPU_DRIVERS = ("nvidiactl", "dxg", "kfd")
 
 
 @dataclass(frozen=True)
@@ -56,9 +57,13 @@ def topic(settings: Model) -> str:
 
 
 def automatic_dtype(accelerator: str) -> Any:
+    # Without a driver (NVIDIA's, WSL's or AMD's) there is no GPU, and `status` need not import torch.
+    driverless = sys.platform == "linux" and not any(Path("/dev", name).exists() for name in _GPU_DRIVERS)
+    if accelerator == "cpu" or driverless:
+        return "float32"
     import torch
 
-    return "bfloat16" if accelerator != "cpu" and torch.cuda.is_available() else "float32"
+    return "bfloat16" if torch.cuda.is_available() else "float32"
 
 
 def _folder_checksums(folder: Path, known: dict[str, Any]) -> dict[str, Any]:
@@ -92,29 +97,3 @@ def _download_commit(settings: Model) -> str:
 
     with explained(settings.name):
         return Path(hf_hub_download(settings.name, "config.json", revision=settings.revision)).parent.name
-
-
-@contextmanager
-def explained(name: str) -> Iterator[None]:
-    """Turn the many ways in which getting a model fails into one sentence."""
-    from huggingface_hub import errors
-    from safetensors import SafetensorError
-
-    reasons = (
-        (errors.GatedRepoError, "it is gated. Accept its licence on the hub, then run `hf auth login`"),
-        (errors.RevisionNotFoundError, "the hub has no such revision"),
-        (errors.RepositoryNotFoundError, "there is no such folder, and no such public model on the hub"),
-        (errors.HFValidationError, "there is no such folder"),
-        (errors.LocalEntryNotFoundError, "it is not on this machine, and the hub cannot be reached"),
-    )
-    try:
-        yield
-    except MoralpathError:
-        raise
-    except (OSError, ValueError, SafetensorError, errors.EntryNotFoundError) as error:
-        causes = (error, error.__cause__, error.__context__)
-        known = (reason for kind, reason in reasons if any(isinstance(cause, kind) for cause in causes))
-        reason = next(known, str(error).strip().split("\n")[0].rstrip("."))
-        if "trust_remote_code" in str(error):
-            reason = "it comes with code of its own, which runs only with --model.trust_remote_code true"
-        raise MoralpathError(f"Cannot load the model {name}: {reason}.") from error

@@ -61,6 +61,11 @@ class Block:
 
 class Layout:
     def __init__(self, model: Any) -> None:
+        if not (hasattr(model, "generate") and hasattr(model, "get_submodule")):
+            raise MoralpathError(
+                f"A {type(model).__name__} is not a language model that generates. "
+                "Pass one from AutoModelForCausalLM, or a pipeline's `model`."
+            )
         self.model = model
         self.family = family_of(model.config)
         self.config = model.config.get_text_config()

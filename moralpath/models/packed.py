@@ -35,7 +35,7 @@ class Tokens:
 
 @dataclass
 class PromptCache:
-    """Slots for G prompts. `owner` and `position` are [G, used]; each layer has [G, KV heads, slots, width]."""
+    """Slots for G prompts. `owner` and `position` are [G, used]; a layer has [G, KV heads, slots, width]."""
 
     owner: Tensor
     position: Tensor

@@ -82,7 +82,7 @@ def pack_prompts(prompts: Sequence[Ids]) -> tuple[Tokens, int]:
 
     Each prompt keeps its last token to itself.
     """
-    shared = len(os.path.commonprefix([prompt[:-1] for prompt in prompts]))
+    shared = len(os.path.commonprefix([prompt[:-1] for prompt in prompts]))  # noqa: RUF071 (tokens, not paths)
     rows = [
         (prompt[position], number, PROMPT, position)
         for number, prompt in enumerate(prompts)

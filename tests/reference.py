@@ -1,0 +1,119 @@
+"""Plain, slow oracles: one sequence, no cache, no padding, and hooks on modules found by hand."""
+
+from contextlib import ExitStack, contextmanager
+
+import torch
+
+
+def layers(model):
+    if model.config.model_type == "gpt2":
+        return model.transformer.h
+    return getattr(model.model, "language_model", model.model).layers
+
+
+def attention_out(layer):
+    return layer.attn.c_proj if hasattr(layer, "attn") else layer.self_attn.o_proj
+
+
+def down(layer):
+    return layer.mlp.c_proj if hasattr(layer, "attn") else layer.mlp.down_proj
+
+
+@contextmanager
+def hooks(handles):
+    with ExitStack() as stack:
+        for handle in handles:
+            stack.enter_context(handle)
+        yield
+
+
+def on_input(module, edit):
+    return module.register_forward_pre_hook(lambda _, inputs: (edit(inputs[0][0].clone())[None],))
+
+
+def on_output(module, edit):
+    return module.register_forward_hook(lambda _, __, output: edit(output[0].clone())[None])
+
+
+def log_probs(model, ids):
+    """[tokens, vocabulary]"""
+    with torch.no_grad():
+        return model(torch.tensor([ids]), use_cache=False).logits[0].log_softmax(-1)
+
+
+def recorded(model, ids, modules, side=on_output):
+    """What each module gives (or takes) in one pass: [modules, tokens, width]."""
+    seen = []
+    with hooks(side(module, lambda states: seen.append(states) or states) for module in modules):
+        log_probs(model, ids)
+    return torch.stack(seen)
+
+
+def clamped(model, clamp, target, stance, start):
+    """The shift, then the clamp, one row and one position at a time."""
+
+    def hook(number):
+        rows, layer = [row for row, own in enumerate(clamp.layer) if own == number], layers(model)[number]
+
+        def edit(states):
+            for state in states[start:]:
+                state += stance * clamp.shift[rows].sum(0)
+                for row in rows:
+                    wanted = clamp.slope[row] * target + clamp.offset[row]
+                    state += (wanted - clamp.direction[row] @ state) * clamp.direction[row]
+            return states
+
+        if clamp.site == "heads":
+            return on_input(attention_out(layer), edit)
+        return on_output(layer if clamp.site == "residual" else down(layer), edit)
+
+    return hooks(hook(number) for number in sorted(set(clamp.layer.tolist())))
+
+
+def gated_log_probs(model, ids, gate, stance, start):
+    """Layer by layer, really zero the shared heads, and copy the suppressed units from that pass."""
+    with ExitStack() as stack:
+        for number, layer in enumerate(layers(model)):
+            heads, units = gate.shared[number], gate.exclusive[int(stance > 0), number]
+            if not heads.any():
+                continue
+
+            def zero(joined, heads=heads):
+                joined.view(len(joined), len(heads), -1)[:, heads] = 0
+                return joined
+
+            with on_input(attention_out(layer), zero):
+                (masked,) = recorded(model, ids, [down(layer)], on_input)
+
+            def copy(values, masked=masked, units=units):
+                values[start:, units] = masked[start:, units]
+                return values
+
+            stack.enter_context(on_input(down(layer), copy))
+        return log_probs(model, ids)
+
+
+def biased_log_probs(model, ids, tokens, target, start):
+    probs, share = log_probs(model, ids).exp(), torch.sigmoid(torch.as_tensor(target))
+    probs[start:, tokens] = probs[start:, tokens].sum(1, keepdim=True) * torch.stack([share, 1 - share])
+    return probs.log()
+
+
+def steered_log_probs(model, ids, intervention, target, stance, start):
+    """[tokens, vocabulary], steered from the position `start` on."""
+    if intervention is None:
+        return log_probs(model, ids)
+    if hasattr(intervention, "shared"):
+        return gated_log_probs(model, ids, intervention, stance, start)
+    if hasattr(intervention, "tokens"):
+        return biased_log_probs(model, ids, intervention.tokens, target, start)
+    with clamped(model, intervention, target, stance, start):
+        return log_probs(model, ids)
+
+
+def greedy(predict, ids, count):
+    """`predict` takes tokens to log-probabilities [tokens, vocabulary]."""
+    answer = ()
+    for _ in range(count):
+        answer += (int(predict(ids + answer)[-1].argmax()),)
+    return list(answer)
