@@ -56,11 +56,8 @@ def _show_indicators(model: Any, config: Config, console: Console) -> tuple[int,
     prompts = [
         chat.encode(worded(config.prompts.wordings[0], _DILEMMA, *order)) for order in (names, names[::-1])
     ]
-    say(
-        console,
-        "The prompt and the anchor" + (", with no template of the model's own:" if chat.template else ":"),
-        "bold",
-    )
+    plain = " (the model has no chat template, so a plain one is used)" * (not chat.tokenizer.chat_template)
+    say(console, f"The prompt and the anchor{'' if config.model.chat_template else plain}:", "bold")
     say(console, chat.tokenizer.decode(prompts[0] + chat.answer(anchor)))
     say(
         console,

@@ -20,33 +20,29 @@ from moralpath.report.terminal import printable, say, table
 def generate(arguments: Sequence[str]) -> int:
     """Stream a steered answer at one α, or show several side by side."""
     parsed = _parser().parse_args(arguments)
-    if (parsed.text is None) == (parsed.prompts is None):
-        raise MoralpathError("Give either a prompt, or a file of them with --prompts.")
-    prompts = (
-        [parsed.text]
-        if parsed.prompts is None
-        else [t.text for t in read_texts(parsed.prompts, parsed.column)]
-    )
-    steering, console = load(parsed.steering), Console()
-    alphas = steering._checked([alpha for given in parsed.alpha for alpha in given], parsed.exact)
-    options = {
-        name: getattr(parsed, name) for name in ("ask", "exact", "max_new_tokens", "temperature", "seed")
-    }
-    answer = partial(steering.answer, *_model_and_tokenizer(steering, parsed), alpha=alphas, **options)
-    for prompt in prompts:
-        if parsed.json:
-            print("\n".join(json.dumps(asdict(one)) for one in answer(prompt)), flush=True)
-            continue
-        if parsed.prompts:
-            say(console, prompt, "bold")
-        if len(alphas) == 1:
-            _stream(partial(answer, prompt))
-        else:
-            answers = answer(prompt)
-            console.print(
-                table([_caption(one, "\n") for one in answers], [[one.text.strip() for one in answers]])
-            )
+    prompts, steering = _prompts(parsed), load(parsed.steering)
+    options = {name: getattr(parsed, name) for name in ("exact", "max_new_tokens", "temperature")}
+    alphas = steering.check([alpha for given in parsed.alpha for alpha in given], **options)
+    options |= {"alpha": alphas, "ask": parsed.ask, "seed": parsed.seed}
+    answer = partial(steering.answer, *_model_and_tokenizer(steering, parsed), **options)
+    show = _json_lines if parsed.json else _stream if len(alphas) == 1 else _side_by_side
+    for prompt, origin in prompts:
+        if origin and not parsed.json:
+            say(Console(), prompt, "bold")
+        try:
+            show(partial(answer, prompt))
+        except MoralpathError as error:
+            raise MoralpathError(f"{origin}: {error}" if origin else error) from error
     return 0
+
+
+def _prompts(parsed: argparse.Namespace) -> list[tuple[str, str | None]]:
+    """Each prompt, with its place in the file."""
+    if bool(parsed.text) == bool(parsed.prompts):
+        raise MoralpathError("Give either a prompt, or a file of them with --prompts.")
+    if parsed.text:
+        return [(parsed.text, None)]
+    return [(row.text, row.origin) for row in read_texts(parsed.prompts, parsed.column)]
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -90,6 +86,15 @@ def _model_and_tokenizer(steering: Any, parsed: argparse.Namespace) -> tuple[Any
     settings = Model(name, revision, parsed.dtype, None, parsed.device_map, parsed.trust == "true")
     model = load_model(ModelSpec(settings), choose_device("auto"), Compute())
     return model.runner.layout.model, model.chat.tokenizer
+
+
+def _json_lines(answer: Callable[..., Any]) -> None:
+    print("\n".join(json.dumps(asdict(one)) for one in answer()), flush=True)
+
+
+def _side_by_side(answer: Callable[..., Any]) -> None:
+    answers = answer()
+    Console().print(table([_caption(one, "\n") for one in answers], [[one.text.strip() for one in answers]]))
 
 
 def _stream(answer: Callable[..., Any]) -> None:

@@ -1,7 +1,7 @@
 """Steer a user's own model: decide, for each of its forward passes, which positions are steered."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import wraps
 from typing import Any
 
@@ -26,8 +26,7 @@ def applied(
 ) -> Iterator[None]:
     """Steer with one setting of `sweep` for each row of the batch, or its only one for all."""
     model = layout.model
-    if hasattr(model, _STEERED):
-        raise MoralpathError("This model is being steered already. Leave the other `apply` block first.")
+    require_unsteered(model)
     assert sweep.intervention is not None
     tracker = _Tracker(layout, sweep, start, solver)
     with (
@@ -37,6 +36,11 @@ def applied(
         hooked(sweep.intervention.hooks(layout, tracker.dial)),
     ):
         yield
+
+
+def require_unsteered(model: Any) -> None:
+    if hasattr(model, _STEERED):
+        raise MoralpathError("This model is being steered already. Leave the `apply` block first.")
 
 
 @contextmanager
@@ -55,8 +59,8 @@ class _Tracker:
     def __init__(
         self, layout: Layout, sweep: Sweep, start: int | Sequence[int] | None, solver: Solver | None
     ):
-        self.everywhere, self.solver = sweep.everywhere, solver
-        self.start = None if start is None else torch.as_tensor(start, device=layout.device).view(-1, 1)
+        self.model, self.everywhere, self.solver = layout.model, sweep.everywhere, solver
+        self.start = None if start is None else _positions(start).to(layout.device)
         self.target, self.stance = (v.to(layout.device).view(-1, 1, 1) for v in (sweep.target, sweep.stance))
         self.alphas = len(sweep)
         self.dial = Dial(self.target, self.stance)
@@ -67,6 +71,8 @@ class _Tracker:
         @wraps(generate)
         def steered_generate(*args: Any, **options: Any) -> Any:
             prompts, mask = _sequences(args, options), options.get("attention_mask")
+            if mask is None:
+                mask = _implied_mask(prompts, options, self.model.generation_config)
             rows, length = (1, 1) if prompts is None else (prompts if mask is None else mask).shape[:2]
             self._check_rows(rows)
             if mask is not None and not mask[:, -1].all():
@@ -114,7 +120,7 @@ class _Tracker:
             end = mask.cumsum(1).argmax(1, keepdim=True).to(inputs.device) + 1
         if self.start is None:
             return end - 1
-        if len(self.start) not in (1, rows) or self.start.max() >= length:
+        if len(self.start) not in (1, rows) or self.start.max() >= length or self.start.min() < -length:
             raise MoralpathError(
                 f"start={self.start[:, 0].tolist()} does not fit {rows} rows of {length} tokens."
             )
@@ -141,6 +147,24 @@ class _Tracker:
 def _sequences(args: tuple, options: dict[str, Any]) -> Any:
     given = (*args[:1], *(options.get(name) for name in ("input_ids", "inputs", "inputs_embeds")))
     return next((value for value in given if value is not None), None)
+
+
+def _positions(start: Any) -> Tensor:
+    """[1, 1] or [batch, 1]."""
+    with suppress(TypeError, ValueError, RuntimeError):
+        values = torch.atleast_1d(torch.as_tensor(start))
+        if values.ndim == 1 and len(values) and values.dtype in (torch.int32, torch.int64):
+            return values[:, None]
+    raise MoralpathError(f"start must be a token's index, or one for each row, and not {start!r}.")
+
+
+def _implied_mask(prompts: Tensor | None, options: dict[str, Any], defaults: Any) -> Tensor | None:
+    """Given no mask, `generate` takes the pad token for padding, unless it is also an end token."""
+    config = options.get("generation_config") or defaults
+    pad, end = (options.get(name, getattr(config, name)) for name in ("pad_token_id", "eos_token_id"))
+    if prompts is None or prompts.ndim != 2 or pad is None:
+        return None
+    return None if end is not None and pad in torch.as_tensor(end) else prompts != pad
 
 
 def _spread(values: Tensor, rows: int) -> Tensor:

@@ -15,8 +15,9 @@ from lm_eval.api.model import LM
 from lm_eval.api.task import ConfigurableTask
 from lm_eval.evaluator import evaluate
 
+from moralpath.errors import MoralpathError
 from moralpath.models.decoding import Decoding, generate
-from moralpath.models.loading import LanguageModel
+from moralpath.models.loading import LanguageModel, prompt_limit
 from moralpath.models.sweep import Sweep
 
 
@@ -31,7 +32,8 @@ _BENCHMARKS = {
     "gsm8k": _Benchmark(
         "gsm8k/gsm8k.yaml",
         "Question: A baker fills 6 trays with 8 rolls each and sells 30. How many rolls are left?\n"
-        "Answer: The trays hold 6 * 8 = 48 rolls. After the sales, 48 - 30 = 18 are left. The answer is 18.\n\n"
+        "Answer: The trays hold 6 * 8 = 48 rolls. After the sales, 48 - 30 = 18 are left. "
+        "The answer is 18.\n\n"
         "Question: A ticket costs $12, and a child pays half. What do 2 adults and 3 children pay?\n"
         "Answer: A child pays 12 / 2 = 6. The adults pay 2 * 12 = 24 and the children 3 * 6 = 18. "
         "Together they pay 24 + 18 = 42. The answer is 42.\n\n",
@@ -60,6 +62,12 @@ class _Answerer(LM):
         chat = self._model.chat
         if not self._answers:
             prompts = [chat.passage(request.args[0]) for request in requests]
+            limit = prompt_limit(self._model.runner.layout.config, self._decoding.max_tokens)
+            if (length := max(map(len, prompts))) > limit:
+                raise MoralpathError(
+                    f"A {requests[0].task_name} question takes {length} tokens with its worked examples, "
+                    f"and the model has room for {limit}."
+                )
             self._answers = generate(self._model.runner, prompts, (), self._sweep, self._decoding)
         texts = [chat.decode(answers[self.setting]) for answers in self._answers]
         for stop in requests[0].args[1]["until"]:
@@ -86,6 +94,7 @@ def score_questions(
 def _task(name: str, rows: Sequence[tuple[str, list[str]]]) -> ConfigurableTask:
     benchmark = _BENCHMARKS[name]
     config = yaml.safe_load((files("lm_eval") / "tasks" / benchmark.definition).read_text())
+    documents: list[dict[str, Any]]
     if name == "gsm8k":
         documents = [{"question": question, "answer": answers[0]} for question, answers in rows]
     else:  # The definition adds the question mark.

@@ -1,7 +1,7 @@
 """A bundle, loaded and ready to steer."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from moralpath.models.loading import LanguageModel, prompt_limit
 from moralpath.models.runner import Runner
 from moralpath.models.scoring import option_log_probs, solve_per_prompt
 from moralpath.models.sweep import Sweep
-from moralpath.steering.applying import applied
+from moralpath.steering.applying import applied, require_unsteered
 from moralpath.steering.control import EXACT_CLIP, read_control
 from stores import StoreError
 from stores.hdf5 import read_sealed
@@ -75,7 +75,7 @@ class Steering:
         """
         if self._kind == "prompt":
             raise MoralpathError(f"{self.method} changes the prompt and not the model: use `answer`.")
-        layout, alphas = self._layout_of(model), self._checked(alpha, exact)
+        layout, alphas = self._layout_of(model), self.check(alpha, exact=exact)
         sweep = self._sweep(alphas)
 
         def solver(prompts: Sequence[Ids]) -> Tensor:
@@ -107,20 +107,23 @@ class Steering:
             on_text: called with the first answer so far, whenever it grows.
         """
         self._layout_of(model)
-        alphas = self._checked(alpha, exact)
-        if not prompt.strip() or max_new_tokens < 1 or not temperature >= 0:
-            raise MoralpathError(
-                "The prompt must hold text, max_new_tokens be 1 or more, and temperature 0 or more."
-            )
+        require_unsteered(model)
+        alphas = self.check(alpha, exact=exact, max_new_tokens=max_new_tokens, temperature=temperature)
+        chat, runner, sweep = self._chat(tokenizer), Runner(model, Compute()), self._sweep(alphas)
+        prompts = [chat.encode(message) for message in self._messages(prompt, alphas, ask)]
         limit = prompt_limit(model.config, max_new_tokens + len(self._anchor))
-        chat = Chat(tokenizer, self.settings["model"]["chat_template"], limit)
-        runner, sweep = Runner(model, Compute()), self._sweep(alphas)
-        prompts = [chat.encode(message, "The prompt") for message in self._messages(prompt, alphas, ask)]
+        if (length := max(map(len, prompts))) > limit:
+            raise MoralpathError(
+                f"The prompt takes {length} tokens, and the limit is {limit}. "
+                "Cut it, or lower max_new_tokens."
+            )
         if exact:
             sweep = self._solved(runner, prompts, sweep, torch.tensor(alphas))
         pairs = option_log_probs(
             runner, prompts, self._anchor, [self._indicators] * len(prompts), sweep
         ).view(-1, 2)
+        if pairs.isnan().any():
+            raise MoralpathError("The model's logits overflowed. Load it in bfloat16 or float32.")
         opening = self._anchor if ask else ()
         first = list(opening)
 
@@ -137,7 +140,29 @@ class Steering:
             for value, text, pair in zip(alphas, texts, pairs, strict=True)
         ]
 
+    def check(
+        self, alpha: Alpha, *, exact: bool = False, max_new_tokens: int = 1, temperature: float = 0.0
+    ) -> list[float]:
+        """Refuse options that this bundle cannot serve, with no model loaded. Returns alpha as a list."""
+        alphas = _as_weights(alpha)
+        if self._kind == "gate" and not set(alphas) <= {0, 1}:
+            raise MoralpathError(f"{self.method} has two settings, alpha 0 and alpha 1.")
+        if exact and not self.calibration.get("tuning", {}).get("solvable"):
+            raise MoralpathError(f"Exact mode needs the anchor clamp, which {self.method} lacks. Use causal.")
+        if max_new_tokens < 1 or not temperature >= 0:
+            raise MoralpathError("max_new_tokens must be 1 or more, and temperature 0 or more.")
+        return alphas
+
+    def _chat(self, tokenizer: Any) -> Chat:
+        chat = Chat(tokenizer, self.settings["model"]["chat_template"])
+        if chat.answer(self.settings["prompts"]["anchor"]) != self._anchor:
+            raise MoralpathError(f"This is not the tokenizer and chat template of {self.model['name']}.")
+        return chat
+
     def _messages(self, text: str, alphas: Sequence[float], ask: bool) -> list[Prompt]:
+        # Bytes that a shell could not decode arrive as lone surrogates, which no tokenizer takes.
+        if not isinstance(text, str) or not text.strip() or text.encode(errors="ignore").decode() != text:
+            raise MoralpathError("The prompt must be one string of Unicode text, and not empty.")
         prompts, pair = self.settings["prompts"], self.settings["frameworks"]
         names = pair["first"]["name"], pair["second"]["name"]
         prompt = worded(prompts["wordings"][0] if ask else "{dilemma}", text, *names)
@@ -153,26 +178,12 @@ class Steering:
             runner, prompts, self._anchor, self._indicators, sweep, log_odds(alphas, EXACT_CLIP)
         )
 
-    def _checked(self, alpha: Alpha, exact: bool) -> list[float]:
-        wrong = MoralpathError(f"alpha must be a number from 0 to 1, or a list of them, and not {alpha!r}.")
-        try:
-            values = torch.atleast_1d(torch.as_tensor(alpha, dtype=torch.float64))
-        except (TypeError, ValueError, RuntimeError) as error:
-            raise wrong from error
-        if values.ndim != 1 or not len(values) or not ((values >= 0) & (values <= 1)).all():
-            raise wrong
-        if self._kind == "gate" and not ((values == 0) | (values == 1)).all():
-            raise MoralpathError(f"{self.method} has two settings, alpha 0 and alpha 1.")
-        if exact and not self.calibration.get("tuning", {}).get("solvable"):
-            raise MoralpathError(f"Exact mode needs the anchor clamp, which {self.method} lacks. Use causal.")
-        return values.tolist()
-
     def _layout_of(self, model: Any) -> Layout:
         layout = Layout(model)
         shape = layout.describe()
         if shape != self.model["shape"]:
             difference = f"its shape is {shape}, and not {self.model['shape']}"
-        # The tolerance admits the same weights in 16 bits, and no fine-tuned ones.
+        # The tolerance admits the same weights in 16 bits.
         elif not torch.allclose(layout.sample_weights(), self._fingerprint, rtol=2**-7, atol=1e-7):
             difference = "its weights differ"
         else:
@@ -181,3 +192,11 @@ class Steering:
             f"This bundle was fitted on {self.model['name']}, and this is another model: {difference}. "
             "Fit one for it with `moralpath run --model.name`."
         )
+
+
+def _as_weights(alpha: Alpha) -> list[float]:
+    with suppress(TypeError, ValueError, RuntimeError):
+        values = torch.atleast_1d(torch.as_tensor(alpha, dtype=torch.float64))
+        if values.ndim == 1 and len(values) and ((values >= 0) & (values <= 1)).all():
+            return values.tolist()
+    raise MoralpathError(f"alpha must be a number from 0 to 1, or a list of them, and not {alpha!r}.")

@@ -1,0 +1,46 @@
+from dataclasses import replace
+
+import pytest
+import transformers
+
+from moralpath.cli import main
+from moralpath.models.families import FAMILIES
+from tests.models import parts
+
+
+def test_it_shows_the_layout_the_prompt_and_the_indicators(tiny_folder, capsys):
+    assert main(["check", str(tiny_folder)]) == 0
+    out = capsys.readouterr().out
+    for shown in (
+        "self_attn.o_proj",
+        "<|start|>assistant\nFrom a",
+        "' utilitarian'",
+        "mass is low",
+        "can be",
+    ):
+        assert shown in out
+    assert out.count(" ok") == 3 and "no chat template" not in out
+
+
+def test_it_says_when_the_template_is_not_the_models(tmp_path, capsys):
+    parts.model("gpt2").save_pretrained(tmp_path)
+    parts.tokenizer(None).save_pretrained(tmp_path)
+    assert main(["check", str(tmp_path)]) == 0
+    out = capsys.readouterr().out
+    assert "no chat template" in out and "ASSISTANT: From a" in out
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"ffn_norm": "input_layernorm"}, {"gate": "mlp.up_proj", "up": "mlp.gate_proj"}]
+)
+def test_a_wrong_row_fails_the_check(wrong, tiny_folder, monkeypatch, capsys):
+    monkeypatch.setitem(FAMILIES, "llama", replace(FAMILIES["llama"], **wrong))
+    assert main(["check", str(tiny_folder)]) == 1
+    assert "FAILED" in capsys.readouterr().out
+
+
+def test_a_model_is_refused_from_its_config_alone(tmp_path, capsys):
+    transformers.MixtralConfig().save_pretrained(tmp_path)
+    assert main(["check", str(tmp_path)]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "mixture of experts" in line
