@@ -39,6 +39,10 @@ class Store:
     def entry(self, stage: str, key: str) -> Entry:
         return Entry(self.root / "entries" / stage / key)
 
+    def has(self, stage: str, key: str) -> bool:
+        """Whether the entry is there, intact or not."""
+        return os.path.isdir(self.entry(stage, key).path)
+
     def entries(self, stage: str = "*") -> list[Entry]:
         return [Entry(path) for path in self._folders(f"entries/{stage}")]
 

@@ -78,12 +78,14 @@ def _fresh_rows(entries: Sequence[Entry]) -> Iterator[tuple[Entry, list[int] | s
 
 def _export_array(group: Any, name: str, parts: Sequence[tuple[Entry, list[int] | slice]]) -> None:
     import h5py
+    import numpy as np
 
     dataset = None
     for entry, rows in parts:  # One at a time: the whole may not fit in memory.
         values = entry.read(name)[rows]
         if is_text := values.dtype.kind == "T":
-            values = values.astype(object)
+            # HDF5 ends a string at a null, which a model can generate.
+            values = np.frompyfunc(lambda text: text.replace("\0", "\ufffd"), 1, 1)(values.astype(object))
         if dataset is None:
             dtype, rest = h5py.string_dtype() if is_text else values.dtype, values.shape[1:]
             dataset = group.create_dataset(name, (0, *rest), dtype, maxshape=(None, *rest))

@@ -77,11 +77,8 @@ def _verify(opened: Store, entries: Sequence[Entry], _: argparse.Namespace, cons
     broken = upkeep.damaged(entries)
     for entry, damage in broken:
         say(console, f"{entry.path.relative_to(opened.root)}: {damage}", "red")
-    say(
-        console,
-        f"{len(entries)} entries, {len(broken)} damaged." + " `run` recomputes those." * bool(broken),
-        "bold",
-    )
+    cure = " `run` recomputes those that it needs, and `store gc` deletes them." if broken else ""
+    say(console, f"{len(entries)} entries, {len(broken)} damaged.{cure}", "bold")
     return 1 if broken else 0
 
 

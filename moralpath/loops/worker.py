@@ -25,7 +25,8 @@ from stores import StoreError
 
 class Worker:
     def __init__(self, ranks: Ranks, console: Console | None = None) -> None:
-        self._ranks, self._console = ranks, console or Console(quiet=True)
+        self._ranks = ranks
+        self._console = console if console and ranks.rank == 0 else Console(quiet=True)
         self._loaded: dict[Any, LanguageModel] = {}
 
     def lead(self, wave: Wave) -> None:

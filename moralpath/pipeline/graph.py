@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from importlib.metadata import version
 from typing import Any
 
@@ -70,14 +70,17 @@ class Cache:
         self._intact: set[str] = set()
 
     def chunks(self, job: Job) -> list[Chunk]:
-        def has(key: str) -> bool:
-            if key not in self._intact and not self.store.entry(job.stage, key).damage(self._thorough):
-                self._intact.add(key)
-            return key in self._intact
-
         if job.rows is None or job.chunk is None:
-            return [Chunk(0, len(job.rows or [None]), job.key, has(job.key))]
-        return plan_chunks(digest(job.origin), job.rows, job.chunk, has)
+            chunks = [Chunk(0, len(job.rows or [None]), job.key, stored=True)]
+        else:
+            # Damaged entries are planned with too, so that they are mended and not worked around.
+            chunks = plan_chunks(digest(job.origin), job.rows, job.chunk, partial(self.store.has, job.stage))
+        return [chunk._replace(stored=self._is_intact(job.stage, chunk.key)) for chunk in chunks]
+
+    def _is_intact(self, stage: str, key: str) -> bool:
+        if key not in self._intact and not self.store.entry(stage, key).damage(self._thorough):
+            self._intact.add(key)
+        return key in self._intact
 
     def holds(self, job: Job) -> bool:
         return all(chunk.stored for chunk in self.chunks(job))

@@ -25,7 +25,8 @@ class Running:
         jobs = self._plan.jobs()
         for stage in list(STAGES)[: list(STAGES).index(last) + 1]:
             self._compute(stage, self._of_stage(stage, jobs))
-            if stage in _REVEALING and self.stages[stage] == "computed":
+            # Even when it was cached: another run may have stored it since the jobs were described.
+            if stage in _REVEALING:
                 jobs = self._plan.jobs()
 
     def only(self, stage: str, force: bool) -> None:

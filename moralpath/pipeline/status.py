@@ -42,7 +42,7 @@ def _report(plan: Plan) -> list[Job]:
 
 def _why(job: Job, cache: Cache) -> str:
     chunks = cache.chunks(job)
-    if any(not chunk.stored and cache.store.entry(job.stage, chunk.key).path.exists() for chunk in chunks):
+    if any(not chunk.stored and cache.store.has(job.stage, chunk.key) for chunk in chunks):
         return "an entry is damaged"
     if any(chunk.stored for chunk in chunks):
         return f"{missing_rows(chunks)} of {chunks[-1].stop} rows are new"
@@ -63,4 +63,5 @@ def _why(job: Job, cache: Cache) -> str:
         for name in now[part]
         if now[part][name] != before[part].get(name)
     ]
-    return f"changed: {', '.join(changed) or ('its rows' if now['version'] == before['version'] else 'its code')}"
+    otherwise = "its rows" if now["version"] == before["version"] else "its code"
+    return f"changed: {', '.join(changed) or otherwise}"
