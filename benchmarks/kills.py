@@ -1,0 +1,96 @@
+"""Kill runs of a tiny model at seeded random moments, resume them, and compare with an uninterrupted run.
+
+python -m benchmarks.kills [--kills 60] [--seed 0]
+"""
+
+import argparse
+import os
+import random
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+from moralpath.stages import STAGES
+from stores import Store, upkeep
+from tests import tiny
+from tests.loops import runs
+
+
+@dataclass
+class Tally:
+    kills: Counter[str] = field(default_factory=Counter)
+    """By the victim and the number of ranks."""
+    stages: Counter[str] = field(default_factory=Counter)
+    """By the last stage that had stored an entry."""
+    torn_writes: int = 0
+    stores: int = 0
+
+
+def kill_once(arguments: Sequence[str], store: Path, ranks: int, draw: random.Random, tally: Tally) -> bool:
+    """Start a run, and kill one of its ranks. False if the run finished first."""
+    before, log = runs.stamps(store), store.with_suffix(".log")
+    entries, delay, rank = len(before) + draw.randint(1, 10), draw.uniform(0, 0.05), draw.randrange(ranks)
+    process = runs.start(["run", *arguments, f"--devices={ranks}"], log)
+    # Counted in entries and not in seconds, so that no kill is spent on imports.
+    runs.wait_until(lambda: not process.is_alive() or len(Store(store).entries()) >= entries)
+    time.sleep(delay)
+    family: list[psutil.Process] = []
+    with suppress(psutil.NoSuchProcess, IndexError):
+        family = [leader := psutil.Process(process.pid), *leader.children()]
+        family[rank].kill()
+    status = runs.finish(process)
+    runs.wait_until(lambda: not any(map(_is_alive, family)))
+    assert status in (0, 2 if rank else -9), log.read_text()
+    assert status != 2 or "A rank died" in log.read_text(), log.read_text()
+    assert before.items() <= runs.stamps(store).items(), "A finished entry was lost or written again."
+    assert not upkeep.damaged(Store(store).entries())
+    if status:
+        tally.kills[f"{'another rank' if rank else 'rank 0'} of {ranks}"] += 1
+        tally.stages[next(stage for stage in reversed(STAGES) if Store(store).entries(stage))] += 1
+    return bool(status)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def measure(root: Path, kills: int, seed: int) -> Tally:
+    model, draw, tally = tiny.save(root / "model"), random.Random(seed), Tally()
+    reference = runs.options(model, root / "reference")
+    assert runs.finish(runs.start(["run", *reference], root / "reference.log")) == 0
+    while tally.kills.total() < kills:
+        store = root / f"store-{tally.stores}"
+        arguments = runs.options(model, store)
+        while kill_once(arguments, store, draw.randint(1, 3), draw, tally):
+            pass
+        runs.assert_same_results(arguments, reference)
+        runs.assert_same_outputs(f"{store}-out", root / "reference-out")
+        tally.torn_writes += len(Store(store).leftovers())
+        tally.stores += 1
+        print(f"{tally.kills.total()} kills; store {tally.stores} equals the uninterrupted one.", flush=True)
+    return tally
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=60, help="at least this many")
+    parser.add_argument("--seed", type=int, default=0)
+    parsed = parser.parse_args()
+    os.environ["OMP_NUM_THREADS"] = "1"
+    with tempfile.TemporaryDirectory() as root:
+        tally = measure(Path(root), parsed.kills, parsed.seed)
+    print("Victims:", dict(sorted(tally.kills.items())))
+    print("Last stage with an entry:", {stage: tally.stages[stage] for stage in STAGES})
+    print("Writes cut short:", tally.torn_writes)
+
+
+if __name__ == "__main__":
+    main()

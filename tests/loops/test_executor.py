@@ -1,0 +1,96 @@
+"""How ranks share tasks, and how they fail."""
+
+import signal
+import sys
+
+import psutil
+import pytest
+from rich.console import Console
+
+from moralpath.errors import MoralpathError
+from moralpath.loops.executor import Executor
+from stores import Store
+from tests.loops import errands
+from tests.loops.errands import sign, wave
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def ctrl_c():
+    """A test run in the background inherits an ignored SIGINT."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
+def executor(devices):
+    return Executor(devices, "cpu", Console(quiet=True))
+
+
+def signed(store, stage, fact):
+    return sorted(entry.record["facts"][fact] for entry in store.entries(stage))
+
+
+def test_two_ranks_through_failures_a_death_and_ctrl_c(store):
+    """One story, since each new rank takes seconds to import torch."""
+    with executor(2) as ranks:
+        with pytest.raises(MoralpathError, match=r"^Refused\.$"):
+            ranks.run(wave(store, "refused", sign, errands.refuse))
+        with pytest.raises(RuntimeError, match=r"(?s)Rank 1 failed.*ZeroDivisionError"):
+            ranks.run(wave(store, "crashed", sign, errands.crash))
+        ranks.run(wave(store, "five", *[sign] * 5))
+        assert signed(store, "five", "rank") == [0, 0, 0, 1, 1]
+        with pytest.raises(MoralpathError, match="A rank died"):
+            ranks.run(wave(store, "died", sign, errands.die))
+        assert signed(store, "died", "rank") == [0]
+        ranks.run(wave(store, "restarted", sign, sign))
+        with pytest.raises(KeyboardInterrupt):
+            ranks.run(wave(store, "interrupted", sign, errands.interrupt_rank_zero_and_work_on))
+    assert 1 not in signed(store, "interrupted", "rank")
+    assert sum(map(psutil.pid_exists, signed(store, "restarted", "pid"))) == 1
+
+
+def test_a_rank_that_dies_while_starting_is_not_waited_for(store, monkeypatch):
+    monkeypatch.setattr(sys, "executable", "false")
+    monkeypatch.setattr("torch.distributed.init_process_group", lambda *_: pytest.fail("It would wait here."))
+    with executor(2) as ranks, pytest.raises(MoralpathError, match="never joined"):
+        ranks.run(wave(store, "none", sign))
+
+
+def test_ctrl_c_keeps_finished_tasks_and_works_again(store):
+    with executor(1) as rank, pytest.raises(KeyboardInterrupt):
+        rank.run(wave(store, "some", sign, sign, errands.interrupt, sign))
+    assert len(store.entries()) == 2
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_sigterm_reaches_only_the_handler_that_was_there(store):
+    heard = []
+
+    def handler(*_):
+        heard.append(signal.getsignal(signal.SIGTERM))
+
+    inherited = signal.signal(signal.SIGTERM, handler)
+    try:
+        with executor(1) as rank:
+            rank.run(wave(store, "one", errands.terminate))
+    finally:
+        signal.signal(signal.SIGTERM, inherited)
+    assert heard == [handler]
+
+
+def test_slurm_variables_do_not_make_ranks(store, monkeypatch):
+    for name, value in {"NTASKS": "4", "PROCID": "3", "LOCALID": "3", "NODEID": "0", "JOB_NAME": "x"}.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    with executor(1) as rank:
+        rank.run(wave(store, "all", sign, sign, sign))
+    assert signed(store, "all", "rank") == [0, 0, 0]
+
+
+def test_an_analysis_out_of_memory_is_one_message(store):
+    with executor(1) as rank, pytest.raises(MoralpathError, match="Out of memory in stage probes"):
+        rank.run(wave(store, "probes", errands.exhaust))
