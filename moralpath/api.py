@@ -18,7 +18,7 @@ from moralpath.pipeline.graph import Cache
 from moralpath.pipeline.outputs import check_folder, write_outputs
 from moralpath.pipeline.plan import Plan
 from moralpath.pipeline.running import Running
-from stores import Store, StoreError
+from stores import Store, StoreError, Table
 
 if TYPE_CHECKING:
     import numpy as np
@@ -82,8 +82,11 @@ class Run:
         with _one_exception():
             return table.read(array, **where)
 
-    def _arrays(self) -> dict[str, Any]:
-        tables = {f"{job.stage}/{job.label}": self._plan.cache.table(job) for job in self._plan.jobs()}
+    def _arrays(self) -> dict[str, tuple[Table, str]]:
+        tables: dict[str, Table] = {}
+        for job in self._plan.jobs():
+            # Exact mode's reference is the first few rows of an earlier job, and has that job's label.
+            tables.setdefault(f"{job.stage}/{job.label}", self._plan.cache.table(job))
         return {f"{name}/{array}": (table, array) for name, table in tables.items() for array in table.names}
 
 
