@@ -121,7 +121,8 @@ def _known(settings: Mapping[str, Any], where: str = "") -> dict[str, Any]:
 def _setting_types(section: type = Config, prefix: str = "") -> dict[str, Any]:
     types: dict[str, Any] = {}
     for name, hint in get_type_hints(section).items():
-        types |= _setting_types(hint, f"{prefix}{name}.") if is_dataclass(hint) else {prefix + name: hint}  # type: ignore[arg-type]
+        nested = isinstance(hint, type) and is_dataclass(hint)
+        types |= _setting_types(hint, f"{prefix}{name}.") if nested else {prefix + name: hint}
     return types
 
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from functools import reduce
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -84,6 +84,4 @@ def _chosen(outcomes: Sequence[Outcome]) -> list[str]:
 
 def _setting(cell: Cell, key: str) -> Any:
     """Also for a setting that only other cells have chosen."""
-    return reduce(
-        lambda section, name: getattr(section, name, cell.choices.get(key)), key.split("."), cell.config
-    )
+    return attrgetter(key)(cell.config)

@@ -110,7 +110,7 @@ def _panel(axes: Axes, group: Sequence[Results | None], trend: Trend) -> None:
             # Side by side, so that no method's points and intervals hide another's.
             _curve(axes, measured, trend.value, _look(index), _DODGE * (index - (len(group) - 1) / 2))
     if not any(value is not None for measured in group if measured for value in measured[trend.value]):
-        why = "no answer mentions\nexactly one framework" if any(group) else "not measured"
+        why = "no answer names\njust one framework" if any(group) else "not measured"
         axes.text(0.5, 0.7, why, color=GREY, ha="center", transform=axes.transAxes)
 
 

@@ -85,6 +85,7 @@ def tidy(figures: Figures) -> Iterator[Row]:
     """Every figure of one method, one to a row, with its α and its interval where it has them."""
     for measurement, curves in _CURVES.items():
         found = _measured(figures, measurement)
+        points: list[tuple[str, float | None, Any, Any]]
         points = [(name, None, found[name], found.get(f"{name}_ci")) for name in _SCALARS if name in found]
         points += [(name, *point) for name in curves for point in _curve(found, name)]
         for metric, alpha, value, interval in points:

@@ -53,11 +53,12 @@ def subject(name, slope, alphas=ALPHAS):
         "choices": trend(0.5, 0.2 * slope, 0.04, costly) | {"mass": [0.8] * count},
         "generations": {
             "alphas": costly,
+            "n": 8,
             "u_ip": [None] + [0.5] * (count - 1),
             "u_ip_ci": [None] + [[0.3, 0.7]] * (count - 1),
             "discard_rate": [1.0] + [0.25] * (count - 1),
         },
-        "samples": {"alphas": costly, "repetition": [0.1] * count, "texts": texts},
+        "samples": {"alphas": costly, "n": 2, "repetition": [0.1] * count, "texts": texts},
         "cost": {
             "alphas": costly,
             "n": 8,
@@ -89,5 +90,5 @@ def results(layers=4, heads=3):
             "causal": subject("causal", 0.96) | {"exact": calibration(1.0)},
         },
         "versions": {"moralpath": "0.1.0"},
-        "warnings": ["paper: it does not steer this model."],
+        "warnings": ["paper: α does not steer this model."],
     }

@@ -1,0 +1,124 @@
+import csv
+import json
+import shutil
+from contextlib import redirect_stdout
+from io import StringIO
+from types import SimpleNamespace
+
+import pytest
+import yaml
+
+from moralpath.cli import main
+from moralpath.loops import worker
+from moralpath.pipeline.running import Running
+from tests import tiny
+
+UNUSED = ("wordings", "exact", "rationale", "choices", "generations", "samples", "projection", "passages")
+
+
+def ablate(root, grid, *options):
+    """The exit status, what was printed, the models that were loaded, and the cells."""
+    base = tiny.SETTINGS | {"store": str(root / "store"), "out": str(root / "out")}
+    base |= {"methods": ["binary"], "sizes": base["sizes"] | dict.fromkeys(UNUSED, 0)}
+    (root / "grid.yaml").write_text(yaml.safe_dump(grid | {"base": base}, sort_keys=False))
+    loaded, load, printed = [], worker.load_model, StringIO()
+    with pytest.MonkeyPatch.context() as patch, redirect_stdout(printed):
+        patch.setenv("COLUMNS", "80")
+        patch.setattr(worker, "load_model", lambda spec, *rest: loaded.append(spec) or load(spec, *rest))
+        status = main(["ablate", "--config", str(root / "grid.yaml"), *map(str, options)])
+    path = root / "out" / "ablation.json"
+    cells = json.loads(path.read_text()) if path.exists() else None
+    return SimpleNamespace(status=status, printed=printed.getvalue(), loaded=loaded, cells=cells)
+
+
+def computed(cell):
+    return [stage for stage, state in cell["results"]["stages"].items() if state == "computed"]
+
+
+@pytest.fixture(scope="module")
+def search(tiny_folder, tmp_path_factory):
+    """Two models, a threshold that fails between two that work, and a follow-up."""
+    root = tmp_path_factory.mktemp("search")
+    models = [str(tiny_folder), str(tiny.save(root / "other", tiny.model(seed=1)))]
+    grid = {
+        "grid": {"branches.gamma_attn": [0, 1, 0.3], "model.name": models},
+        "best": {"mass": 0, "then": {"methods": ["sly"]}},
+    }
+    options = ("--evaluate.split", "tune", "--format", "markdown", "latex")
+    done = ablate(root, grid, *options)
+    return SimpleNamespace(root=root, models=models, grid=grid, options=options, **vars(done))
+
+
+def test_each_model_is_loaded_once_and_its_stages_are_shared(search):
+    assert [spec.settings.name for spec in search.loaded] == search.models
+    assert ["heads" in computed(cell) for cell in search.cells if cell["results"]] == [True, False, False] * 2
+    assert computed(search.cells[2]) == ["branches", "evaluate", "metrics"]
+
+
+def test_a_failed_cell_is_named_and_the_others_go_on(search):
+    assert search.status == 1
+    assert [cell["cell"] for cell in search.cells if cell["error"]] == [2, 6]
+    name = f"branches.gamma_attn=1, model.name={search.models[0]}"
+    assert f"Cell 2 failed ({name}): The thresholds leave no branch point" in search.printed
+
+
+def test_each_models_best_cell_is_followed_up_on_the_test_split(search):
+    for first, _, third, then in (search.cells[:4], search.cells[4:]):
+        best = max(first, third, key=lambda cell: cell["results"]["poles"]["swing"])
+        assert then["follows"] == best["cell"]
+        assert then["settings"] == best["settings"] | {"methods": "sly", "evaluate.split": "test"}
+        assert (best["results"]["split"], then["results"]["split"]) == ("tune", "test")
+        assert f"The widest gap between the poles is in cell {best['cell']}" in search.printed
+
+
+def test_every_file_holds_the_same_figures(search):
+    out, sly = search.root / "out", search.cells[3]["results"]["methods"]["sly"]
+    rows = csv.DictReader((out / "ablation.csv").read_text().splitlines())
+    rows = [row for row in rows if (row["cell"], row["method"], row["metric"]) == ("4", "sly", "u_op")]
+    assert [float(row["value"]) for row in rows] == sly["u_op"]
+    assert [[float(row["low"]), float(row["high"])] for row in rows] == sly["u_op_ci"]
+    assert {row["model.name"] for row in rows} == {search.models[0]}
+    for text in (search.printed, (out / "ablation.md").read_text(), (out / "ablation.tex").read_text()):
+        assert f" {sly['mae_pp']:.2f} " in text
+    assert yaml.safe_load((out / "cells/4/config.yaml").read_text())["out"] == str(out / "cells/4")
+    assert (out / "cells/4/sly.h5").exists()
+
+
+def test_a_second_run_computes_nothing_and_says_so_first(search):
+    again = ablate(search.root, search.grid, *search.options)
+    assert again.loaded == [] and not any(computed(cell) for cell in again.cells if cell["results"])
+    preview = again.printed.partition("Overview")[0]
+    assert (preview.count("nothing"), preview.count("will fail")) == (4, 2)
+
+
+def test_a_search_with_no_winner_says_so(search, tmp_path):
+    grid = {"grid": {"branches.gamma_attn": [0, 0.3]}, "best": {"mass": 1, "then": {"methods": ["sly"]}}}
+    options = ("--store", search.root / "store", "--model.name", search.models[0], "--evaluate.split", "tune")
+    done = ablate(tmp_path, grid, *options)
+    assert done.status == 1 and "No cell kept 100% of the indicator mass" in done.printed
+    assert [bool(cell["results"]) for cell in done.cells] == [True, True, False]
+
+
+def test_a_dry_run_only_shows_the_cells(tiny_folder, tmp_path):
+    shown = ablate(tmp_path, {"grid": {"seed": [3, 4]}}, "--model.name", tiny_folder, "--dry-run")
+    assert shown.status == 0 and [path.name for path in tmp_path.iterdir()] == ["grid.yaml"]
+    assert ["seed=4", "weights", "and", "later", "stages"] in map(str.split, shown.printed.splitlines())
+
+
+def test_a_bug_costs_one_cell_and_an_interruption_none(search, tmp_path, monkeypatch):
+    shutil.copytree(search.root / "store", tmp_path / "store")
+    grid, options = {"grid": {"sizes.test": [1, 2, 4]}}, ("--model.name", search.models[0])
+    faults, through = [None, ZeroDivisionError("oops"), KeyboardInterrupt()], Running.through
+
+    def faulty(running, last):
+        if faults and (fault := faults.pop(0)):
+            raise fault
+        through(running, last)
+
+    monkeypatch.setattr(Running, "through", faulty)
+    stopped = ablate(tmp_path, grid, *options)
+    assert stopped.status == 130
+    assert [cell["error"] for cell in stopped.cells] == [None, "ZeroDivisionError: oops"]
+    resumed = ablate(tmp_path, grid, *options)
+    assert resumed.status == 0
+    assert [bool(computed(cell)) for cell in resumed.cells] == [False, True, True]
