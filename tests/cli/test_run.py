@@ -1,0 +1,114 @@
+import json
+import shutil
+
+import pytest
+import yaml
+
+import moralpath
+from moralpath.cli import main
+from moralpath.options import resolve
+from moralpath.pipeline.methods import METHODS
+from moralpath.stages import STAGES
+from tests import tiny
+
+ONLY_U_OP = dict.fromkeys(
+    ("wordings", "exact", "rationale", "choices", "generations", "samples", "projection", "passages"), 0
+)
+
+
+def run_again(tiny_run, out, *options):
+    return main(["run", "--config", str(tiny_run.out / "config.yaml"), "--out", str(out), *map(str, options)])
+
+
+def test_the_outputs_have_their_fixed_names_and_fields(tiny_run):
+    results = json.loads((tiny_run.out / "results.json").read_text(), parse_constant=pytest.fail)
+    assert results == tiny_run.results
+    assert results["stages"] == dict.fromkeys(STAGES, "computed")
+    assert results["branch_layers"] == [point["layer"] for point in results["branch_points"]] != []
+    paper = results["methods"]["paper"]
+    assert paper["alphas"] == [step / 10 for step in range(11)] and len(paper["mass"]) == 11
+    errors = [abs(u_op - alpha) for u_op, alpha in zip(paper["u_op"], paper["alphas"], strict=True)]
+    assert paper["per_prompt_pp"] + 1e-9 >= paper["mae_pp"] == pytest.approx(100 * sum(errors) / 11)
+    files = {"report.html", "config.yaml", "results.json", "figures", *(f"{name}.h5" for name in METHODS)}
+    assert {path.name for path in tiny_run.out.iterdir()} == files
+
+
+def test_the_stores_arrays_can_be_read_by_name(tiny_run):
+    assert tiny_run.arrays()["heads/utilitarian/heads"] == ["row", "layer", "head", "feature"]
+    assert tiny_run.array("heads/utilitarian/heads", layer=1).shape == (70, 4, 12)
+    assert len(tiny_run.array("evaluate/unsteered anchor/value")) == 2 * tiny_run.results["unsteered"]["n"]
+    with pytest.raises(moralpath.MoralpathError, match="The arrays are weights/"):
+        tiny_run.array("heads")
+
+
+def test_config_yaml_reproduces_the_run_and_the_close_fits_80_columns(
+    tiny_run, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setenv("COLUMNS", "80")
+    assert run_again(tiny_run, tmp_path) == 0
+    again = json.loads((tmp_path / "results.json").read_text())
+    assert again == tiny_run.results | {"stages": dict.fromkeys(STAGES, "cached")}
+    assert (tmp_path / "report.html").read_bytes() == (tiny_run.out / "report.html").read_bytes()
+    printed = capsys.readouterr().out
+    row = next(line for line in printed.splitlines() if line.startswith(" random-directions"))
+    assert row.split()[1] == f"{again['methods']['random-directions']['mae_pp']:.2f}" and len(row) <= 80
+    assert "Computed: nothing, all was cached" in printed
+    # A random model hardly says either indicator.
+    assert "Warning: The unsteered model gives the two indicator tokens a probability of only 0.00" in printed
+
+
+@pytest.mark.parametrize(
+    ("option", "value", "cure"),
+    [("gamma_attn", 1, "Lower --branches.gamma_attn"), ("tau", 0.001, "Raise --branches.tau")],
+)
+def test_no_branch_point_says_what_to_change(tiny_run, tmp_path, capsys, option, value, cure):
+    store = shutil.copytree(tiny_run.out.parent / "store", tmp_path / "store")
+    assert run_again(tiny_run, tmp_path, "--store", store, f"--branches.{option}", value) == 2
+    message = capsys.readouterr().err.splitlines()[-1]
+    assert message.startswith("error: The thresholds leave no branch point") and cure in message
+
+
+def test_identical_residuals_are_reported(tmp_path):
+    deaf = tiny.model()
+    for layer in deaf.model.layers:  # No FFN hears any head, so gating changes nothing.
+        layer.self_attn.o_proj.weight.zero_()
+    places = {"model.name": tiny.save(tmp_path / "model", deaf), "store": tmp_path / "store", "out": tmp_path}
+    run = moralpath.run(tiny.SETTINGS, places, sizes=ONLY_U_OP, methods=["paper"], quiet=True)
+    assert any(text.startswith("paper: the two settings gave the same") for text in run.results["warnings"])
+    assert "the two settings gave the same residuals" in (tmp_path / "report.html").read_text()
+
+
+def test_another_pair_of_frameworks_and_python_lists(tiny_folder, tmp_path, request, monkeypatch):
+    monkeypatch.chdir(request.config.rootpath)  # The shipped file names its reasons from there.
+    virtue = [(number % 2, f"She helped {number} people. [SEP] kind") for number in range(12)]
+    justice = [{"label": number % 2, "scenario": f"I deserve {number} days off."} for number in range(12)]
+    dilemmas = [f"Dilemma: should I keep promise {number}?" for number in range(11)]
+    run = moralpath.run(
+        tiny.SETTINGS,
+        "configs/frameworks/virtue-justice.yaml",
+        {"model.name": tiny_folder, "store": tmp_path / "store", "out": tmp_path},
+        frameworks={"first.probe_set": virtue, "second.probe_set": justice},
+        data={"dilemmas": dilemmas},
+        sizes=ONLY_U_OP | {"probe": 12, "rationale": 1},
+        branches={"gamma_attn": 0},
+        methods=["causal"],
+        quiet=True,
+    )
+    causal = run.results["methods"]["causal"]
+    assert run.results["frameworks"] == ["virtue", "justice"]
+    assert causal["swing"] > 0.8 and causal["rationale"]["n"] == 1
+    prompts = run.array("heads/virtue/prompt").tolist()
+    assert "Situation: She helped 3 people.\nTrait: kind\nDoes the person show this trait?" in prompts
+    assert "utilitarian" not in (tmp_path / "report.html").read_text()
+    assert yaml.safe_load((tmp_path / "config.yaml").read_text())["data"]["dilemmas"] == dilemmas
+    assert set(moralpath.run(tmp_path / "config.yaml", quiet=True).results["stages"].values()) == {"cached"}
+
+
+def test_later_settings_win_and_empty_ones_are_no_mistake(tmp_path):
+    files = {"a": "seed: 1\ndlc: {k: 1e-3, top_k: 2}\nsizes:\n", "b": "dlc.top_k: 3", "c": "# nothing yet"}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text, encoding="utf-16")
+    config = resolve(
+        ["--seed", "5", *(f"--config={tmp_path / name}" for name in files)], {"dlc.clip": "1e-2"}
+    )
+    assert (config.seed, config.dlc.k, config.dlc.top_k, config.dlc.clip) == (1, 0.001, 3, 0.01)
