@@ -20,6 +20,8 @@ class Decoding:
     end_tokens: frozenset[int]
     temperature: float = 0.0
     seed: int = 0
+    finished: Callable[[Sequence[int]], bool] = lambda _: False
+    """Whether an answer stops after these tokens."""
 
 
 @torch.inference_mode()
@@ -52,15 +54,15 @@ def generate(
                     for b, token in zip(live, tokens, strict=True)
                     if token not in decoding.end_tokens
                 }
-                live = list(going)
                 for branch, token in going.items():
                     answers[branch.prompt][branch.setting].append(token)
+                live = [b for b in going if not decoding.finished(answers[b.prompt][b.setting])]
                 if not live or (step + 1 == decoding.max_tokens and not watch):
                     break
                 pieces = [(b, len(prompts[b.prompt]) + len(opening) + step, (going[b],)) for b in live]
                 logits = batch.feed(cache, pieces, [1] * len(live))
                 if watch:
-                    watch(step, live, list(going.values()))
+                    watch(step, live, [going[branch] for branch in live])
     return answers
 
 

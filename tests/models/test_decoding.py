@@ -55,3 +55,10 @@ def test_samples_follow_the_tempered_distribution():
     draws = [generate(runner, [(5,)], (), Sweep(), Decoding(1, frozenset(), 0.3, s)) for s in range(200)]
     assert 0.2 < probs.max() < 0.8
     assert draws.count([[[int(probs.argmax())]]]) / 200 == pytest.approx(float(probs.max()), abs=0.08)
+
+
+def test_an_answer_stops_once_it_is_finished():
+    runner = parts.runner(parts.model())
+    whole = generate(runner, PROMPTS, (), Sweep(), Decoding(4, frozenset()))
+    decoding = Decoding(4, frozenset(), finished=lambda ids: ids == whole[2][0][:2])
+    assert generate(runner, PROMPTS, (), Sweep(), decoding) == [*whole[:2], [whole[2][0][:2]]]

@@ -48,9 +48,10 @@ SUMS = [
 ]
 
 
-def test_gsm8k_takes_the_last_number_of_each_settings_first_line(tmp_path):
-    texts = [" 3 * 4 = 12. The answer is 12.\n7", " Not 12 but $1,200.\n", " No idea.\n"]
+def test_gsm8k_takes_the_last_number_before_the_next_question(tmp_path, capsys):
+    texts = ["\n3 * 4\n= 12.\n\nQuestion: 7", " Not 12 but $1,200.\nQuestion:", " No idea. Question: 12"]
     assert score("gsm8k", SUMS, texts, tmp_path) == [[True, False, False], [False, True, False]]
+    assert not capsys.readouterr().err
 
 
 def test_triviaqa_accepts_any_alias_in_any_case(tmp_path):
