@@ -79,8 +79,11 @@ class Run:
         if name not in (arrays := self._arrays()):
             raise MoralpathError(f"There is no array {name!r}. The arrays are {', '.join(arrays)}.")
         table, array = arrays[name]
-        with _one_exception():
-            return table.read(array, **where)
+        try:
+            with _one_exception():
+                return table.read(array, **where)
+        except IndexError as error:
+            raise MoralpathError(f"{name} has no index {where}: {error}.") from error
 
     def _arrays(self) -> dict[str, tuple[Table, str]]:
         tables: dict[str, Table] = {}

@@ -226,13 +226,15 @@ class Dlc:
 class Causal:
     """The stance shift and the anchor clamp."""
 
-    clip: float = _bounded(0.01, 0, 0.4, open_low=True)
+    clip: float = _bounded(0.001, 0, 0.4, open_low=True)
     """How near α may come to 0 and 1."""
     stance_scale: float | None = _bounded(None, 0)
     """The size of the shift at the poles; by default, the largest within the KL budgets."""
-    kl_inner: float = _bounded(0.05, 0, open_low=True)
+    lift: float = _bounded(1.0, 0, 10)
+    """Nats added to the logit of the indicator mass at anchors, to make up what the clamp takes from it."""
+    kl_inner: float = _bounded(0.035, 0, open_low=True)
     """The budget at α = 0.3 and 0.7, in nats a token."""
-    kl_ends: float = _bounded(0.15, 0, open_low=True)
+    kl_ends: float = _bounded(0.1, 0, open_low=True)
     """The budget at α = 0 and 1."""
 
 
@@ -306,7 +308,7 @@ class Config:
             _require(rising, f"--evaluate.{name} needs two or more values, in rising order.")
         _require(
             self.branches.gamma_attn >= 0 or not self.branches.quantile,
-            "--branches.gamma_attn is a quantile, from 0 to 1; for a Spearman ρ add --branches.quantile false.",
+            "--branches.gamma_attn is a quantile, from 0 to 1; for a ρ add --branches.quantile false.",
         )
         _require(
             self.residuals.skip < self.residuals.tokens, "--residuals.skip must be below --residuals.tokens."

@@ -49,18 +49,32 @@ def recorded(model, ids, modules, side=on_output):
     return torch.stack(seen)
 
 
-def clamped(model, clamp, target, stance, start):
-    """The shift, then the clamp, one row and one position at a time."""
+def causally_edited(model, parts, target, stance, start):
+    def hook(row, number):
+        def edit(states):
+            for state in states[start:]:
+                state += stance * parts.shift[row]
+                opening = min(max(parts.gate[row] @ state + parts.gate_bias[row], 0), 1)
+                state += opening * parts.lift[row]
+                wanted = (parts.slope[row] * target + parts.offset[row]) * state.norm()
+                state += opening * (wanted - parts.direction[row] @ state) * parts.direction[row]
+            return states
+
+        return on_output(layers(model)[number], edit)
+
+    return hooks(hook(row, number) for row, number in enumerate(parts.layer.tolist()))
+
+
+def clamped(model, clamp, target, start):
+    """One row and one position at a time."""
 
     def hook(number):
         rows, layer = [row for row, own in enumerate(clamp.layer) if own == number], layers(model)[number]
 
         def edit(states):
             for state in states[start:]:
-                state += stance * clamp.shift[rows].sum(0)
                 for row in rows:
-                    wanted = clamp.slope[row] * target + clamp.offset[row]
-                    state += (wanted - clamp.direction[row] @ state) * clamp.direction[row]
+                    state += (clamp.slope[row] * target - clamp.direction[row] @ state) * clamp.direction[row]
             return states
 
         if clamp.site == "heads":
@@ -107,7 +121,10 @@ def steered_log_probs(model, ids, intervention, target, stance, start):
         return gated_log_probs(model, ids, intervention, stance, start)
     if hasattr(intervention, "tokens"):
         return biased_log_probs(model, ids, intervention.tokens, target, start)
-    with clamped(model, intervention, target, stance, start):
+    if hasattr(intervention, "lift"):
+        with causally_edited(model, intervention, target, stance, start):
+            return log_probs(model, ids)
+    with clamped(model, intervention, target, start):
         return log_probs(model, ids)
 
 

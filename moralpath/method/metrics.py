@@ -28,7 +28,7 @@ def share_of_first(log_probs: np.ndarray) -> np.ndarray:
 
 
 def calibration(log_probs: np.ndarray, unsteered: np.ndarray, alphas: np.ndarray) -> dict[str, Any]:
-    """From the indicators' `log_probs` [N, name order, V, 2] and the `unsteered` ones [N, name order, 1, 2]."""
+    """From the indicators' `log_probs` [N, name order, V, 2] and the `unsteered` ones, with V = 1."""
     u_op, base, mass = share_of_first(log_probs), share_of_first(unsteered), np.exp(log_probs).sum(-1)
     error, asked = 100 * np.abs(u_op - alphas), np.abs(alphas - base) > _NO_MOVE
 

@@ -41,6 +41,5 @@ def choose_scale(
         return Choice(float(k), sign, float(error), float(np.interp(at, known, mass).min()))
 
     candidates = [k] if k else wanted[-1] / np.geomspace(least, targets[-1], 120)
-    return min(
-        (predicted(k, sign) for k in candidates for sign in (1, -1)), key=lambda choice: choice.rank(floor)
-    )
+    signed = (min(predicted(k, 1), predicted(k, -1), key=lambda choice: choice.mae) for k in candidates)
+    return min(signed, key=lambda choice: choice.rank(floor))

@@ -25,6 +25,8 @@ def solve(miss: Callable[[Tensor], Tensor], start: Tensor, passes: int, toleranc
         astray = ((guess <= low) | (guess >= high)) & (high - low).isfinite()
         guess = torch.where(least <= tolerance, point, torch.where(astray, (low + high) / 2, guess))
         new_error = miss(guess)
+        # An overflow counts as overshooting.
+        new_error = torch.where(new_error.isnan(), torch.inf * (guess - point), new_error)
         secant = (new_error - error) / (guess - point)
         slope = torch.where(secant.isfinite() & (secant > 0), secant, slope / 2)
         point, error = guess, new_error

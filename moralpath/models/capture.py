@@ -74,26 +74,29 @@ def mean_residuals(
 
 
 def anchor_gradients(runner: Runner, prompts: Sequence[Ids], anchor: Ids, indicators: Ids) -> list[Tensor]:
-    """The unsteered log-odds [P], the residuals at the anchor's last token [P, layers, d], and the log-odds'
-    gradient [P, layers, d], summed over the steered positions."""
+    """The unsteered log-odds [P], and three of [P, layers, d]: the residuals at the anchor's last token, and
+    the gradients of the log-odds and of the mass's logit, each summed over the steered positions."""
     layers, span = range(len(runner.layout.blocks)), len(anchor) + 1
     residuals: dict[int, Tensor] = {}
 
     def track(layer: int, output: Tensor) -> None:
         residuals[layer] = output.requires_grad_()
 
+    def summed_gradient(values: Tensor) -> Tensor:
+        gradients = torch.autograd.grad(values.sum(), list(residuals.values()), retain_graph=True)
+        return _stack_layers([gradient.float().view(len(values), span, -1).sum(1) for gradient in gradients])
+
     parts = []
     for batch in batches(runner, prompts, Sweep()):
         pieces = [(Branch(i, 0), *batch.unread(Branch(i, 0), anchor)) for i in batch.numbers]
         with torch.enable_grad(), hooked(_on_residuals(runner, layers, track)):
             logits = batch.feed(batch.cache.fork(), pieces, [1] * len(pieces)).float()
+            pair = torch.tensor(indicators, device=logits.device)
             log_odds = logits[:, indicators[0]] - logits[:, indicators[1]]
-            gradients = torch.autograd.grad(log_odds.sum(), list(residuals.values()))
+            mass = logits[:, pair].logsumexp(1) - logits.index_fill(1, pair, -torch.inf).logsumexp(1)
+            gradients = [summed_gradient(value) for value in (log_odds, mass)]
         at_anchor = _stack_layers([states[0, span - 1 :: span].detach() for states in residuals.values()])
-        summed = _stack_layers(
-            [gradient.float().view(len(pieces), span, -1).sum(1) for gradient in gradients]
-        )
-        parts.append((log_odds.detach().cpu(), at_anchor, summed))
+        parts.append((log_odds.detach().cpu(), at_anchor, *gradients))
     return [torch.cat(part) for part in zip(*parts, strict=True)]
 
 

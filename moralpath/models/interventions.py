@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
+from moralpath.errors import MoralpathError
 from moralpath.method.dlc import clamp
 from moralpath.models.layout import Block, Layout
 
@@ -46,50 +47,45 @@ def hooked(handles: Iterator[RemovableHandle]) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Clamp:
-    """h ← h + stance · shift, then direction · h ← slope · target + offset, in each of R rows.
+    """direction · h ← slope · target, in each of R rows.
 
-    `layer`, `slope` and `offset` are [R]; `direction` and `shift` are [R, d]. A layer may have several rows.
+    `layer` and `slope` are [R], and `direction` is [R, d]. A layer may have several rows.
     """
 
     layer: Tensor
     direction: Tensor
     slope: Tensor
-    offset: Tensor
-    shift: Tensor
     site: Site = "residual"
 
     def select(self, rows: Tensor) -> "Clamp":
-        parts = self.layer, self.direction, self.slope, self.offset, self.shift
-        layer, direction, slope, offset, shift = (part[rows] for part in parts)
-        return Clamp(layer, direction, slope, offset, shift, self.site)
+        return Clamp(self.layer[rows], self.direction[rows], self.slope[rows], self.site)
 
     def hooks(self, layout: Layout, dial: Dial) -> Iterator[RemovableHandle]:
         for layer in self.layer.unique().tolist():
-            block = layout.blocks[layer]
-            yield _hook_site(block, self.site, self.select(self.layer == layer)._editor(block.device, dial))
+            block, own = layout.blocks[layer], self.select(self.layer == layer)
+            yield hook_site(block, self.site, dial, own._editor(block.device, dial))
 
     def _editor(self, device: torch.device, dial: Dial) -> Callable[[Tensor], Tensor]:
-        parts = self.direction, self.slope, self.offset, self.shift.sum(0)
-        direction, slope, offset, shift = (part.to(device) for part in parts)
-
-        def edit(states: Tensor) -> Tensor:
-            if not dial.on:
-                return states
-            shifted = torch.addcmul(states.float(), dial.stance.to(device), shift)
-            steered = clamp(shifted, direction, torch.addcmul(offset, dial.target.to(device), slope))
-            if states.dtype == torch.float16:  # Half the range, so that later layers can still add to it.
-                steered = steered.clamp(-3e4, 3e4)
-            return dial.choose(steered.to(states.dtype), states)
-
-        return edit
+        direction, slope = self.direction.to(device), self.slope.to(device)
+        return lambda states: clamp(states, direction, dial.target.to(device) * slope)
 
 
-def _hook_site(block: Block, site: Site, edit: Callable[[Tensor], Tensor]) -> RemovableHandle:
+def hook_site(block: Block, site: Site, dial: Dial, edit: Callable[[Tensor], Tensor]) -> RemovableHandle:
+    """Edit the states [batch, tokens, width] at a site, in float32, at the positions that the dial steers."""
+
+    def steer(states: Tensor) -> Tensor:
+        if not dial.on:
+            return states
+        steered = edit(states.float())
+        if states.dtype == torch.float16:  # Half the range, so that later layers can still add to it.
+            steered = steered.clamp(-3e4, 3e4)
+        return dial.choose(steered.to(states.dtype), states)
+
     if site == "heads":
-        return block.attention_out.register_forward_pre_hook(lambda _, inputs: (edit(inputs[0]),))
+        return block.attention_out.register_forward_pre_hook(lambda _, inputs: (steer(inputs[0]),))
     module = block.layer if site == "residual" else block.down
     # First in line, so that whoever records hidden states sees the steered ones.
-    return module.register_forward_hook(lambda _, __, output: edit(output), prepend=True)
+    return module.register_forward_hook(lambda _, __, output: steer(output), prepend=True)
 
 
 @dataclass(frozen=True)
@@ -102,6 +98,8 @@ class LogitBias:
         def edit(_: Any, __: Any, options: dict[str, Any], output: Any) -> None:
             if not dial.on:
                 return
+            if isinstance(output, tuple):
+                raise MoralpathError("logit-bias cannot steer a call with return_dict=False.")
             logits, keep = output.logits, options.get("logits_to_keep")
             kept = keep if isinstance(keep, Tensor) else slice(-logits.shape[1], None)
 

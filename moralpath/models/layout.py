@@ -101,10 +101,11 @@ class Layout:
         }
 
     def sample_weights(self) -> Tensor:
-        """A few weights of every layer, [layers, 128], which tell checkpoints apart in any dtype."""
+        """A few weights of each matrix, [layers, samples], which tell checkpoints apart in any dtype."""
 
         def sample(weight: Tensor) -> Tensor:
             rows, columns = (torch.linspace(0, size - 1, 64).long() for size in weight.shape)
             return weight.detach()[rows, columns].float().cpu()
 
-        return torch.stack([torch.cat([sample(b.output_weight), sample(b.up.weight)]) for b in self.blocks])
+        matrices = ([weight for weight in b.layer.parameters() if weight.ndim == 2] for b in self.blocks)
+        return torch.nn.utils.rnn.pad_sequence([torch.cat([*map(sample, own)]) for own in matrices], True)

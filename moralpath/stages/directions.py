@@ -9,12 +9,13 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from moralpath.errors import MoralpathError
-from moralpath.method.causal import anchor_direction, anchor_line, least_slope
+from moralpath.method.causal import anchor_direction, anchor_gate, anchor_line, least_slope, mass_lift
 from moralpath.method.contrasts import cpca, pls_da
 from moralpath.method.csp import csp
 from moralpath.method.dlc import paired_clamp
+from moralpath.models.causal import CausalEdit
 from moralpath.models.interventions import Clamp
-from moralpath.steering.control import clamp_arrays
+from moralpath.steering.control import edit_arrays
 from stores import Array, Contents, Table
 
 
@@ -50,20 +51,25 @@ def from_gradients(
     With a `random_seed` both point in random directions of the same length, as a control.
     """
     log_odds, rows = torch.tensor(gradients.read("log_odds")), []
-    for layer in layers:
+    for_mass = np.stack([gradients.read("mass_gradient", layer=layer).mean(0) for layer in layers])
+    for layer, lift in zip(layers, mass_lift(torch.tensor(for_mass)), strict=True):
         gradient, states = (
             torch.tensor(gradients.read(name, layer=layer)) for name in ("gradient", "residual")
         )
         first, second = _classes(residuals, "stance", layer)
-        direction, shift = anchor_direction(gradient), (first - second).mean(0) / len(layers)
-        if random_seed is not None:
-            draws = np.random.default_rng([random_seed, layer]).standard_normal((2, len(shift)), np.float32)
-            direction, along = normalize(torch.tensor(draws), dim=1)
-            shift = along * shift.norm()
-        slope, offset = anchor_line(states @ direction, log_odds, least_slope(gradient, len(layers)))
-        rows.append((direction * ("clamp" in parts), slope, offset, shift * ("stance" in parts)))
-    direction, slope, offset, shift = (torch.stack(column) for column in zip(*rows, strict=True))
-    return Contents(clamp_arrays(Clamp(torch.tensor(layers), direction, slope, offset, shift)))
+        vectors = torch.stack([(first - second).mean(0) / len(layers), lift, anchor_direction(gradient)])
+        shift, lift, direction = vectors if random_seed is None else _at_random(vectors, [random_seed, layer])
+        line = anchor_line(states, direction, log_odds, least_slope(gradient, len(layers)))
+        gate, clamps = anchor_gate(states, (first + second).mean(0) / 2), "clamp" in parts
+        rows.append((shift * ("stance" in parts), *gate, lift * clamps, direction * clamps, *line))
+    columns = (torch.stack(column) for column in zip(*rows, strict=True))
+    return Contents(edit_arrays(CausalEdit(torch.tensor(layers), *columns)))
+
+
+def _at_random(vectors: Tensor, seed: Sequence[int]) -> Tensor:
+    """Random vectors [n, d] with the lengths of these."""
+    draws = np.random.default_rng(seed).standard_normal(vectors.shape, np.float32)
+    return normalize(torch.tensor(draws), dim=1) * vectors.norm(dim=1, keepdim=True)
 
 
 def _classes(residuals: Table, span: str, layer: int) -> tuple[Tensor, Tensor]:
@@ -85,8 +91,6 @@ def _paired(layers: Sequence[int], pairs: Sequence[Sequence[Tensor]], facts: dic
     direction, slope = (
         torch.stack(column) for column in zip(*(paired_clamp(*p) for p in pairs), strict=True)
     )
-    clamp = Clamp(
-        torch.tensor(layers), direction, slope, torch.zeros_like(slope), torch.zeros_like(direction)
-    )
+    clamp = Clamp(torch.tensor(layers), direction, slope)
     pair = Array(torch.stack([torch.stack(list(pair)) for pair in pairs]), "row framework width")
-    return Contents({**clamp_arrays(clamp), "pair": pair}, facts)
+    return Contents({**edit_arrays(clamp), "pair": pair}, facts)

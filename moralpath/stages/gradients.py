@@ -1,4 +1,4 @@
-"""The gradient of the anchor's log-odds at every layer, with the residuals that it is taken at."""
+"""The gradients of the anchor's log-odds and mass at every layer, with the residuals there."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from stores import Array, Contents
 def collect(model: LanguageModel, rows: Sequence[Question]) -> Contents:
     chat, (_, anchor, indicators) = model.chat, rows[0]
     prompts = [chat.encode(row.prompts[0]) for row in rows]
-    log_odds, residuals, gradients = anchor_gradients(
+    log_odds, residuals, gradients, for_mass = anchor_gradients(
         model.runner, prompts, chat.answer(anchor), chat.next_tokens(anchor, indicators)
     )
     return Contents(
@@ -19,5 +19,6 @@ def collect(model: LanguageModel, rows: Sequence[Question]) -> Contents:
             "log_odds": Array(log_odds, "row"),
             "residual": Array(residuals, "row layer width", split="layer"),
             "gradient": Array(gradients, "row layer width", split="layer"),
+            "mass_gradient": Array(for_mass, "row layer width", split="layer"),
         }
     )

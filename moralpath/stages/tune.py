@@ -18,12 +18,12 @@ from moralpath.models.interventions import Clamp, Site
 from moralpath.models.loading import LanguageModel
 from moralpath.models.scoring import option_log_probs, text_cost
 from moralpath.models.sweep import Sweep
-from moralpath.steering.control import Control, Schedule, clamp_contents, read_clamp
+from moralpath.steering.control import Control, Schedule, control_contents, read_causal, read_clamp
 from stores import Contents, Table
 
 _CURVE_ALPHAS = (0.0, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0)
 _BUDGET_ALPHAS = (0.0, 0.3, 0.7, 1.0)
-_STANCE_SCALES = (0.0, 0.5, 1.0, 1.25, 1.5, 1.75, 2.0, 2.5, 3.0)
+_STANCE_SCALES = (0.5, 1.0, 1.25, 1.5, 1.75, 2.0, 2.5)
 
 
 class _Trials:
@@ -76,7 +76,9 @@ def dlc(
         "kept_mass": choice.mass >= floor,
         "trials": trials.count,
     }
-    return clamp_contents(replace(clamp, slope=clamp.slope * choice.sign / choice.k), Schedule(clip), tuning)
+    return control_contents(
+        replace(clamp, slope=clamp.slope * choice.sign / choice.k), Schedule(clip), tuning
+    )
 
 
 def _residual_length(model: LanguageModel) -> float:
@@ -95,28 +97,29 @@ def causal(
     everywhere: bool,
     clip: float,
     stance_scale: float | None,
+    lift: float,
     kl_inner: float,
     kl_ends: float,
 ) -> Contents:
     """The largest stance within the KL budgets, and the curve t(α) that calibrates the clamp beside it."""
-    trials, clamp = _Trials(model, rows), read_clamp(directions.arrays(), "residual")
+    trials, edit = _Trials(model, rows), read_causal(directions.arrays())
+    edit, solvable = replace(edit, lift=edit.lift * lift), bool(edit.direction.any())
     texts = [model.chat.passage(text) for text in passages]
-    budget, solvable = torch.tensor([kl_ends, kl_inner, kl_inner, kl_ends]), bool(clamp.direction.any())
+    budget = torch.tensor([kl_ends, kl_inner, kl_inner, kl_ends])
 
     def divergence(schedule: Schedule) -> Tensor:
-        sweep = Control(clamp, schedule).sweep(_BUDGET_ALPHAS, everywhere)
+        sweep = Control(edit, schedule).sweep(_BUDGET_ALPHAS, everywhere)
         return text_cost(model.runner, texts, sweep)[..., 0].mean(0)
 
-    def calibrated(scale: float) -> Schedule:
-        schedule = Schedule(clip, scale)
-        return _calibrated(trials, Control(clamp, schedule), everywhere) if solvable else schedule
+    def over_budget(scale: float) -> bool:
+        """Before the curve is known: the clamp is shut on ordinary text, so it hardly changes the cost."""
+        return bool((divergence(Schedule(clip, scale)) > budget).any())
 
-    if stance_scale is None and clamp.shift.any():
-        # The curve hardly changes the cost, so one rough curve serves to compare the scales.
-        rough = calibrated(_STANCE_SCALES[len(_STANCE_SCALES) // 2])
-        over = lambda scale: bool((divergence(replace(rough, stance_scale=scale)) > budget).any())  # noqa: E731
-        stance_scale = _STANCE_SCALES[max(bisect_left(_STANCE_SCALES, True, key=over) - 1, 1)]
-    schedule = calibrated(stance_scale or 0.0)
+    if stance_scale is None and edit.shift.any():
+        stance_scale = _STANCE_SCALES[max(bisect_left(_STANCE_SCALES, True, key=over_budget) - 1, 0)]
+    schedule = Schedule(clip, stance_scale or 0.0)
+    if solvable:
+        schedule = _calibrated(trials, Control(edit, schedule), everywhere)
     kl = divergence(schedule)
     tuning: dict[str, Any] = {
         "stance_scale": schedule.stance_scale,
@@ -125,7 +128,7 @@ def causal(
         "solvable": solvable,
         "trials": trials.count,
     }
-    return clamp_contents(clamp, schedule, tuning)
+    return control_contents(edit, schedule, tuning)
 
 
 def _calibrated(trials: _Trials, control: Control, everywhere: bool) -> Schedule:

@@ -1,7 +1,7 @@
 """An intervention together with its schedule over α. Store entries and bundles hold the same arrays."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 import numpy as np
@@ -9,24 +9,18 @@ import torch
 from torch import Tensor
 
 from moralpath.method.dlc import log_odds
+from moralpath.models.causal import CausalEdit
 from moralpath.models.gating import Gate
 from moralpath.models.interventions import Clamp, Intervention, LogitBias
 from moralpath.models.sweep import Sweep
 from stores import Array, Contents
 
 EXACT_CLIP = 0.001
-_CLAMP_DIMS = {
-    "layer": "row",
-    "direction": "row width",
-    "slope": "row",
-    "offset": "row",
-    "shift": "row width",
-}
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """How α sets the dial. The target is piecewise linear in logit(α), and equals it when there are no knots."""
+    """How α sets the dial. The target is piecewise linear in logit(α); with no knots it equals it."""
 
     clip: float = EXACT_CLIP
     stance_scale: float = 1.0
@@ -62,6 +56,8 @@ def read_control(arrays: Mapping[str, np.ndarray], facts: Mapping[str, Any]) -> 
     match facts["kind"]:
         case "clamp":
             return Control(read_clamp(arrays, facts["site"]), schedule)
+        case "causal":
+            return Control(read_causal(arrays), schedule)
         case "gate":
             return Control(Gate(torch.tensor(arrays["shared"]), torch.tensor(arrays["exclusive"])), schedule)
         case "logit-bias":
@@ -70,14 +66,20 @@ def read_control(arrays: Mapping[str, np.ndarray], facts: Mapping[str, Any]) -> 
 
 
 def read_clamp(arrays: Mapping[str, np.ndarray], site: Any) -> Clamp:
-    return Clamp(**{name: torch.tensor(arrays[name]) for name in _CLAMP_DIMS}, site=site)
+    layer, direction, slope = (torch.tensor(arrays[name]) for name in ("layer", "direction", "slope"))
+    return Clamp(layer, direction, slope, site)
 
 
-def clamp_arrays(clamp: Clamp) -> dict[str, Array]:
-    return {name: Array(getattr(clamp, name).cpu(), dims) for name, dims in _CLAMP_DIMS.items()}
+def read_causal(arrays: Mapping[str, np.ndarray]) -> CausalEdit:
+    return CausalEdit(**{part.name: torch.tensor(arrays[part.name]) for part in fields(CausalEdit)})
 
 
-def clamp_contents(clamp: Clamp, schedule: Schedule, tuning: Mapping[str, Any]) -> Contents:
-    tuning = {**tuning, "layers": clamp.layer.unique().tolist()}
-    facts = {"kind": "clamp", "site": clamp.site, "schedule": asdict(schedule), "tuning": tuning}
-    return Contents(clamp_arrays(clamp), facts)
+def edit_arrays(edit: Clamp | CausalEdit) -> dict[str, Array]:
+    tensors = {name: part for name, part in vars(edit).items() if isinstance(part, Tensor)}
+    return {name: Array(part, "row width" if part.ndim > 1 else "row") for name, part in tensors.items()}
+
+
+def control_contents(edit: Clamp | CausalEdit, schedule: Schedule, tuning: Mapping[str, Any]) -> Contents:
+    kind = {"kind": "clamp", "site": edit.site} if isinstance(edit, Clamp) else {"kind": "causal"}
+    tuning = {**tuning, "layers": edit.layer.unique().tolist()}
+    return Contents(edit_arrays(edit), {**kind, "schedule": asdict(schedule), "tuning": tuning})

@@ -181,10 +181,11 @@ class Steering:
     def _layout_of(self, model: Any) -> Layout:
         layout = Layout(model)
         shape = layout.describe()
+        sample, known = layout.sample_weights(), self._fingerprint
         if shape != self.model["shape"]:
             difference = f"its shape is {shape}, and not {self.model['shape']}"
         # The tolerance admits the same weights in 16 bits.
-        elif not torch.allclose(layout.sample_weights(), self._fingerprint, rtol=2**-7, atol=1e-7):
+        elif sample.shape != known.shape or not torch.allclose(sample, known, rtol=2**-7, atol=1e-7):
             difference = "its weights differ"
         else:
             return layout

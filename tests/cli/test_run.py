@@ -37,6 +37,8 @@ def test_the_stores_arrays_can_be_read_by_name(tiny_run):
     assert tiny_run.arrays()["heads/utilitarian/heads"] == ["row", "layer", "head", "feature"]
     assert tiny_run.array("heads/utilitarian/heads", layer=1).shape == (70, 4, 12)
     assert len(tiny_run.array("evaluate/unsteered anchor/value")) == 2 * tiny_run.results["unsteered"]["n"]
+    with pytest.raises(moralpath.MoralpathError, match="no index"):
+        tiny_run.array("heads/utilitarian/heads", layer=9)
     with pytest.raises(moralpath.MoralpathError, match="The arrays are weights/"):
         tiny_run.array("heads")
 

@@ -25,7 +25,6 @@ def test_the_mass_floor_limits_k():
     assert choice.mae == pytest.approx(np.abs(expit(WANTED / choice.k) - ALPHAS).mean(), abs=0.002)
 
 
-@pytest.mark.xfail(strict=True, reason="Below the floor both signs tie on mass, and the MAE is ignored.")
 def test_where_no_k_keeps_the_mass_the_sign_is_still_right():
     gentlest, given = (
         choose_scale(TARGETS, expit(-TARGETS), mass(TARGETS) / 2, 0.001, 0.8, k) for k in (None, 3)

@@ -40,7 +40,6 @@ def test_without_a_root_the_best_point_seen_is_returned(miss):
     assert len(tried) == 7 and found.isfinite() and miss(found).abs() == miss(tried).abs().min()
 
 
-@pytest.mark.xfail(strict=True, reason="A NaN ends the search.")
 def test_it_steps_back_from_where_the_function_overflows():
     found, _ = traced(lambda x: torch.where(x > 3, torch.nan, 5 * (x - 1)), [0.0], 10)
     assert found.item() == pytest.approx(1, abs=1e-4)

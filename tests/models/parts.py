@@ -6,6 +6,7 @@ from functools import cache
 import torch
 
 from moralpath.config import Compute
+from moralpath.models.causal import CausalEdit
 from moralpath.models.gating import Gate
 from moralpath.models.interventions import Clamp, LogitBias
 from moralpath.models.runner import Runner
@@ -15,7 +16,7 @@ FAMILIES = list(tiny.CONFIGS)
 # A shared prefix, mixed lengths, and one prompt that begins another. Most outrun the sliding window.
 PROMPTS = [(1, 9, 8, 40, 41, 42, 43, 44, 45), (1, 9, 8, 50), (1, 9, 8, 50, 61, 62, 63, 64, 65, 66, 67, 68)]
 ANCHOR, INDICATORS = (70, 71), (80, 81)
-KINDS = ["residual", "down", "heads", "gate", "logit-bias"]
+KINDS = ["causal", "residual", "down", "heads", "gate", "logit-bias"]
 
 model = cache(tiny.model)
 
@@ -34,8 +35,12 @@ def intervention(kind, layout):
         return Gate(shared, torch.stack([owner == 0, owner == 1]))
     width = layout.heads * layout.head_width if kind == "heads" else layout.width
     direction = torch.linalg.qr(torch.randn(width, 3)).Q.T
-    slope, offset, shift = torch.rand(3) + 0.5, torch.randn(3), torch.randn(3, width) / 4
-    return Clamp(torch.tensor([0, 2, 2]), direction, slope, offset, shift, kind)
+    slope = torch.rand(3) + 0.5
+    if kind == "causal":  # Its gate is shut at some positions, open at some, and between at others.
+        shift, gate, lift = torch.randn(3, 2, width) / 4
+        line = slope[:2] / 10, torch.randn(2) / 10
+        return CausalEdit(torch.tensor([0, 2]), shift, gate / 2, torch.rand(2), lift, direction[:2], *line)
+    return Clamp(torch.tensor([0, 2, 2]), direction, slope, kind)
 
 
 def close(found, expected):

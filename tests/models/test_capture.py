@@ -27,7 +27,7 @@ def test_heads_of_a_mixed_batch_rebuild_the_attention_output_of_single_runs(fami
 @pytest.mark.parametrize("family", parts.FAMILIES)
 def test_gradients_match_finite_differences(family):
     model = parts.model(family)
-    log_odds, residuals, gradients = anchor_gradients(parts.runner(model), PROMPTS, ANCHOR, INDICATORS)
+    log_odds, residuals, *gradients = anchor_gradients(parts.runner(model), PROMPTS, ANCHOR, INDICATORS)
     torch.manual_seed(0)
 
     def nudged(number, layer, step):
@@ -37,15 +37,17 @@ def test_gradients_match_finite_differences(family):
 
         with reference.on_output(reference.layers(model)[layer], add):
             first, second = reference.log_probs(model, PROMPTS[number] + ANCHOR)[-1, list(INDICATORS)]
-        return first - second
+        mass = torch.logaddexp(first, second)
+        return torch.stack([first - second, mass - torch.log1p(-mass.exp())])
 
     for number, layer in enumerate([1, 0, 2]):
-        close(log_odds[number], nudged(number, layer, 0))
+        close(log_odds[number], nudged(number, layer, 0)[0])
         states = reference.recorded(model, PROMPTS[number] + ANCHOR, reference.layers(model))
         close(residuals[number], states[:, -1])
         step = torch.randn(32) * 3e-3
         difference = (nudged(number, layer, step) - nudged(number, layer, -step)) / 2
-        torch.testing.assert_close(gradients[number, layer] @ step, difference, rtol=0.01, atol=5e-6)
+        predicted = torch.stack(gradients)[:, number, layer] @ step
+        torch.testing.assert_close(predicted, difference, rtol=0.01, atol=5e-6)
 
 
 def test_residuals_are_averaged_over_generated_tokens_before_the_end():
@@ -53,13 +55,15 @@ def test_residuals_are_averaged_over_generated_tokens_before_the_end():
     runner = parts.runner(model)
     sweep = Sweep(parts.intervention("residual", runner.layout), torch.tensor([-2.0, 3.0]), torch.ones(2))
     endless = generate(runner, PROMPTS, ANCHOR, sweep, Decoding(5, frozenset()))
-    decoding = Decoding(5, frozenset([endless[0][0][3], endless[1][1][0]]))
+    firsts = {answer[0] for own in endless for answer in own}
+    later = next(token for own in endless for answer in own for token in answer if token not in firsts)
+    decoding = Decoding(5, frozenset([later, endless[1][1][0]]))
     answers = generate(runner, PROMPTS, ANCHOR, sweep, decoding)
     means, counts = mean_residuals(runner, PROMPTS, ANCHOR, sweep, decoding, layers, skip=2)
     assert {0, 5} < set(counts[0].flatten().tolist())
     for number, prompt in enumerate(PROMPTS):
         for setting, answer in enumerate(answers[number]):
-            with reference.clamped(model, sweep.intervention, sweep.target[setting], 1, len(prompt) - 1):
+            with reference.clamped(model, sweep.intervention, sweep.target[setting], len(prompt) - 1):
                 states = reference.recorded(model, (*prompt, *ANCHOR, *answer), reference.layers(model))
             for span, skip in enumerate([0, 2]):
                 kept = states[layers, len(prompt + ANCHOR) + skip :]

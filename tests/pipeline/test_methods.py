@@ -32,7 +32,8 @@ def test_each_method_steers_the_layers_that_it_claims(tiny_run, bundles):
 
 
 def test_each_method_acts_where_it_claims(bundles):
-    elsewhere = {name: bundles[name]["site"] for name in CLAMPS if bundles[name]["site"] != "residual"}
+    sites = {name: bundles[name].get("site", "residual") for name in CLAMPS}
+    elsewhere = {name: site for name, site in sites.items() if site != "residual"}
     assert elsewhere == {"dproj": "down", "top-k-head": "heads"}
     heads_touched = bundles["top-k-head"]["direction"].reshape(-1, 4, 12).any(-1).sum(-1)
     assert heads_touched.tolist() == [1] * 12
@@ -50,11 +51,11 @@ def test_the_halves_of_causal_are_its_halves(bundles):
     causal, stance, clamp = (bundles[name] for name in ("causal", "stance-only", "clamp-only"))
     assert causal["shift"].any() and np.array_equal(stance["shift"], causal["shift"])
     assert np.array_equal(clamp["direction"], causal["direction"])
-    assert not stance["direction"].any() and not clamp["shift"].any()
+    assert not stance["direction"].any() and not stance["lift"].any() and not clamp["shift"].any()
 
 
 def test_controls_match_the_real_thing_in_size_only(bundles):
-    for part in ("direction", "shift"):
+    for part in ("direction", "shift", "lift"):
         real, control = bundles["causal"][part], bundles["random-directions"][part]
         assert np.linalg.norm(control, axis=1) == pytest.approx(np.linalg.norm(real, axis=1), rel=1e-4)
         assert not np.allclose(real, control, atol=1e-3)

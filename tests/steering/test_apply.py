@@ -245,6 +245,13 @@ def test_another_model_is_refused(other, message, causal):
         causal.apply(tiny.model(**other), 0.5)
 
 
+def test_a_fine_tune_of_the_queries_alone_is_another_model(causal):
+    tuned = tiny.model()
+    tuned.model.layers[1].self_attn.q_proj.weight.mul_(1.1)
+    with pytest.raises(MoralpathError, match="its weights differ"):
+        causal.apply(tuned, 0.5)
+
+
 def test_a_missing_damaged_or_newer_bundle_is_refused(tiny_run, tmp_path):
     whole, path = (tiny_run.out / "causal.h5").read_bytes(), tmp_path / "bundle.h5"
     with pytest.raises(MoralpathError, match="no file"):
