@@ -1,8 +1,10 @@
-"""Small sealed HDF5 files: arrays, JSON facts, a format version and a checksum over them all."""
+"""HDF5 files. A sealed one holds arrays, JSON facts, a format version and a checksum over them all."""
 
 import hashlib
+import io
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +18,40 @@ from stores.keys import digest
 FORMAT = 1
 
 
+class _Forgiving(io.FileIO):
+    """Keeps a write's failure to itself, since HDF5 may crash the process when it meets a full disk."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data)
+        try:
+            while rest and not self.failure:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.failure = error
+        return len(data)
+
+    def truncate(self, size: int | None = None) -> int:
+        return 0 if self.failure else super().truncate(size)
+
+
+@contextmanager
+def creating(path: Path, **options: Any) -> Iterator[h5py.File]:
+    """An HDF5 file that is written whole or not at all."""
+    with replacing(path) as draft, _Forgiving(draft, "w+") as raw:
+        try:
+            with h5py.File(raw, "w", **options) as file:
+                yield file
+        finally:
+            if raw.failure:
+                raise raw.failure
+
+
 def write_sealed(path: Path, arrays: Mapping[str, np.ndarray], facts: Mapping[str, Any]) -> None:
     text = json.dumps(facts)
     # These HDF5 versions checksum their own metadata, so that damage there is an error and not a crash.
-    with replacing(path) as draft, h5py.File(draft, "w", libver=("v110", "v110")) as file:
+    with creating(path, libver=("v110", "v110")) as file:
         file.attrs["format"] = FORMAT
         file.attrs["seal"] = np.bytes_(_seal(arrays, text))
         file["facts"] = np.bytes_(text)
@@ -38,7 +70,8 @@ def read_sealed(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
                 raise StoreError(
                     f"{path} has format {found}, and this version reads up to {FORMAT}. Upgrade moralpath."
                 )
-            arrays = {name: values[()] for name, values in file["arrays"].items()}
+            # A list, since h5py's iterator would hold its global lock for as long as an error is kept.
+            arrays = {name: values[()] for name, values in list(file["arrays"].items())}
             text, seal = file["facts"][()].decode(), file.attrs["seal"].decode()
     except (OSError, LookupError, ValueError, TypeError, AttributeError, RuntimeError) as error:
         raise damaged from error

@@ -9,7 +9,6 @@ from typing import Any
 
 from stores.entry import Entry
 from stores.errors import StoreError
-from stores.files import replacing
 from stores.store import Store, delete_written, written_files
 
 # A write takes seconds. A scratch folder that is younger than this may be one of a live run.
@@ -49,11 +48,11 @@ def damaged(entries: Iterable[Entry]) -> list[tuple[Entry, str]]:
 
 def export(groups: dict[str, Sequence[Entry]], path: Path) -> None:
     """One HDF5 group for each name, with its entries' distinct rows joined."""
-    import h5py
+    from stores.hdf5 import creating
 
     if broken := damaged(entry for entries in groups.values() for entry in entries):
         raise StoreError(f"In {broken[0][0].path}, {broken[0][1]}. Run again to recompute it, then export.")
-    with replacing(path) as draft, h5py.File(draft, "w") as file:
+    with creating(path) as file:
         for name, entries in groups.items():
             group = file.create_group(name)
             shared = {key: value for key, value in entries[0].provenance.items() if key not in _OF_ONE_CHUNK}

@@ -1,7 +1,10 @@
 import errno
 import json
 import os
+import resource
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import h5py
@@ -112,6 +115,20 @@ def test_any_stage_can_be_exported_but_not_damage(store, command, tmp_path):
     (store.entries("heads")[0].path / "label/c/0").unlink()
     assert "label/c/0 is missing" in command("export", "--out", tmp_path / "a.h5", status=2)
     assert not (tmp_path / "a.h5").exists()
+
+
+@pytest.mark.parametrize("room", [4_000, 200_000])
+def test_an_export_that_runs_out_of_room_is_one_message(store, tmp_path, room):
+    """In a process of its own, whose writes really fail."""
+    done = subprocess.run(
+        [sys.executable, "-B", runs.ROOT / "cli.py", "store", "export", f"--out={tmp_path}/a.h5"],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stderr) == (2, f"error: Cannot write {tmp_path}/a.h5: File too large.\n")
+    assert list(tmp_path.iterdir()) == [store.root]
 
 
 @pytest.mark.parametrize("action", ["ls", "verify", "gc", "export"])

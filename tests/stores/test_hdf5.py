@@ -1,4 +1,5 @@
 import random
+import threading
 
 import h5py
 import numpy as np
@@ -38,6 +39,18 @@ def test_a_damaged_file_is_refused_or_still_right(path):
     path.write_bytes(intact[:-10])
     with pytest.raises(StoreError, match="damaged"):
         read_sealed(path)
+
+
+def test_a_refused_file_leaves_h5py_unlocked(path):
+    """Or the next thread to collect an h5py object, such as zarr's, waits for ever."""
+    with h5py.File(path, "r+") as file:
+        file["arrays"].create_group("stray")
+    with pytest.raises(StoreError, match="damaged") as kept_alive:
+        read_sealed(path)
+    other = threading.Thread(target=h5py.is_hdf5, args=(path,), daemon=True)
+    other.start()
+    other.join(30)
+    assert not other.is_alive(), kept_alive
 
 
 def test_a_newer_format_is_refused(path):
