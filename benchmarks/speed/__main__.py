@@ -1,0 +1,56 @@
+import argparse
+from dataclasses import replace
+
+from rich.console import Console
+
+from benchmarks import speed
+from benchmarks.speed import commands, maths, passes
+from benchmarks.speed.timing import Row
+from moralpath.api import run_config
+from moralpath.options import resolve
+from moralpath.report.tables import as_markdown
+
+_ROWS = ("run", "commands", "sweep", "heads", "generation", "probes", "csp")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks.speed", description=speed.__doc__, allow_abbrev=False
+    )
+    parser.add_argument("--rows", nargs="+", choices=_ROWS, default=_ROWS)
+    parsed, options = parser.parse_known_args()
+    config, progress = resolve(options), Console(stderr=True)
+    measure = {
+        "run": lambda: commands.cached_run(config, options),
+        "commands": lambda: commands.light_commands(config, options),
+        "sweep": lambda: passes.sweep(config),
+        "heads": lambda: passes.heads(config),
+        "generation": lambda: passes.generation(config),
+        "probes": maths.probes,
+        "csp": maths.common_spatial_patterns,
+    }
+    rows = []
+    for name in parsed.rows:
+        if name in ("sweep", "generation"):
+            run_config(replace(config, methods=("causal", "binary"), out=f"{config.out}/speed"), progress)
+        for row in measure[name]():
+            rows.append(_shown(row))
+            progress.print(*rows[-1].values(), sep=" | ", markup=False, soft_wrap=True)
+    print(as_markdown(rows))
+
+
+def _shown(row: Row) -> dict[str, str]:
+    ratio = row.baseline_seconds / row.seconds
+    return {
+        "work": row.work,
+        "seconds": f"{row.seconds:.2f}",
+        "baseline": row.baseline,
+        "its seconds": f"{row.baseline_seconds:.2f}",
+        "ratio": f"{ratio:.2f}×",
+        "target": f"{row.least_ratio:.3g}×, {'met' if ratio >= row.least_ratio else 'missed'}",
+        "largest difference": "–" if row.difference is None else f"{row.difference:.0e}",
+    }
+
+
+if __name__ == "__main__":
+    main()
