@@ -42,7 +42,8 @@ def kill_once(arguments: Sequence[str], store: Path, ranks: int, draw: random.Ra
     time.sleep(delay)
     family: list[psutil.Process] = []
     with suppress(psutil.NoSuchProcess, IndexError):
-        family = [leader := psutil.Process(process.pid), *leader.children()]
+        leader = psutil.Process(process.pid)
+        family = [leader, *leader.children()]
         family[rank].kill()
     status = runs.finish(process)
     runs.wait_until(lambda: not any(map(_is_alive, family)))

@@ -58,6 +58,7 @@ def write_entry(folder: Path, contents: Contents, provenance: Mapping[str, Any])
 def _write_array(folder: Path, array: Array) -> None:
     import numpy as np
     import zarr
+    from zarr.codecs import Crc32cCodec
 
     values, dims = np.asarray(array.values), array.dims.split()
     if values.dtype.kind == "U":
@@ -68,7 +69,7 @@ def _write_array(folder: Path, array: Array) -> None:
         data=values,
         chunks=tuple(1 if dim == array.split else max(size, 1) for dim, size in sizes),
         dimension_names=dims,
-        compressors=zarr.codecs.Crc32cCodec(),
+        compressors=Crc32cCodec(),
         config={"write_empty_chunks": True},
     )
 

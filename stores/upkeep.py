@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -46,7 +46,7 @@ def damaged(entries: Iterable[Entry]) -> list[tuple[Entry, str]]:
     return [(entry, damage) for entry in entries if (damage := entry.damage())]
 
 
-def export(groups: dict[str, Sequence[Entry]], path: Path) -> None:
+def export(groups: Mapping[str, Sequence[Entry]], path: Path) -> None:
     """One HDF5 group for each name, with its entries' distinct rows joined."""
     from stores.hdf5 import creating
 

@@ -40,11 +40,9 @@ def _matches(entry: Entry, parsed: argparse.Namespace) -> bool:
         return False
     if parsed.older_than is None:
         return True
-    made = entry.provenance.get("created")
-    return (
-        bool(made)
-        and (datetime.now(UTC) - datetime.fromisoformat(made)).total_seconds() >= parsed.older_than * 86400
-    )
+    if not (made := entry.provenance.get("created")):
+        return False
+    return (datetime.now(UTC) - datetime.fromisoformat(made)).total_seconds() >= parsed.older_than * 86400
 
 
 def _grouped(entries: Sequence[Entry]) -> dict[str, list[Entry]]:

@@ -20,7 +20,7 @@ class StoreWriter(Callback):
         self._wave, self._thread = wave, ThreadPoolExecutor(1)
         self._pending: Future | None = None
 
-    def on_predict_batch_end(
+    def on_predict_batch_end(  # type: ignore[override]
         self, trainer: Trainer, module: LightningModule, outputs: Contents, batch: Task, *_: Any, **__: Any
     ) -> None:
         self._finish()

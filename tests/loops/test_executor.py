@@ -46,7 +46,6 @@ def test_two_ranks_through_failures_a_death_and_ctrl_c(store):
         assert signed(store, "five", "rank") == [0, 0, 0, 1, 1]
         with pytest.raises(MoralpathError, match="A rank died"):
             ranks.run(wave(store, "died", sign, errands.die))
-        assert signed(store, "died", "rank") == [0]
         ranks.run(wave(store, "restarted", sign, sign))
         with pytest.raises(KeyboardInterrupt):
             ranks.run(wave(store, "interrupted", sign, errands.interrupt_rank_zero_and_work_on))

@@ -94,6 +94,7 @@ def test_model_free_stages_rerun_with_the_model_absent(options, model, store, ti
         assert main(["stage", stage, "--force", *options()]) == 0
         assert {name.split("/")[0] for name in runs.rewritten(store, before)} == {stage}
     runs.assert_same_results(options(), runs.options(tiny_folder, tiny_run.out.parent / "store"))
+    assert main(["stage", "report", *options()]) == 0
     assert main(["stage", "probes", *options({"probes.penalty": 5})]) == 0
     assert main(["stage", "heads", "--force", *options()]) == 2
     assert "no such folder" in capsys.readouterr().err
