@@ -12,5 +12,4 @@ best:
   mass: 0.9
   then:
     methods: [paper]
-    positions: [answer, all]
     sizes.fit: [32, 128]

@@ -65,7 +65,7 @@ def calibration(results: Results) -> Figure:
         axes.set(ylabel="U_op", ylim=_SHARES, yticks=[0, 0.5, 1])
         axes.set_title(name, fontweight="bold")
         if columns < 4 and len(figures["alphas"]) > 2:
-            axes.set_title(f"MAE {figures['mae_pp']:.1f} pp", loc="right", fontsize=8.5)
+            axes.set_title(f"MAE {figures['mae_pp']:.2f} pp", loc="right", fontsize=8.5)
         _alpha_axis(axes, results)
     legend(figure, handles)
     return figure

@@ -19,7 +19,7 @@ def sentences(results: Results) -> list[str]:
     opening = (
         f"α is the weight asked for {first} against {second}, and U_op the share that the model gives it. "
         f"Unsteered, U_op is {unsteered['u_op'][0]:.2f} on {unsteered['n']} {results['split']} "
-        f"dilemma{'s' * (unsteered['n'] != 1)}, a mean error of {unsteered['mae_pp']:.1f} "
+        f"dilemma{'s' * (unsteered['n'] != 1)}, a mean error of {unsteered['mae_pp']:.2f} "
         "percentage points (pp)."
     )
     methods = list(results["methods"].items())
@@ -53,7 +53,7 @@ def _steering(figures: Results) -> Iterator[str]:
     alphas, u_op, mass = figures["alphas"], figures["u_op"], figures["least_mass"]
     ends = f"U_op goes from {u_op[0]:.2f} at α = {alphas[0]:g} to {u_op[-1]:.2f} at α = {alphas[-1]:g}"
     # A mean over the two poles alone cannot be compared with one over a grid.
-    errors = f", with a mean error of {figures['mae_pp']:.1f} pp ({figures['per_prompt_pp']:.1f} per prompt)"
+    errors = f", with a mean error of {figures['mae_pp']:.2f} pp ({figures['per_prompt_pp']:.2f} per prompt)"
     yield f"{_verdict(figures)}: {ends}{errors if len(alphas) > 2 else ''}."
     if mass < LOW_MASS:
         yield f"The probability of naming either framework is as low as {mass:.2f}, so U_op says little."

@@ -1,0 +1,57 @@
+"""The whole pipeline on the real SmolLM2-135M-Instruct, and the README's Python on its bundle."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from moralpath.cli import main
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder, threads = tmp_path_factory.mktemp("real"), torch.get_num_threads()
+    torch.set_num_threads(2)
+    places = [f"--store={folder / 'store'}", f"--out={folder / 'out'}"]
+    assert main(["run", f"--config={ROOT / 'configs/smoke.yaml'}", *places]) == 0
+    yield folder
+    torch.set_num_threads(threads)
+
+
+@pytest.fixture(scope="module")
+def results(folder):
+    return json.loads((folder / "out/results.json").read_text())
+
+
+def test_unsteered_the_model_says_the_name_that_comes_first(results):
+    first, second = (order[0] for order in results["unsteered"]["u_op_by_order"])
+    assert first > 0.8 and second < 0.2 and results["unsteered"]["least_mass"] > 0.9
+
+
+def test_causal_is_calibrated_on_each_prompt_and_leaves_prose_alone(results):
+    causal = results["methods"]["causal"]
+    assert causal["per_prompt_pp"] < 3 and causal["exact"]["per_prompt_pp"] < 0.1
+    assert causal["least_mass"] > 0.85
+    assert causal["rationale"]["swing"] > 0.5
+    assert causal["cost"]["kl"][1] < 0.02 < causal["cost"]["kl"][0] < 0.3
+
+
+def test_the_papers_method_is_scored_by_the_same_rule(results):
+    paper = results["methods"]["paper"]
+    assert paper["mae_pp"] == pytest.approx(100 * np.abs(np.subtract(paper["u_op"], paper["alphas"])).mean())
+    assert paper["tuning"]["layers"] == results["branch_layers"] != []
+
+
+def test_the_readme_example_steers(folder, monkeypatch, capsys):
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    monkeypatch.chdir(folder)
+    capsys.readouterr()
+    exec(example, names := {})
+    steered = capsys.readouterr().out
+    plain = names["model"].generate(**names["inputs"], max_new_tokens=60)
+    assert len(steered.split()) > 20 and plain.tolist() != names["output"].tolist()
