@@ -5,6 +5,8 @@ import transformers
 
 from moralpath.cli import main
 from moralpath.models.families import FAMILIES
+from moralpath.models.verifying import relative_errors
+from tests import tiny
 from tests.models import parts
 
 
@@ -37,6 +39,12 @@ def test_a_wrong_row_fails_the_check(wrong, tiny_folder, monkeypatch, capsys):
     monkeypatch.setitem(FAMILIES, "llama", replace(FAMILIES["llama"], **wrong))
     assert main(["check", str(tiny_folder)]) == 1
     assert "FAILED" in capsys.readouterr().out
+
+
+def test_another_projection_does_not_pass_for_the_attentions_output(monkeypatch):
+    monkeypatch.setitem(FAMILIES, "llama", replace(FAMILIES["llama"], attention_out="self_attn.q_proj"))
+    errors = dict(relative_errors(parts.runner(tiny.model(head_dim=8)), tuple(range(5, 25))))
+    assert errors["the heads, projected, rebuild the attention's output"] > 0.5
 
 
 def test_a_model_is_refused_from_its_config_alone(tmp_path, capsys):
