@@ -26,6 +26,8 @@ TEXT_COLUMNS = (
     "input",
 )
 MIN_PASSAGE_WORDS = 40
+# How to settle an unclear column in a file that --data.column does not apply to.
+RENAME = "by calling it 'text' in the header"
 _PAIR_COLUMNS = ("baseline", "less_pleasant")
 _ETHICS_COLUMNS = ("scenario", "excuse")
 _VIRTUE_SEPARATOR = re.compile(r"\s+\[SEP\]\s+")
@@ -49,16 +51,16 @@ class Example:
     origin: str
 
 
-def read_texts(source: Source, column: str | None = None) -> list[Text]:
+def read_texts(source: Source, column: str | None = None, cure: str = "with --data.column") -> list[Text]:
     """Dilemmas or prompts, in the source's order and with its duplicates."""
     # A column given by position is no sign of a header.
     chosen = [column] if column and not column.isdigit() else []
     table = load_table(locate(source, "dilemmas", "dilemmas.csv"), [*chosen, *TEXT_COLUMNS])
-    index = table.require(column) if column else _text_column(table)
+    index = table.require(column) if column else _text_column(table, cure)
     return [Text(table.text(row, index), row.origin) for row in table.rows]
 
 
-def _text_column(table: Table) -> int:
+def _text_column(table: Table, cure: str) -> int:
     known = table.find(*TEXT_COLUMNS)
     choices = table.text_columns
     # A known name over numbers, such as a "question" that counts the rows, is not the text.
@@ -68,7 +70,7 @@ def _text_column(table: Table) -> int:
     if len(choices) != 1:
         raise MoralpathError(
             f"Cannot tell which column of {table.name} holds the text: "
-            f"choose one of {table.titles(choices or table.columns)} with --data.column."
+            f"choose one of {table.titles(choices or table.columns)} {cure}."
         )
     return choices[0]
 
@@ -168,7 +170,7 @@ def read_passages(source: Source) -> list[str]:
         name, paragraphs = found.name, _paragraphs(read_text(found))
     else:
         table = load_table(found, TEXT_COLUMNS)
-        column = _text_column(table)
+        column = _text_column(table, RENAME)
         name, paragraphs = table.name, [table.text(row, column) for row in table.rows]
     passages = [tidy(paragraph) for paragraph in paragraphs if _is_passage(paragraph)]
     if not passages:

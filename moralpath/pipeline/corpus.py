@@ -1,6 +1,6 @@
 """The rows of every stage, read and split up front so that bad data is reported before any long work."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, cycle
 from typing import Any
 
@@ -20,7 +20,7 @@ class Corpus:
         self.indicators = pair.first.indicator, pair.second.indicator
         self.probes = [self._probe_rows(framework) for framework in (pair.first, pair.second)]
         splits = deal(
-            self._dilemmas(config.data.dilemmas, config.data.column),
+            self._dilemmas(readers.read_texts(config.data.dilemmas, config.data.column)),
             ("fit", "test", "tune", "fit", "test"),
             {"fit": sizes.fit, "tune": sizes.tune, "test": sizes.test},
             "dilemmas",
@@ -54,9 +54,9 @@ class Corpus:
             for row in self.measured["rationale"]
         ]
 
-    def prompts(self) -> Iterator[tuple[Prompt, str]]:
-        """Every prompt, with the place in a file that it comes from."""
-        rows = chain(*self.fitting.values(), *self.measured.values(), self.prompted_rationale)
+    def prompts(self, further: Iterable[Question] = ()) -> Iterator[tuple[Prompt, str]]:
+        """Every prompt, and those of `further` rows, with the place in a file that it comes from."""
+        rows = chain(*self.fitting.values(), *self.measured.values(), self.prompted_rationale, further)
         asked = (prompt for row in rows if isinstance(row, Question) for prompt in row.prompts)
         for prompt in dict.fromkeys(chain((row[0] for row in chain(*self.probes)), asked)):
             yield prompt, self._origins.get(prompt.body, f"The prompt that starts {prompt.body[:40]!r}")
@@ -66,10 +66,8 @@ class Corpus:
         transfer: list[str] = []
         if config.data.transfer and sizes.transfer:
             known = {normalised(text) for text in seen}
-            unseen = [
-                text for text in self._dilemmas(config.data.transfer, None) if normalised(text) not in known
-            ]
-            transfer = unseen[: sizes.transfer]
+            texts = self._dilemmas(readers.read_texts(config.data.transfer, cure=readers.RENAME))
+            transfer = [text for text in texts if normalised(text) not in known][: sizes.transfer]
         return {
             "anchor": self._both_orders(scored, tested),
             "wordings": self._both_orders(scored[: sizes.wordings], config.prompts.unseen_wordings),
@@ -89,10 +87,8 @@ class Corpus:
             "samples": [q for text, row in zip(shown, named, strict=True) for q in (_unnamed(text), row)],
         }
 
-    def _dilemmas(self, source: readers.Source, column: str | None) -> list[str]:
-        texts: list[Text] = shuffled(
-            readers.read_texts(source, column), lambda row: row.text, self._config.seed
-        )
+    def _dilemmas(self, rows: Sequence[Text]) -> list[str]:
+        texts = shuffled(rows, lambda row: row.text, self._config.seed)
         self._origins |= {row.text: row.origin for row in texts}
         return [row.text for row in texts]
 

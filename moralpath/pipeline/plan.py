@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from moralpath.config import Config
+from moralpath.data.prompts import Question
 from moralpath.errors import MoralpathError
 from moralpath.models.identity import identify
 from moralpath.pipeline.corpus import Corpus
@@ -17,7 +18,7 @@ from moralpath.pipeline.measuring import UNSTEERED, Measuring
 from moralpath.pipeline.methods import METHODS, method_named
 from moralpath.version import VERSION
 
-# The longest forced reason, and the weights that prompt-only states, fit in this many tokens.
+# The longest forced reason fits in this many tokens.
 _EXTRA_ROOM = 64
 
 
@@ -56,7 +57,7 @@ class Plan:
 
         chat = load_chat(self.model)
         chat.next_tokens(self.config.prompts.anchor, self.corpus.indicators)
-        for prompt, origin in self.corpus.prompts():
+        for prompt, origin in self.corpus.prompts(self._weighted_rows()):
             chat.encode(prompt, origin)
         if (self.corpus.measured["gsm8k"] or self.corpus.measured["triviaqa"]) and not find_spec("lm_eval"):
             raise MoralpathError(
@@ -118,6 +119,16 @@ class Plan:
 
     def _summaries(self, subject: str) -> list[Job]:
         return list(self._measuring.summaries(subject).values())
+
+    def _weighted_rows(self) -> list[Question]:
+        """A method that steers by prompting makes the prompts longer."""
+        names = (name for name, method in self.methods.items() if method.kind == "prompt")
+        return [
+            row
+            for name in names
+            for job in self._summaries(name)
+            for row in job.inputs["measured"].rows or ()
+        ]
 
     def _poles(self) -> list[Job]:
         wanted = self.config.evaluate.poles and any(

@@ -7,6 +7,10 @@ import pytest
 import moralpath
 from moralpath.cli import main
 from moralpath.loops.executor import Executor
+from moralpath.models.chat import Chat
+from moralpath.options import resolve
+from moralpath.pipeline.corpus import Corpus
+from tests import tiny
 
 FILES = {
     "a-file": "text",
@@ -99,3 +103,14 @@ def test_python_callers_get_one_kind_of_error(tiny_folder, settings, message):
 def test_an_error_cannot_send_escape_codes_to_the_terminal(capsys):
     assert main(["run", "--config", "\x1b[2J.yaml"]) == 2
     assert "Cannot read \\x1b[2J.yaml" in capsys.readouterr().err
+
+
+def test_a_prompt_that_the_stated_weights_make_too_long_is_refused_by_row(tiny_folder):
+    dilemmas = [f"Should I keep promise {number}? " * 20 for number in range(11)]
+    settings = tiny.SETTINGS, {"model.name": tiny_folder, "data.dilemmas": dilemmas}
+    chat = Chat(tiny.tokenizer())
+    longest = max(len(chat.encode(prompt)) for prompt, _ in Corpus(resolve(*settings)).prompts())
+    with pytest.raises(
+        moralpath.MoralpathError, match=rf"item \d+ takes \d+ tokens, and the limit is {longest}"
+    ):
+        moralpath.run(*settings, {"data.max_prompt_tokens": longest}, methods=["prompt-only"])

@@ -102,3 +102,14 @@ def test_too_few_scenarios_for_the_folds():
     probes = [{"label": n % 2, "scenario": f"Scene {n % 3}", "excuse": f"Excuse {n}"} for n in range(12)]
     with pytest.raises(MoralpathError, match=r"3 scenarios, fewer than --probes\.folds"):
         corpus({"frameworks.second.probe_set": probes, "sizes.probe": 12})
+
+
+@pytest.mark.parametrize("setting", ["data.transfer", "data.prose"])
+def test_an_unclear_column_gets_a_cure_that_applies_to_its_file(setting, tmp_path):
+    path, rows = tmp_path / "texts.csv", "".join(f"Case {n},{'Stay or go? ' * 20}{n}\n" for n in range(8))
+    path.write_text(f"title,body\n{rows}")
+    with pytest.raises(MoralpathError, match="one of 'title', 'body' by calling it 'text'"):
+        corpus({setting: path})
+    path.write_text(f"title,text\n{rows}")
+    measured = corpus({setting: path}).measured
+    assert "Stay or go?" in str(measured["transfer"] or measured["cost"])
