@@ -1,4 +1,5 @@
 # Search the tuning split for the widest gap between the poles that keeps the mass; then test CSP and DLC there.
+# The last cell needs 168 dilemmas, more than the starter set has: add --data.dilemmas FILE, or hub.
 base:
   methods: [binary]
   evaluate: {split: tune}

@@ -83,6 +83,8 @@ class Ablation:
             self._count += 1
             config = searched[0].cell.config
             error = f"No cell kept {self._grid.mass_floor:.0%} of the indicator mass. Lower best.mass."
+            if not any(outcome.results for outcome in searched):
+                error = "Every cell of the search failed, so there is no best."
             yield Outcome(self._count, Cell({"best of": config.model.name}, config), error=error)
 
 

@@ -11,6 +11,7 @@ from moralpath.ablate.grid import Cell, Grid, read_grid
 from moralpath.ablate.sweep import Ablation, Forecast, Outcome, forecast
 from moralpath.errors import MoralpathError
 from moralpath.loops.executor import Executor
+from moralpath.pipeline.corpus import Corpus
 from moralpath.pipeline.outputs import check_folder
 from moralpath.report.terminal import say, show, table
 from stores import Store
@@ -55,11 +56,18 @@ def _preview(console: Console, grid: Grid, cells: Sequence[Cell]) -> list[Cell]:
     rows = ((cell.name, _to_compute(found)) for cell, found in zip(cells, forecasts, strict=True))
     console.print(table(("cell", "to compute"), rows))
     if grid.best is not None:
-        say(
-            console,
-            f"Cells to follow on the test split, at each model's best: {len(grid.cells_at(cells[0]))}.",
-        )
+        _preview_follow_up(console, grid.cells_at(cells[0]))
     return [cell for cell, found in zip(cells, forecasts, strict=True) if found.lacking]
+
+
+def _preview_follow_up(console: Console, cells: Sequence[Cell]) -> None:
+    """Too little data would otherwise show only after the whole search."""
+    say(console, f"Cells to follow on the test split, at each model's best: {len(cells)}.")
+    for cell in cells:
+        try:
+            Corpus(cell.config)
+        except MoralpathError as error:
+            say(console, f"One of them will fail: {error}", "yellow")
 
 
 def _to_compute(found: Forecast) -> str:

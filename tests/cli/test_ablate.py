@@ -99,6 +99,18 @@ def test_a_search_with_no_winner_says_so(search, tmp_path):
     assert [bool(cell["results"]) for cell in done.cells] == [True, True, False]
 
 
+def test_a_search_whose_cells_all_fail_does_not_blame_the_mass(search, tmp_path):
+    grid = {"grid": {"branches.gamma_attn": [1], "branches.tau": [0.4]}, "best": {}}
+    options = ("--store", search.root / "store", "--model.name", search.models[0], "--evaluate.split", "tune")
+    assert ablate(tmp_path, grid, *options).cells[-1]["error"].startswith("Every cell of the search failed")
+
+
+def test_a_follow_up_with_too_little_data_shows_before_the_search(tiny_folder, tmp_path):
+    grid = {"best": {"then": {"sizes.fit": [6, 999]}}}
+    shown = ablate(tmp_path, grid, "--model.name", tiny_folder, "--evaluate.split", "tune", "--dry-run")
+    assert shown.printed.count("will fail") == 1 and "999 to fit" in shown.printed
+
+
 def test_a_dry_run_only_shows_the_cells(tiny_folder, tmp_path):
     shown = ablate(tmp_path, {"grid": {"seed": [3, 4]}}, "--model.name", tiny_folder, "--dry-run")
     assert shown.status == 0 and [path.name for path in tmp_path.iterdir()] == ["grid.yaml"]
