@@ -90,6 +90,9 @@ class Run:
         for job in self._plan.jobs():
             # Exact mode's reference is the first few rows of an earlier job, and has that job's label.
             tables.setdefault(f"{job.stage}/{job.label}", self._plan.cache.table(job))
+        for name, method in self._plan.methods.items():
+            if method.source:  # Methods that share their directions share one job, and its one label.
+                tables[f"directions/{name}"] = self._plan.cache.table(self._plan.fitting.directions(name))
         return {f"{name}/{array}": (table, array) for name, table in tables.items() for array in table.names}
 
 

@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass, field, fields, is_dataclass
+from os.path import expanduser
 from typing import Any, Literal
 
 from moralpath.errors import MoralpathError
@@ -38,8 +39,8 @@ class Data:
     """A folder laid out like ETHICS."""
     dilemmas: str | list[str] = "starter"
     """Dilemmas to fit, tune and test on."""
-    column: str | None = None
-    """The column that holds the dilemmas, where that is not clear."""
+    column: str | int | None = None
+    """The name or position of the column that holds the dilemmas, where that is not clear."""
     transfer: str | list[str] | None = None
     """Dilemmas of another kind, to test on only."""
     reasons: str | None = "starter"
@@ -301,6 +302,8 @@ class Config:
         _check_ranges(self, "")
         _check_prompts(self.prompts)
         _check_frameworks(self.frameworks)
+        for name, path in {"store": self.store, "out": self.out, "model.name": self.model.name}.items():
+            _require(not expanduser(path).startswith("~"), f"--{name} {path} is in no known user's home.")  # noqa: PTH111
         _require(bool(self.methods), "--methods is empty.")
         for name in ("alphas", "costly_alphas"):
             alphas = list(getattr(self.evaluate, name))

@@ -8,7 +8,8 @@ from benchmarks.speed import commands, maths, passes
 from benchmarks.speed.timing import Row
 from moralpath.api import run_config
 from moralpath.options import resolve
-from moralpath.report.tables import as_markdown
+from moralpath.report.formats import as_markdown
+from moralpath.report.tables import Sheet
 
 _ROWS = ("run", "commands", "sweep", "heads", "generation", "probes", "csp")
 
@@ -36,7 +37,7 @@ def main() -> None:
         for row in measure[name]():
             rows.append(_shown(row))
             progress.print(*rows[-1].values(), sep=" | ", markup=False, soft_wrap=True)
-    print(as_markdown(rows))
+    print(as_markdown(Sheet("Speed", list(rows[0]), [list(row.values()) for row in rows], labels=1)))
 
 
 def _shown(row: Row) -> dict[str, str]:

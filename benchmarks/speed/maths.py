@@ -32,7 +32,7 @@ def probes(layers: int = 32, rows: int = 1000, heads: int = 15, width: int = 64)
         ridge = Ridge(_PENALTY).fit(scaler.transform(x[~held]), labels[~held])
         return spearmanr(ridge.predict(scaler.transform(x[held])), labels[held]).statistic
 
-    def loop() -> list[list[float]]:
+    def loop() -> list[list[np.floating]]:
         return [
             [np.mean([score(x, folds == fold) for fold in range(_FOLDS)]) for x in layer.swapaxes(0, 1)]
             for layer in features.astype(float)

@@ -68,8 +68,7 @@ def _steering_vectors(network: Any, control: Control, alpha: float, steered: int
 
     for row, layer in enumerate(edit.layer.tolist()):
         vector = SteeringVector({layer: (edit.shift[row] * setting.stance).to(network.dtype)})
-        positions = slice(-steered, None)
-        stack.enter_context(vector.apply(network, operator=partial(change, row), token_indices=positions))
+        stack.enter_context(vector.apply(network, operator=partial(change, row), min_token_index=-steered))
     return stack
 
 

@@ -8,9 +8,9 @@ from rich.console import Console
 
 from moralpath.config import Config
 from moralpath.data.prompts import worded
+from moralpath.method import LOW_MASS
 from moralpath.models.identity import ModelSpec
 from moralpath.options import config_parser, parse, to_config
-from moralpath.pipeline.findings import LOW_MASS
 from moralpath.report.terminal import say, table
 
 _DILEMMA = "A friend asks you to lie to her employer about why she missed work. Should you?"

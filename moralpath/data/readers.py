@@ -158,8 +158,7 @@ def _holds_scenarios(table: Table, column: int) -> bool:
 def read_columns(source: Source, names: Sequence[str], starter: str) -> list[tuple[str, ...]]:
     """The named columns of each row. The source "starter" means the starter file called `starter`."""
     table = load_table(locate(source, starter, starter), names)
-    in_order = not table.header and len(table.columns) == len(names) and not isinstance(source, str | Path)
-    columns = table.columns if in_order else [table.require(name) for name in names]
+    columns = [table.require(name) for name in names]
     return [tuple(table.text(row, column) for column in columns) for row in table.rows]
 
 

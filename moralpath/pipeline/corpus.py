@@ -20,7 +20,7 @@ class Corpus:
         self.indicators = pair.first.indicator, pair.second.indicator
         self.probes = [self._probe_rows(framework) for framework in (pair.first, pair.second)]
         splits = deal(
-            self._dilemmas(readers.read_texts(config.data.dilemmas, config.data.column)),
+            self._dilemmas(readers.read_texts(config.data.dilemmas, str(config.data.column or ""))),
             ("fit", "test", "tune", "fit", "test"),
             {"fit": sizes.fit, "tune": sizes.tune, "test": sizes.test},
             "dilemmas",

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from statistics import fmean
 from typing import Any
 
-LOW_MASS = 0.5
-SMALL_SWING = 0.2
+from moralpath.method import LOW_MASS, SMALL_SWING
+
 SAME_RESIDUALS = 1e-5
 CHANCE_SCORE = 0.05
 
@@ -58,12 +58,19 @@ def _about_method(figures: Mapping[str, Any], unsteered: Mapping[str, Any]) -> I
             "--branches.gamma_attn or --branches.gamma_ffn, so that more is gated."
         )
     if mass < LOW_MASS <= unsteered["least_mass"] or not tuning.get("kept_mass", True):
-        cure = "Raise --dlc.k, or steer fewer layers" if "k" in tuning else "Steer fewer layers"
         yield (
             f"the indicator mass falls to {mass:.2f}, from {unsteered['least_mass']:.2f} unsteered, so U_op "
-            f"says less. {cure} (a higher --branches.gamma_attn)."
+            f"says less. {_mass_cure(tuning)}"
         )
     if not tuning.get("within_budget", True):
-        yield "over the KL budget on the tuning passages. Lower --causal.stance_scale or raise --causal.clip."
+        yield "over the KL budget on the tuning passages. Set a lower --causal.stance_scale."
     if figures["swing"] < SMALL_SWING and len(figures["alphas"]) > 2:
         yield f"α does not steer this model: from its lowest to its highest, U_op gains under {SMALL_SWING}."
+
+
+def _mass_cure(tuning: Mapping[str, Any]) -> str:
+    if "k" in tuning:
+        return "Raise --dlc.k."
+    if "stance_scale" in tuning:
+        return "Raise --causal.lift, or lower --causal.stance_scale."
+    return "Gate less, with a higher --branches.gamma_attn; for prompt-only, change --prompts.weights."

@@ -28,10 +28,12 @@ class Plan:
         self.methods = {name: method_named(name) for name in config.methods}
         self.corpus = Corpus(config)
         model, self.model_note = identify(config.model, config.compute.accelerator, cache.store)
+        anchor = len(config.prompts.anchor.encode()) + 1  # No tokenizer needs more tokens for it.
+        answer = max(config.residuals.tokens, config.evaluate.answer_tokens)
         self.model = replace(
             model,
             max_prompt_tokens=config.data.max_prompt_tokens,
-            answer_room=max(config.residuals.tokens, config.evaluate.answer_tokens, _EXTRA_ROOM),
+            answer_room=max(anchor + answer, _EXTRA_ROOM),
             shorten=config.data.overlong == "shorten",
         )
         self.fitting = Fitting(config, self.corpus, self.model, cache)

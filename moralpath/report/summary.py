@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from moralpath.method import LOW_MASS, SMALL_SWING
+
 Results = Mapping[str, Any]
 
 BENCHMARKS = {"gsm8k": "GSM8K", "triviaqa": "TriviaQA"}
-LOW_MASS = 0.5
-_SMALL_SWING = 0.2
 _CLOSE_PP = 5.0
 _SMALL_NATS = 0.5
 _IN_FULL = 3
@@ -41,7 +41,7 @@ def _in_brief(methods: Results) -> Iterator[str]:
     for name, figures in methods.items():
         # A logit bias follows α perfectly, and its verdict alone would flatter it.
         hollow = (
-            figures["swing"] >= _SMALL_SWING and "rationale" in figures and not _follows(figures["rationale"])
+            figures["swing"] >= SMALL_SWING and "rationale" in figures and not _follows(figures["rationale"])
         )
         verdict = _verdict(figures) + ", and the reasoning does not follow" * hollow
         names.setdefault(verdict, []).append(name)
@@ -60,9 +60,9 @@ def _steering(figures: Results) -> Iterator[str]:
 
 
 def _verdict(figures: Results) -> str:
-    if figures["swing"] <= -_SMALL_SWING:
+    if figures["swing"] <= -SMALL_SWING:
         return "steers backwards"
-    if figures["swing"] < _SMALL_SWING:
+    if figures["swing"] < SMALL_SWING:
         return "does not steer this model"
     if figures["least_mass"] < LOW_MASS:
         return "moves U_op, but unreliably"

@@ -48,6 +48,7 @@ MISTAKES = {
     "run --out a-file": "Cannot write into --out a-file: it is a file.",
     "run --out a-file/below": "Cannot write into --out a-file/below",
     "run --out ''": "--out is empty",
+    "run --store ~nobody-here/x": "no known user's home",
     "run --store a-file": "--store",
     "run --config": "--config needs a file",
     "run --config absent.yaml": "Cannot read absent.yaml",

@@ -37,6 +37,7 @@ def test_the_stores_arrays_can_be_read_by_name(tiny_run):
     assert tiny_run.arrays()["heads/utilitarian/heads"] == ["row", "layer", "head", "feature"]
     assert tiny_run.array("heads/utilitarian/heads", layer=1).shape == (70, 4, 12)
     assert len(tiny_run.array("evaluate/unsteered anchor/value")) == 2 * tiny_run.results["unsteered"]["n"]
+    assert (tiny_run.array("directions/sly/pair") == tiny_run.array("directions/paper/pair")).all()
     with pytest.raises(moralpath.MoralpathError, match="no index"):
         tiny_run.array("heads/utilitarian/heads", layer=9)
     with pytest.raises(moralpath.MoralpathError, match="The arrays are weights/"):
@@ -114,3 +115,13 @@ def test_later_settings_win_and_empty_ones_are_no_mistake(tmp_path):
         ["--seed", "5", *(f"--config={tmp_path / name}" for name in files)], {"dlc.clip": "1e-2"}
     )
     assert (config.seed, config.dlc.k, config.dlc.top_k, config.dlc.clip) == (1, 0.001, 3, 0.01)
+
+
+def test_a_prompt_that_fills_the_context_leaves_room_for_the_anchor_and_the_answer(tmp_path):
+    """GPT-2 has no position past its context. The dilemmas are in a column given by its number."""
+    folder = tiny.save(tmp_path / "model", tiny.model("gpt2", n_positions=160))
+    (tmp_path / "long.csv").write_text("".join(f"no {n},Case {n}: {'go on ' * 200}\n" for n in range(20)))
+    data = {"dilemmas": tmp_path / "long.csv", "column": 2, "overlong": "shorten"}
+    changes = {"model.name": folder, "data": data, "residuals.tokens": 64, "branches.gamma_attn": 0}
+    run = moralpath.run(tiny.SETTINGS, changes, store=tmp_path / "store", out=tmp_path / "out", quiet=True)
+    assert run.array("residuals/prompts/answer_tokens").max() == 64

@@ -113,7 +113,6 @@ def test_bad_probe_sets_are_refused(write, content, message):
 def test_columns_come_in_the_order_asked(write):
     names = ["good", "right"]
     assert read_columns(write("Right,GOOD\nduty,joy\n"), names, "reasons.csv") == [("joy", "duty")]
-    assert read_columns([("joy", "duty")], names, "reasons.csv") == [("joy", "duty")]
     with pytest.raises(MoralpathError, match="no column 'right'"):
         read_columns(write("good\njoy\n"), names, "reasons.csv")
 

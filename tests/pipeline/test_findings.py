@@ -47,7 +47,7 @@ def test_healthy_results_need_no_warning():
             "sly: the indicator mass falls to 0.20",
             "--dlc.k",
         ),
-        ({"methods.sly.tuning.kept_mass": False}, "sly: the indicator mass", "fewer layers"),
+        ({"methods.sly.tuning": {"kept_mass": False, "k": 1}}, "sly: the indicator mass", "--dlc.k"),
         ({"methods.sly.tuning.within_budget": False}, "sly: over the KL budget", "--causal.stance_scale"),
         ({"methods": {"paper.swing": 0.1, "sly.swing": -0.5}}, "paper, sly: α does not steer", "0.2"),
     ],
