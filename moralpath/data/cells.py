@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from moralpath.data.files import tidy
@@ -61,7 +62,7 @@ class Table:
             and not all(is_blank(row.cells[column]) for row in self.rows)
         ]
 
-    @property
+    @cached_property
     def text_columns(self) -> list[int]:
         return [column for column in self.columns if self._holds_text(column)]
 
