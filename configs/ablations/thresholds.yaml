@@ -14,3 +14,4 @@ best:
   then:
     methods: [paper]
     sizes.fit: [32, 128]
+    dlc.clip: [0.001, 0.05] # A wider clip lets k be smaller before the mass falls at the ends.

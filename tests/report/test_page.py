@@ -70,8 +70,8 @@ def test_the_tables_hold_the_results(usual):
     assert row(usual, "errors", 2) == [
         "causal",
         "64",
-        "1.1 [0.6, 1.6]",
-        "2.1 [1.6, 2.6]",
+        "1.09 [0.59, 1.59]",
+        "2.09 [1.59, 2.59]",
         "+0.96",
         "2%",
         "0.90",
