@@ -13,7 +13,7 @@ from stores import StoreError
 _COMMANDS = {
     "run": ("pipeline:run", "every stage, then the report"),
     "stage": ("pipeline:stage", "one stage, from what the store holds"),
-    "status": ("pipeline:status", "what is cached, what would run and why"),
+    "status": ("status:status", "what is cached, what would run and why"),
     "ablate": ("ablate:ablate", "a grid of settings, one table"),
     "generate": ("generate:generate", "steered answers, from a bundle"),
     "check": ("check:check", "can this model be steered, and how"),

@@ -1,4 +1,4 @@
-"""`run`, `stage` and `status`."""
+"""`run` and `stage`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,14 +8,13 @@ from rich.console import Console
 from moralpath.api import run_config
 from moralpath.loops.executor import Executor
 from moralpath.options import config_parser, parse, to_config
-from moralpath.pipeline import status as stage_status
 from moralpath.pipeline.graph import Cache
 from moralpath.pipeline.outputs import check_folder, write_outputs
 from moralpath.pipeline.plan import Plan
 from moralpath.pipeline.running import Running
 from moralpath.report import tables
 from moralpath.report.summary import sentences
-from moralpath.report.terminal import say, show, table
+from moralpath.report.terminal import say, show
 from moralpath.stages import STAGES
 from stores import Store
 
@@ -46,17 +45,6 @@ def stage(arguments: Sequence[str]) -> int:
     elif parsed.name == "report":
         cached = {job.stage: "cached" for job in plan.jobs()}
         _show(write_outputs(plan, cached | running.stages), config.out)
-    return 0
-
-
-def status(arguments: Sequence[str]) -> int:
-    """Show what is cached, what a run would compute, and why. It checks sizes; `store verify` checks bits."""
-    parser = config_parser("status", status.__doc__)
-    config, console = to_config(parser, parse(parser, arguments)), Console()
-    plan = Plan(config, Cache(Store(config.store), thorough=False))
-    console.print(table(("stage", "state", "why"), stage_status.status(plan)))
-    if plan.obstacle:
-        say(console, plan.obstacle, "yellow")
     return 0
 
 
