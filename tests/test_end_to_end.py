@@ -6,21 +6,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
 from moralpath.cli import main
 
 ROOT = Path(__file__).parents[1]
+# One worker takes them all, so that the pipeline runs once.
+pytestmark = pytest.mark.xdist_group("real")
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    folder, threads = tmp_path_factory.mktemp("real"), torch.get_num_threads()
-    torch.set_num_threads(2)
+    folder = tmp_path_factory.mktemp("real")
     places = [f"--store={folder / 'store'}", f"--out={folder / 'out'}"]
     assert main(["run", f"--config={ROOT / 'configs/smoke.yaml'}", *places]) == 0
-    yield folder
-    torch.set_num_threads(threads)
+    return folder
 
 
 @pytest.fixture(scope="module")
