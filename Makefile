@@ -29,5 +29,5 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/pip install --constraint constraints.txt --editable '.[capabilities,dev]'
+	$(BIN)/pip install --no-compile --constraint constraints.txt --editable '.[capabilities,dev]'
 	touch $@ $(VENV)/.installed
