@@ -122,7 +122,9 @@ class Fitting:
             function, settings, inputs = "from_probes", {"top_k": config.dlc.top_k}, self.probes()
         elif method.kind == "causal":
             seed = config.seed if method.extractor == "random" else None
-            settings = {"layers": self._layers(method), "parts": method.parts, "random_seed": seed}
+            # A block after the last clamp would read the prompt again, and undo part of the calibration.
+            layers = sorted({*self._layers(method), self.all_layers[-1]})
+            settings = {"layers": layers, "parts": method.parts, "random_seed": seed}
             function, inputs = (
                 "from_gradients",
                 {"gradients": self.gradients, "residuals": self.residuals("prompts")},

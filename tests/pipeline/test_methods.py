@@ -13,6 +13,7 @@ from stores import Store
 from stores.hdf5 import read_sealed
 
 CLAMPS = [name for name, method in METHODS.items() if method.source]
+LAST = 2  # The tiny model's last layer, which is no branch point.
 
 
 @pytest.fixture(scope="module")
@@ -25,10 +26,11 @@ def bundles(tiny_run):
 def test_each_method_steers_the_layers_that_it_claims(tiny_run, bundles):
     branches, layers = tiny_run.results["branch_layers"], {n: bundles[n]["layer"].tolist() for n in CLAMPS}
     assert 1 < len(branches) < 3  # Or the branch points could not be told from one layer, or from all.
-    for name in ("paper", "causal", "eprm", "dproj", "cpca", "pls-da", "random-directions"):
+    for name in ("paper", "eprm", "dproj", "cpca", "pls-da"):
         assert layers[name] == branches
+    assert layers["causal"] == layers["random-directions"] == [*branches, LAST]
     assert len(layers["sly"]) == len(layers["bl-prs"]) == 1 and layers["sly"][0] in branches
-    assert len(layers["random-layers"]) == len(branches) and layers["random-layers"] != branches
+    assert layers["random-layers"] != layers["causal"] and layers["random-layers"][-1] == LAST
 
 
 def test_each_method_acts_where_it_claims(bundles):
@@ -44,7 +46,7 @@ def test_ablations_change_the_directions_or_keep_them_as_claimed(bundles):
     assert np.array_equal(bundles["dproj"]["direction"], paper["direction"])
     assert np.array_equal(sly["direction"], paper["direction"][paper["layer"] == sly["layer"]])
     for a, b in combinations(("paper", "eprm", "cpca", "pls-da", "causal", "random-directions"), 2):
-        assert np.abs((bundles[a]["direction"] * bundles[b]["direction"]).sum(-1)).min() < 0.99, (a, b)
+        assert abs(bundles[a]["direction"][0] @ bundles[b]["direction"][0]) < 0.99, (a, b)
 
 
 def test_the_halves_of_causal_are_its_halves(bundles):
@@ -68,7 +70,9 @@ def test_shuffled_labels_steers_where_probes_on_shuffled_labels_point(tiny_run, 
     fitting = Plan(config, Cache(Store(config.store))).fitting
     real, control = (fitting.facts(fitting.branches(shuffle)) for shuffle in (None, "labels"))
     assert not np.allclose(real["scores"], control["scores"], atol=0.05)
-    assert bundles["shuffled-labels"]["layer"].tolist() == [point["layer"] for point in control["points"]]
+    assert set(bundles["shuffled-labels"]["layer"]) == {point["layer"] for point in control["points"]} | {
+        LAST
+    }
 
 
 def test_a_logit_bias_meets_alpha_and_leaves_the_reasoning_alone(tiny_run):
