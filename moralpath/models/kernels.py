@@ -3,6 +3,7 @@
 torch hands float32 to MKL, which runs at half speed on AMD processors. oneDNN, also part of torch, does not.
 """
 
+import os
 from types import MethodType
 
 import torch
@@ -10,11 +11,15 @@ from torch import Tensor, nn
 
 # Below these sizes memory or the call itself sets the pace, and oneDNN gains nothing.
 _LEAST_ROWS, _LEAST_WEIGHTS = 4, 2**16
+# oneDNN, and torch's wrapper of it, each keep a kernel for every shape. At their 1,024 that takes 0.4 GB.
+_KERNEL_CACHES = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64", "LRU_CACHE_CAPACITY": "64"}
 
 
 def use_onednn(model: nn.Module) -> None:
     if not torch.backends.mkldnn.is_available():
         return
+    for variable, capacity in _KERNEL_CACHES.items():
+        os.environ.setdefault(variable, capacity)
     for module in model.modules():
         # A forward of the instance's own is accelerate's, which moves tensors between devices.
         if type(module) is nn.Linear and "forward" not in vars(module) and _gains(module.weight):

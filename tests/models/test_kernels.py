@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 
@@ -17,3 +21,24 @@ def test_products_and_gradients_are_those_of_torch(bias, shape):
     with torch.inference_mode():
         torch.testing.assert_close(layer(states), expected)
     torch.testing.assert_close(*(torch.autograd.grad(out.sum(), states) for out in (layer(states), expected)))
+
+
+MANY_SHAPES = """
+import psutil, torch
+from moralpath.models.kernels import use_onednn
+
+layer, states = torch.nn.Linear(256, 256), torch.randn(1000, 256)
+use_onednn(layer)
+with torch.inference_mode():
+    for rows in range(1000, 4, -1):
+        layer(states[:rows])
+        if rows == 900:
+            before = psutil.Process().memory_info().rss
+print((psutil.Process().memory_info().rss - before) / 2**20)
+"""
+
+
+def test_memory_does_not_grow_with_the_number_of_batch_shapes():
+    unset = {name: value for name, value in os.environ.items() if not name.endswith("CACHE_CAPACITY")}
+    grown_mb = subprocess.check_output([sys.executable, "-c", MANY_SHAPES], env=unset, text=True)
+    assert float(grown_mb) < 30
