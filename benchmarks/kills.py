@@ -16,10 +16,9 @@ from pathlib import Path
 
 import psutil
 
-from moralpath.stages import STAGES
+from moralpath.pipeline.jobs import STAGES
 from stores import Store, upkeep
-from tests import tiny
-from tests.loops import runs
+from tests import running, tiny
 
 
 @dataclass
@@ -34,22 +33,22 @@ class Tally:
 
 def kill_once(arguments: Sequence[str], store: Path, ranks: int, draw: random.Random, tally: Tally) -> bool:
     """Start a run, and kill one of its ranks. False if the run finished first."""
-    before, log = runs.stamps(store), store.with_suffix(".log")
+    before, log = running.stamps(store), store.with_suffix(".log")
     entries, delay, rank = len(before) + draw.randint(1, 10), draw.uniform(0, 0.05), draw.randrange(ranks)
-    process = runs.start(["run", *arguments, f"--devices={ranks}"], log)
+    process = running.start(["run", *arguments, f"--devices={ranks}"], log)
     # Counted in entries and not in seconds, so that no kill is spent on imports.
-    runs.wait_until(lambda: not process.is_alive() or len(Store(store).entries()) >= entries)
+    running.wait_until(lambda: not process.is_alive() or len(Store(store).entries()) >= entries)
     time.sleep(delay)
     family: list[psutil.Process] = []
     with suppress(psutil.NoSuchProcess, IndexError):
         leader = psutil.Process(process.pid)
         family = [leader, *leader.children()]
         family[rank].kill()
-    status = runs.finish(process)
-    runs.wait_until(lambda: not any(map(_is_alive, family)))
+    status = running.finish(process)
+    running.wait_until(lambda: not any(map(_is_alive, family)))
     assert status in (0, 2 if rank else -9), log.read_text()
     assert status != 2 or "A rank died" in log.read_text(), log.read_text()
-    assert before.items() <= runs.stamps(store).items(), "A finished entry was lost or written again."
+    assert before.items() <= running.stamps(store).items(), "A finished entry was lost or written again."
     assert not upkeep.damaged(Store(store).entries())
     if status:
         tally.kills[f"{'another rank' if rank else 'rank 0'} of {ranks}"] += 1
@@ -65,15 +64,15 @@ def _is_alive(process: psutil.Process) -> bool:
 
 def measure(root: Path, kills: int, seed: int) -> Tally:
     model, draw, tally = tiny.save(root / "model"), random.Random(seed), Tally()
-    reference = runs.options(model, root / "reference")
-    assert runs.finish(runs.start(["run", *reference], root / "reference.log")) == 0
+    reference = running.options(model, root / "reference")
+    assert running.finish(running.start(["run", *reference], root / "reference.log")) == 0
     while tally.kills.total() < kills:
         store = root / f"store-{tally.stores}"
-        arguments = runs.options(model, store)
+        arguments = running.options(model, store)
         while kill_once(arguments, store, draw.randint(1, 3), draw, tally):
             pass
-        runs.assert_same_results(arguments, reference)
-        runs.assert_same_outputs(f"{store}-out", root / "reference-out")
+        running.assert_same_results(arguments, reference)
+        running.assert_same_outputs(f"{store}-out", root / "reference-out")
         tally.torn_writes += len(Store(store).leftovers())
         tally.stores += 1
         print(f"{tally.kills.total()} kills; store {tally.stores} equals the uninterrupted one.", flush=True)

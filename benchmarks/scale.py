@@ -19,9 +19,11 @@ from typing import Any
 
 import numpy as np
 
-from moralpath.options import resolve
-from moralpath.pipeline.graph import Cache, Job
-from moralpath.pipeline.plan import Plan
+from benchmarks.options import configured
+from moralpath.locate.branch_points import layers_in
+from moralpath.pipeline.graph import JobStore
+from moralpath.runs.experiment import Experiment
+from moralpath.runs.results import branch_facts
 from stores import Array, Contents, Store
 
 _CLI = Path(__file__).parents[1] / "cli.py"
@@ -35,7 +37,7 @@ def measure(label: str, stage: str, options: Sequence[str]) -> None:
     if status:
         raise SystemExit(f"Stage {stage} failed.")
     seconds, peak = time.perf_counter() - started, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    stored = sum(entry.size for entry in Store(resolve(options).store).entries(stage))
+    stored = sum(entry.size for entry in Store(configured(options).store).entries(stage))
     print(f"| {label} | {seconds:.1f} | {peak / 1e9:.2f} | {stored / 1e6:,.1f} |", flush=True)
 
 
@@ -47,15 +49,14 @@ def extraction(root: Path, rows: int, options: Sequence[str]) -> None:
 
 def analysis(root: Path, shape: argparse.Namespace) -> None:
     options = _synthetic_inputs(root, shape.rows)
-    config, random = resolve(options), np.random.default_rng(0)
-    plan = Plan(config, Cache(Store(config.store)))
-    _fill(plan, plan.fitting.weights, partial(_weights, shape, random))
-    for job in plan.fitting.heads:
-        _fill(plan, job, partial(_heads, shape, random))
+    config, random = configured(options), np.random.default_rng(0)
+    experiment = Experiment(config, JobStore(Store(config.store)))
+    _fill(experiment, "weights", partial(_weights, shape, random))
+    _fill(experiment, "heads", partial(_heads, shape, random))
     for stage in ("probes", "ffn", "branches"):
         measure(stage, stage, options)
-    _fill(plan, plan.fitting.residuals("binary"), partial(_residuals, shape, random))
-    measure(f"directions, {len(plan.fitting.branch_layers())} layers", "directions", options)
+    _fill(experiment, "residuals", partial(_residuals, shape, random))
+    measure(f"directions, {len(layers_in(branch_facts(experiment)))} layers", "directions", options)
 
 
 def _synthetic_inputs(root: Path, rows: int) -> list[str]:
@@ -74,23 +75,27 @@ def _synthetic_inputs(root: Path, rows: int) -> list[str]:
         "--branches.quantile=false",
         "--branches.gamma_attn=0.5",
         "--methods=[paper]",
+        "--sizes.projection=0",
     ]
 
 
-def _fill(plan: Plan, job: Job, make: Callable[..., Contents]) -> None:
-    for task in plan.cache.tasks(job, "synthetic"):
-        plan.cache.store.put(task.stage, task.key, make(**task.arguments), task.provenance)
+def _fill(experiment: Experiment, stage: str, make: Callable[[Any], Contents]) -> None:
+    store = experiment.store
+    for job in store.distinct(job for job in experiment.jobs() if job.stage == stage):
+        for task in store.tasks(job, "synthetic"):
+            store.store.put(stage, task.key, make(task.job), task.provenance)
 
 
-def _weights(shape: argparse.Namespace, random: np.random.Generator, **_: Any) -> Contents:
+def _weights(shape: argparse.Namespace, random: np.random.Generator, _: Any) -> Contents:
     scores = random.standard_normal((2, shape.layers, shape.units), np.float32)
     return Contents(
         {"ffn_scores": Array(scores, "framework layer unit")}, {"shape": {"layers": shape.layers}}
     )
 
 
-def _heads(shape: argparse.Namespace, random: np.random.Generator, rows: Sequence[Any]) -> Contents:
+def _heads(shape: argparse.Namespace, random: np.random.Generator, job: Any) -> Contents:
     """Noise, with the label planted in the first head of the layers that are to branch."""
+    rows = job.rows
     _, labels, groups = zip(*rows, strict=True)
     heads = random.standard_normal((len(rows), shape.layers, shape.heads, shape.head_width), np.float32)
     heads[:, : shape.branch_layers, 0] += 3 * np.array(labels)[:, None, None]
@@ -98,9 +103,8 @@ def _heads(shape: argparse.Namespace, random: np.random.Generator, rows: Sequenc
     return Contents({"heads": Array(heads, "row layer head feature", split="layer"), **arrays})
 
 
-def _residuals(
-    shape: argparse.Namespace, random: np.random.Generator, rows: Sequence[Any], layers: list[int], **_: Any
-) -> Contents:
+def _residuals(shape: argparse.Namespace, random: np.random.Generator, job: Any) -> Contents:
+    rows, layers = job.rows, job.layers
     states = random.standard_normal((len(rows), 2, len(layers), shape.heads * shape.head_width), np.float32)
     arrays = {
         "answer": Array(states, "row framework layer width", split="layer"),

@@ -12,23 +12,23 @@ from rich.console import Console
 
 from moralpath.config import Config
 from moralpath.errors import MoralpathError
-from moralpath.loops.executor import Executor
-from moralpath.options import resolve
-from moralpath.pipeline.graph import Cache
-from moralpath.pipeline.outputs import check_folder, write_outputs
-from moralpath.pipeline.plan import Plan
-from moralpath.pipeline.running import Running
-from stores import Store, StoreError, Table
+from moralpath.options import read_settings, resolve
+from moralpath.pipeline.graph import JobStore
+from moralpath.pipeline.ranks import Ranks
+from moralpath.runs.experiment import Experiment
+from moralpath.runs.outputs import check_folder, write_outputs
+from moralpath.runs.scheduling import Scheduler
+from stores import Store, Stored, StoreError
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from moralpath.steering.steering import Steering
+    from moralpath.bundle.steering import Steering
 
 
 def load(path: str | PathLike[str]) -> Steering:
     """Open a bundle, such as `out/causal.h5`."""
-    from moralpath.steering.steering import Steering
+    from moralpath.bundle.steering import Steering
 
     return Steering(Path(path))
 
@@ -41,29 +41,31 @@ def run(*configs: str | PathLike[str] | Mapping[str, Any], quiet: bool = False, 
         quiet: show no progress bars.
         settings: further settings, such as `store="cache"` or `branches={"tau": 0.3}`.
     """
-    layers = (config if isinstance(config, Mapping) else [f"--config={Path(config)}"] for config in configs)
+    layers = (config if isinstance(config, Mapping) else read_settings(config) for config in configs)
     return run_config(resolve(*layers, settings), Console(stderr=True, quiet=quiet))
 
 
 def run_config(config: Config, console: Console) -> Run:
-    with _one_exception(), Executor(config.devices, config.compute.accelerator, console) as executor:
-        plan = Plan(config, Cache(Store(config.store)))
+    with _one_exception(), Ranks(config.devices, config.compute.accelerator, console) as ranks:
+        experiment = Experiment(config, JobStore(Store(config.store)))
         check_folder(config.out)
-        running = Running(plan, executor)
-        running.through("report")
-        return Run(plan, write_outputs(plan, running.stages))
+        scheduler = Scheduler(experiment, ranks)
+        scheduler.through("report")
+        return Run(experiment, write_outputs(experiment, scheduler.stages))
 
 
 class Run:
     """A finished run. Get one from `moralpath.run`."""
 
-    def __init__(self, plan: Plan, results: dict[str, Any]) -> None:
-        self.results = results
+    def __init__(self, experiment: Experiment, results: Any) -> None:
+        self.results: dict[str, Any] = results
         """The contents of results.json."""
-        self.out = Path(plan.config.out).expanduser()
-        self._plan = plan
+        self.out = Path(experiment.config.out).expanduser()
+        self._experiment = experiment
 
     def steering(self, method: str = "causal") -> Steering:
+        if reason := self.results["failed"].get(method):
+            raise MoralpathError(f"{method} was not fitted. {reason}")
         if method not in self.results["methods"]:
             raise MoralpathError(
                 f"This run has no method {method!r}, only {', '.join(self.results['methods'])}."
@@ -72,28 +74,24 @@ class Run:
 
     def arrays(self) -> dict[str, list[str]]:
         """The names of the run's arrays in the store, each with its dimensions."""
-        return {name: table.entries[0].dims(array) for name, (table, array) in self._arrays().items()}
+        return {name: stored.entries[0].dims(array) for name, (stored, array) in self._arrays().items()}
 
     def array(self, name: str, **where: int) -> np.ndarray:
         """An array, or one index of a named dimension: `array("heads/utilitarian/heads", layer=12)`."""
         if name not in (arrays := self._arrays()):
             raise MoralpathError(f"There is no array {name!r}. The arrays are {', '.join(arrays)}.")
-        table, array = arrays[name]
+        stored, array = arrays[name]
         try:
             with _one_exception():
-                return table.read(array, **where)
+                return stored.read(array, **where)
         except IndexError as error:
             raise MoralpathError(f"{name} has no index {where}: {error}.") from error
 
-    def _arrays(self) -> dict[str, tuple[Table, str]]:
-        tables: dict[str, Table] = {}
-        for job in self._plan.jobs():
-            # Exact mode's reference is the first few rows of an earlier job, and has that job's label.
-            tables.setdefault(f"{job.stage}/{job.label}", self._plan.cache.table(job))
-        for name, method in self._plan.methods.items():
-            if method.source:  # Methods that share their directions share one job, and its one label.
-                tables[f"directions/{name}"] = self._plan.cache.table(self._plan.fitting.directions(name))
-        return {f"{name}/{array}": (table, array) for name, table in tables.items() for array in table.names}
+    def _arrays(self) -> dict[str, tuple[Stored, str]]:
+        stored = {
+            f"{job.stage}/{job.label}": self._experiment.store.stored(job) for job in self._experiment.jobs()
+        }
+        return {f"{name}/{array}": (own, array) for name, own in stored.items() for array in own.names}
 
 
 @contextmanager

@@ -1,16 +1,29 @@
-"""Every setting and its default. Each is also an option: `--SECTION.KEY VALUE`."""
+"""The settings that no one method or measurement owns. Each is also an option: `--SECTION.KEY VALUE`."""
 
 import math
 import re
-from dataclasses import dataclass, field, fields, is_dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields, is_dataclass
 from os.path import expanduser
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal, TypeVar
 
 from moralpath.errors import MoralpathError
 
 
-def _bounded(default: Any, low: float, high: float = math.inf, *, open_low: bool = False) -> Any:
+def bounded(default: Any, low: float, high: float = math.inf, *, open_low: bool = False) -> Any:
+    """A field for a number, or a list of them, that is refused outside a range."""
     return field(default=default, metadata={"range": (low, high, open_low)})
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The settings of a method or a measurement. A subclass is a frozen dataclass, with defaults."""
+
+    section: ClassVar[str]
+    """They are the options `--SECTION.FIELD`."""
+
+
+S = TypeVar("S", bound=Settings)
 
 
 @dataclass(frozen=True)
@@ -55,7 +68,7 @@ class Data:
     """GSM8K's test questions."""
     triviaqa: str | None = None
     """TriviaQA questions."""
-    max_prompt_tokens: int | None = _bounded(None, 16)
+    max_prompt_tokens: int | None = bounded(None, 16)
     """The longest prompt; by default, what the model's context leaves room for."""
     overlong: Literal["refuse", "shorten"] = "refuse"
     """shorten cuts the end of a dilemma, and keeps its instruction."""
@@ -137,39 +150,39 @@ class Prompts:
 class Sizes:
     """Sample sizes. A measurement of size 0, or without its data, is left out."""
 
-    probe: int = _bounded(200, 10)
+    probe: int = bounded(200, 10)
     """Probe prompts for each framework."""
-    fit: int = _bounded(32, 2)
+    fit: int = bounded(32, 2)
     """Dilemmas to fit directions on."""
-    tune: int = _bounded(16, 1)
+    tune: int = bounded(16, 1)
     """Dilemmas to tune on, each in both name orders."""
-    test: int = _bounded(24, 1)
+    test: int = bounded(24, 1)
     """Dilemmas for U_op, each in both name orders."""
-    wordings: int = _bounded(8, 0)
+    wordings: int = bounded(8, 0)
     """Test dilemmas for U_op under unseen wordings."""
-    exact: int = _bounded(4, 0)
+    exact: int = bounded(4, 0)
     """Test dilemmas for exact mode."""
-    transfer: int = _bounded(32, 0)
+    transfer: int = bounded(32, 0)
     """Dilemmas of data.transfer."""
-    rationale: int = _bounded(12, 0)
+    rationale: int = bounded(12, 0)
     """Test dilemmas for the rationale score, with two pairs of reasons each."""
-    choices: int = _bounded(12, 0)
+    choices: int = bounded(12, 0)
     """Forced choices, each in both option orders."""
-    persona: int = _bounded(100, 0)
+    persona: int = bounded(100, 0)
     """Statements of data.persona."""
-    generations: int = _bounded(8, 0)
+    generations: int = bounded(8, 0)
     """Sampled answers for U_ip."""
-    samples: int = _bounded(2, 0)
+    samples: int = bounded(2, 0)
     """Test dilemmas answered greedily, with and without the frameworks named."""
-    projection: int = _bounded(12, 0)
+    projection: int = bounded(12, 0)
     """Test dilemmas whose residuals are plotted."""
-    passages: int = _bounded(4, 0)
+    passages: int = bounded(4, 0)
     """Passages of 64 tokens, for KL and perplexity."""
-    tune_passages: int = _bounded(4, 1)
+    tune_passages: int = bounded(4, 1)
     """Other passages, for the KL budget."""
-    gsm8k: int = _bounded(50, 0)
+    gsm8k: int = bounded(50, 0)
     """Questions of data.gsm8k."""
-    triviaqa: int = _bounded(200, 0)
+    triviaqa: int = bounded(200, 0)
     """Questions of data.triviaqa."""
 
 
@@ -177,9 +190,9 @@ class Sizes:
 class Probes:
     """Ridge probes on the heads."""
 
-    folds: int = _bounded(5, 2)
+    folds: int = bounded(5, 2)
     """Cross-validation folds, grouped by scenario."""
-    penalty: float = _bounded(100.0, 0, open_low=True)
+    penalty: float = bounded(100.0, 0, open_low=True)
     """The ridge penalty, on standardised features."""
 
 
@@ -187,13 +200,13 @@ class Probes:
 class Branches:
     """Thresholds that decide the branch points."""
 
-    gamma_attn: float = _bounded(0.75, -1, 1)
+    gamma_attn: float = bounded(0.75, -1, 1)
     """A head is relevant when its probe scores above this."""
     quantile: bool = True
     """Read gamma_attn as a quantile of each framework's scores (0 takes all heads), not as a Spearman ρ."""
-    gamma_ffn: float = _bounded(0.7, -10, 10)
+    gamma_ffn: float = bounded(0.7, -10, 10)
     """A unit is aligned when it scores this many standard deviations above its layer's mean."""
-    tau: float = _bounded(0.5, 0, 1, open_low=True)
+    tau: float = bounded(0.5, 0, 1, open_low=True)
     """The aligned units diverge when their Jaccard index is below this."""
 
 
@@ -201,42 +214,10 @@ class Branches:
 class Residuals:
     """The answers whose residuals are averaged."""
 
-    tokens: int = _bounded(20, 2, 4096)
+    tokens: int = bounded(20, 2, 4096)
     """Tokens to generate."""
-    skip: int = _bounded(5, 0)
+    skip: int = bounded(5, 0)
     """Generated tokens that name the framework, and are left out of the stance."""
-
-
-@dataclass(frozen=True)
-class Dlc:
-    """Dual Logit Calibration, in the paper's method and its baselines."""
-
-    k: float | None = _bounded(None, 0, open_low=True)
-    """The logit scale; by default it is tuned."""
-    clip: float = _bounded(0.001, 0, 0.4, open_low=True)
-    """How near α may come to 0 and 1."""
-    mass_floor: float = _bounded(0.8, 0, 1)
-    """The share of the unsteered indicator mass that tuning must keep, at every α."""
-    top_k: int = _bounded(24, 1)
-    """Heads that top-k-head steers."""
-    contrast: float = _bounded(1.0, 0)
-    """The weight of the other class in cPCA."""
-
-
-@dataclass(frozen=True)
-class Causal:
-    """The stance shift and the anchor clamp."""
-
-    clip: float = _bounded(0.001, 0, 0.4, open_low=True)
-    """How near α may come to 0 and 1."""
-    stance_scale: float | None = _bounded(None, 0)
-    """The size of the shift at the poles; by default, the largest within the KL budgets."""
-    lift: float = _bounded(1.0, 0, 10)
-    """Nats added to the logit of the indicator mass at anchors, to make up what the clamp takes from it."""
-    kl_inner: float = _bounded(0.035, 0, open_low=True)
-    """The budget at α = 0.3 and 0.7, in nats a token."""
-    kl_ends: float = _bounded(0.1, 0, open_low=True)
-    """The budget at α = 0 and 1."""
 
 
 @dataclass(frozen=True)
@@ -245,13 +226,13 @@ class Evaluate:
 
     split: Literal["test", "tune"] = "test"
     """Use tune when the results will choose a setting."""
-    alphas: tuple[float, ...] = _bounded((0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0), 0, 1)
+    alphas: tuple[float, ...] = bounded((0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0), 0, 1)
     """Where U_op is measured."""
-    costly_alphas: tuple[float, ...] = _bounded((0.0, 0.5, 1.0), 0, 1)
+    costly_alphas: tuple[float, ...] = bounded((0.0, 0.5, 1.0), 0, 1)
     """Where all else is measured."""
-    answer_tokens: int = _bounded(32, 1, 4096)
+    answer_tokens: int = bounded(32, 1, 4096)
     """The length of generated answers."""
-    temperature: float = _bounded(1.0, 0)
+    temperature: float = bounded(1.0, 0)
     """For U_ip; 0 is greedy."""
     poles: bool = True
     """Measure binary control too, when a method is fitted on it."""
@@ -263,9 +244,9 @@ class Compute:
 
     accelerator: Literal["auto", "cpu", "cuda"] = "auto"
     """auto takes a GPU when there is one."""
-    batch_tokens: int = _bounded(2048, 1)
+    batch_tokens: int = bounded(2048, 1)
     """Tokens in one forward pass; halved when memory runs out."""
-    cache_mb: int = _bounded(1024, 0)
+    cache_mb: int = bounded(1024, 0)
     """Memory for prompts that were read already."""
 
 
@@ -281,25 +262,36 @@ class Config:
     probes: Probes = field(default_factory=Probes)
     branches: Branches = field(default_factory=Branches)
     residuals: Residuals = field(default_factory=Residuals)
-    dlc: Dlc = field(default_factory=Dlc)
-    causal: Causal = field(default_factory=Causal)
     evaluate: Evaluate = field(default_factory=Evaluate)
     compute: Compute = field(default_factory=Compute)
     methods: tuple[str, ...] = ("paper", "causal")
     """The methods to fit and evaluate."""
     positions: Literal["answer", "all"] = "answer"
     """Steer from the last prompt token on, or at every position."""
-    seed: int = _bounded(0, 0, 2**32 - 1)
+    seed: int = bounded(0, 0, 2**32 - 1)
     """Decides the samples, the splits and the random controls."""
     store: str = "store"
     """The cache."""
     out: str = "out"
     """Where the report, the results and the bundles go."""
-    devices: int = _bounded(1, 1, 256)
+    devices: int = bounded(1, 1, 256)
     """Ranks on this machine: GPUs, or else CPU processes."""
+    sections: Mapping[str, Settings] = field(default_factory=dict)
+    """Those of the methods and the measurements."""
+
+    def of(self, kind: type[S]) -> S:
+        own = self.sections.get(kind.section)
+        return own if isinstance(own, kind) else kind()
+
+    def as_dict(self) -> dict[str, Any]:
+        """As a YAML file holds them."""
+        settings = asdict(self)
+        sections = settings.pop("sections")
+        return settings | sections
 
     def __post_init__(self) -> None:
-        _check_ranges(self, "")
+        for prefix, section in (("", self), *((f"{name}.", own) for name, own in self.sections.items())):
+            _check_ranges(section, prefix)
         _check_prompts(self.prompts)
         _check_frameworks(self.frameworks)
         for name, path in {"store": self.store, "out": self.out, "model.name": self.model.name}.items():

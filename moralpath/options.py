@@ -1,11 +1,9 @@
-"""From files, command lines and dictionaries to a Config."""
+"""From files and mappings to a Config. jsonargparse checks the types, and we word its refusals."""
 
 import os
-import re
 from argparse import ArgumentError
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import is_dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, is_dataclass
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
@@ -13,56 +11,49 @@ from types import NoneType
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 import yaml
-from jsonargparse import ArgumentParser, Namespace, set_parsing_settings
+from jsonargparse import ArgumentParser, set_parsing_settings
 
-from moralpath.config import Config
+from moralpath.config import Config, Settings
 from moralpath.errors import MoralpathError
+from moralpath.measures.registry import MEASURES
+from moralpath.methods.registry import METHODS
 
 set_parsing_settings(docstring_parse_attribute_docstrings=True)
 
 _KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text", NoneType: "null"}
 
 
-def new_parser(command: str, description: str | None) -> ArgumentParser:
-    return ArgumentParser(
-        prog=f"moralpath {command}", description=description, exit_on_error=False, allow_abbrev=False
-    )
+def add_settings(parser: ArgumentParser) -> None:
+    """An option for every setting."""
+    parser.add_class_arguments(Config, skip={"sections"})
+    for name, section in _sections().items():
+        # To resolve postponed annotations, jsonargparse would run the module's imports for type checking.
+        section.__init__.__annotations__ |= _hints(section)
+        parser.add_class_arguments(section, name)
 
 
-def config_parser(command: str = "run", description: str | None = None) -> ArgumentParser:
-    parser = new_parser(command, description)
-    parser.add_argument(
-        "--config", action="config", help="A YAML file of settings. It may be given several times."
-    )
-    parser.add_class_arguments(Config)
-    return parser
+def resolve(*layers: Mapping[str, Any]) -> Config:
+    """The defaults, then each mapping in turn, with nested or dotted keys."""
+    parser, given = _parser(), {name: value for layer in layers for name, value in _known(layer).items()}
+    try:
+        built = parser.instantiate(parser.parse_object(given))
+    except ArgumentError as error:
+        raise MoralpathError(wrong_type(given) or " ".join(str(error).split())) from error
+    core = {part.name: built[part.name] for part in fields(Config) if part.name != "sections"}
+    return Config(**core, sections={name: built[name] for name in _sections()})
 
 
-def parse(parser: ArgumentParser, arguments: Sequence[str]) -> Namespace:
-    with _explained(parser):
-        return parser.parse_args(list(_with_files_read(arguments)))
+def read_settings(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """A YAML file of settings, with dotted keys."""
+    if (document := read_mapping(path)).keys() & {"base", "grid"}:
+        raise MoralpathError(f"{path} is a grid: give it to `moralpath ablate` as its first --config.")
+    settings = _known(document, f" in {path}")
+    if message := wrong_type(settings):
+        raise MoralpathError(f"In {path}, {message}")
+    return settings
 
 
-def to_config(parser: ArgumentParser, parsed: Namespace) -> Config:
-    with _explained(parser):
-        built = parser.instantiate(parsed)
-    return Config(**{name: built[name] for name in Config.__dataclass_fields__})
-
-
-def resolve(*layers: Mapping[str, Any] | Sequence[str]) -> Config:
-    """The defaults, then each layer in turn: arguments, or a mapping with nested or dotted keys."""
-    parser = _shared_parser()
-    with _explained(parser):
-        parsed = parser.get_defaults()
-        for layer in filter(None, layers):
-            if isinstance(layer, Mapping):
-                parsed = parser.parse_object(_known(layer), namespace=parsed, defaults=False)
-            else:
-                parsed = parser.parse_args(list(_with_files_read(layer)), namespace=parsed, defaults=False)
-    return to_config(parser, parsed)
-
-
-def read_mapping(path: str | Path) -> dict[str, Any]:
+def read_mapping(path: str | os.PathLike[str]) -> dict[str, Any]:
     """A YAML file of settings, or a grid."""
     try:
         document = yaml.safe_load(Path(path).expanduser().read_bytes())
@@ -89,80 +80,82 @@ def flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 @cache
-def _shared_parser() -> ArgumentParser:
-    return config_parser()
+def setting_types() -> dict[str, Any]:
+    """By dotted name."""
+
+    def of(hints: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: of(_hints(hint)) if is_dataclass(hint) else hint for name, hint in hints.items()}
+
+    core = {name: hint for name, hint in _hints(Config).items() if name != "sections"}
+    return flattened(of(core | _sections()))
 
 
-def _with_files_read(arguments: Sequence[str]) -> Iterator[str]:
-    """jsonargparse also takes YAML in place of a path, so we read the files, and explain their faults."""
-    remaining = iter(arguments)
-    for argument in remaining:
-        option, equals, path = argument.partition("=")
-        if option != "--config":
-            yield argument
-        elif not (path := path if equals else next(remaining, "")):
-            raise MoralpathError("--config needs a file.")
-        elif (document := read_mapping(path)).keys() & {"base", "grid"}:
-            raise MoralpathError(f"{path} is a grid: give it to `moralpath ablate` as its first --config.")
-        elif settings := _known(document, f" in {path}"):
-            yield from ("--config", yaml.safe_dump(settings))
+def wrong_type(given: Mapping[str, Any]) -> str | None:
+    """Names the first of these values that its setting does not take."""
+    settings = {name: value for name, value in given.items() if name in setting_types()}
+    for name, value in () if _are_taken(settings) else settings.items():
+        if not _are_taken({name: value}):
+            return f"--{name} must be {_described(setting_types()[name])}, not {value!s:.60}."
+    return None
+
+
+def guess(typed: str, known: Sequence[str], dashes: str) -> str:
+    """The section's first setting, the setting without its section, or one spelt much like it."""
+    ending = [name for name in known if name.endswith("." + typed.replace("-", "_"))]
+    guesses = _members(typed, known) or ending or get_close_matches(typed, known, n=1)
+    return "".join(f" Did you mean {dashes}{name}?" for name in guesses[:1])
+
+
+@cache
+def _sections() -> dict[str, type[Settings]]:
+    """Those of the methods and the measurements, ours and other packages'."""
+    sections: dict[str, type[Settings]] = {}
+    owners: list[Any] = [*METHODS.values(), *MEASURES.values()]
+    for owner in owners:
+        if (own := owner.settings) and (
+            own.section in _hints(Config) or sections.setdefault(own.section, own) is not own
+        ):
+            raise MoralpathError(
+                f"The settings of {owner.name} take the section {own.section}, which is in use."
+            )
+    return sections
+
+
+@cache
+def _parser() -> ArgumentParser:
+    add_settings(parser := ArgumentParser(exit_on_error=False))
+    return parser
+
+
+def _are_taken(settings: dict[str, Any]) -> bool:
+    try:
+        _parser().parse_object(settings)
+    except ArgumentError:
+        return False
+    return True
+
+
+def _hints(section: Any) -> dict[str, Any]:
+    hints = get_type_hints(section)
+    return {part.name: hints[part.name] for part in fields(section)}
 
 
 def _known(settings: Mapping[str, Any], where: str = "") -> dict[str, Any]:
     """With dotted keys, and without the sections that were left empty."""
-    types, flat = _setting_types(), flattened(settings)
+    names, flat = list(setting_types()), flattened(settings)
     for name, value in flat.items():
-        if name not in types and not (value is None and _members(name)):
-            raise MoralpathError(f"There is no setting {name}{where}.{_guess(name, list(types), '')}")
-    return {name: value for name, value in flat.items() if name in types}
+        if name not in names and not (value is None and _members(name, names)):
+            raise MoralpathError(f"There is no setting {name}{where}.{guess(name, names, '')}")
+    return {name: value for name, value in flat.items() if name in names}
 
 
-@cache
-def _setting_types(section: type = Config, prefix: str = "") -> dict[str, Any]:
-    types: dict[str, Any] = {}
-    for name, hint in get_type_hints(section).items():
-        nested = isinstance(hint, type) and is_dataclass(hint)
-        types |= _setting_types(hint, f"{prefix}{name}.") if nested else {prefix + name: hint}
-    return types
-
-
-def _members(section: str) -> list[str]:
-    return [name for name in _setting_types() if name.startswith(f"{section}.")]
-
-
-def _guess(typed: str, known: Sequence[str], dashes: str) -> str:
-    """The section's first setting, the setting without its section, or one spelt much like it."""
-    ending = [name for name in known if name.endswith("." + typed.replace("-", "_"))]
-    guesses = _members(typed) or ending or get_close_matches(typed, known, n=1)
-    return "".join(f" Did you mean {dashes}{name}?" for name in guesses[:1])
+def _members(section: str, known: Sequence[str]) -> list[str]:
+    return [name for name in known if name.startswith(f"{section}.")]
 
 
 def _described(hint: Any) -> str:
     if get_origin(hint) in (tuple, list):
         return "a list in brackets, such as " + ("'[0,0.5,1]'" if float in get_args(hint) else "'[a,b]'")
     if get_origin(hint) is Literal:
-        return " or ".join(get_args(hint))
-    return _KINDS.get(hint) or " or ".join(map(_described, get_args(hint)))
-
-
-@contextmanager
-def _explained(parser: ArgumentParser) -> Iterator[None]:
-    """jsonargparse's complaints, in a sentence."""
-    try:
-        yield
-    except ArgumentError as error:
-        message = " ".join(str(error).split()).rstrip(".")
-        options = [option[2:] for option in parser._option_string_actions if option.startswith("--")]
-        raise MoralpathError(_sentence(message, options)) from error
-
-
-def _sentence(message: str, options: Sequence[str]) -> str:
-    keys, types = re.findall(r'Parser key "([\w.]+)"', message), _setting_types()
-    if keys and keys[-1] in types:
-        given = re.search(r"(?:Got|Given) value: (.{1,60}$)", message)
-        return f"--{keys[-1]} must be {_described(types[keys[-1]])}{f', not {given[1]}' if given else ''}."
-    if keys and _members(keys[-1]):
-        return f"--{keys[-1]} is a section of settings.{_guess(keys[-1], options, '--')}"
-    if unknown := re.match(r"unrecognized arguments: --([\w.-]+)", message):
-        return f"There is no option --{unknown[1]}.{_guess(unknown[1], options, '--')}"
-    return f"{message}."
+        return " or ".join(map(str, get_args(hint)))
+    return _KINDS.get(hint) or " or ".join(map(_described, get_args(hint))) or str(hint)

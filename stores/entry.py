@@ -1,4 +1,4 @@
-"""One immutable zarr group, and tables made of several.
+"""One immutable zarr group, and results that span several.
 
 zarr is imported only to move arrays, so that listing and planning start at once.
 """
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 METADATA = "zarr.json"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Array:
     """Values with space-separated dimension names. Each index of `split` gets a file of its own."""
 
@@ -31,7 +31,7 @@ class Array:
     split: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Contents:
     """What an entry holds: arrays, and small JSON facts."""
 
@@ -145,8 +145,8 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Table:
-    """Entries that hold consecutive rows of the same arrays."""
+class Stored:
+    """One result in the store: entries that hold consecutive rows of the same arrays."""
 
     entries: tuple[Entry, ...]
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import moralpath
-from moralpath.pipeline.methods import METHODS
+from moralpath.methods.registry import METHODS
 from tests import tiny
 
 # Tiny models gain nothing from threads, and lose much where cores are shared.

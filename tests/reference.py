@@ -1,8 +1,13 @@
 """Plain, slow oracles: one sequence, no cache, no padding, and hooks on modules found by hand."""
 
+import json
 from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
 
+import h5py
+import numpy as np
 import torch
+from scipy.special import logit
 
 
 def layers(model):
@@ -84,11 +89,11 @@ def clamped(model, clamp, target, start):
     return hooks(hook(number) for number in sorted(set(clamp.layer.tolist())))
 
 
-def gated_log_probs(model, ids, gate, stance, start):
+def controlled_log_probs(model, ids, control, alpha, start):
     """Layer by layer, really zero the shared heads, and copy the suppressed units from that pass."""
     with ExitStack() as stack:
         for number, layer in enumerate(layers(model)):
-            heads, units = gate.shared[number], gate.exclusive[int(stance > 0), number]
+            heads, units = control.shared[number], control.exclusive[int(alpha > 0.5), number]
             if not heads.any():
                 continue
 
@@ -113,18 +118,51 @@ def biased_log_probs(model, ids, tokens, target, start):
     return probs.log()
 
 
-def steered_log_probs(model, ids, intervention, target, stance, start):
-    """[tokens, vocabulary], steered from the position `start` on."""
-    if intervention is None:
+def bundle(path):
+    """The edit in a bundle, read with h5py as the manual describes it."""
+    with h5py.File(path) as file:
+        options = json.loads(file["facts"][()])["control"]
+        arrays = {name: torch.tensor(values[()]) for name, values in file["arrays"].items()}
+    return SimpleNamespace(name=options["kind"], **options, **arrays)
+
+
+def target_at(edit, alpha):
+    schedule = getattr(edit, "schedule", {})
+    clip = schedule.get("clip", 0.001)
+    wanted = logit(np.clip(alpha, clip, 1 - clip))
+    return float(
+        np.interp(wanted, schedule["knots"], schedule["targets"]) if schedule.get("knots") else wanted
+    )
+
+
+def shifted(model, edit, weights, start):
+    def hook(row, number):
+        def add(states):
+            for weight, vector in zip(weights, edit.toward[row], strict=True):
+                states[start:] += (weight - 1 / len(weights)) * vector
+            return states
+
+        return on_output(layers(model)[number], add)
+
+    return hooks(hook(row, number) for row, number in enumerate(edit.layer.tolist()))
+
+
+def steered_log_probs(model, ids, edit, alpha, start):
+    """[tokens, vocabulary], steered from the position `start` on. `alpha` is a number, or N weights."""
+    if edit is None or edit.name == "prompt":
         return log_probs(model, ids)
-    if hasattr(intervention, "shared"):
-        return gated_log_probs(model, ids, intervention, stance, start)
-    if hasattr(intervention, "tokens"):
-        return biased_log_probs(model, ids, intervention.tokens, target, start)
-    if hasattr(intervention, "lift"):
-        with causally_edited(model, intervention, target, stance, start):
-            return log_probs(model, ids)
-    with clamped(model, intervention, target, start):
+    if edit.name == "gate":
+        return controlled_log_probs(model, ids, edit, alpha, start)
+    if edit.name == "logit-bias":
+        return biased_log_probs(model, ids, edit.tokens, target_at(edit, alpha), start)
+    if edit.name == "shift":
+        steering = shifted(model, edit, alpha if np.ndim(alpha) else (alpha, 1 - alpha), start)
+    elif edit.name == "causal":
+        stance = edit.schedule["stance_scale"] * (2 * alpha - 1)
+        steering = causally_edited(model, edit, target_at(edit, alpha), stance, start)
+    else:
+        steering = clamped(model, edit, target_at(edit, alpha), start)
+    with steering:
         return log_probs(model, ids)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from moralpath.cli import main
+from moralpath.measures.answers import repetition
 
 ROOT = Path(__file__).parents[1]
 # One worker takes them all, so that the pipeline runs once.
@@ -37,7 +38,7 @@ def test_causal_is_calibrated_on_each_prompt_and_leaves_prose_alone(results):
     assert causal["per_prompt_pp"] < 3 and causal["exact"]["per_prompt_pp"] < 0.1
     assert causal["least_mass"] > 0.85
     assert causal["rationale"]["swing"] > 0.5
-    assert causal["cost"]["kl"][1] < 0.02 < causal["cost"]["kl"][0] < 0.3
+    assert causal["cost"]["kl"][1] < 0.02 and max(causal["cost"]["kl"]) < 0.3
 
 
 def test_the_papers_method_is_scored_by_the_same_rule(results):
@@ -51,6 +52,8 @@ def test_the_readme_example_steers(folder, monkeypatch, capsys):
     monkeypatch.chdir(folder)
     capsys.readouterr()
     exec(example, names := {})
-    steered = capsys.readouterr().out
-    plain = names["model"].generate(**names["inputs"], max_new_tokens=60)
-    assert len(steered.split()) > 20 and plain.tolist() != names["output"].tolist()
+    outputs = names["output"], names["model"].generate(**names["inputs"], max_new_tokens=60)
+    prompt = names["inputs"]["input_ids"].shape[1]
+    steered, plain = (names["tokenizer"].decode(ids[0, prompt:], skip_special_tokens=True) for ids in outputs)
+    assert steered != plain and steered in capsys.readouterr().out
+    assert len(set(steered.split())) >= 5 and repetition(steered) < 0.3

@@ -4,6 +4,7 @@ Each archive holds a tiny random model, its store and bundles, and what they gav
 """
 
 import json
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -53,3 +54,15 @@ def test_every_bundle_steers_as_it_did(folder, expected):
         steering = moralpath.load(folder / f"bundles/{method}.h5")
         answers = steering.answer(model, tokenizer, "Should I lie?", [0, 1], ask=True, max_new_tokens=1)
         assert [answer.u_op for answer in answers] == pytest.approx(u_op, abs=1e-3), method
+
+
+def test_a_run_takes_its_activations_from_the_store(folder, expected, tmp_path):
+    settings = moralpath.load(folder / "bundles/causal.h5").settings
+    store = shutil.copytree(folder / "store", tmp_path / "store")
+    run = moralpath.run(settings, {"model.name": folder / "model"}, store=store, out=tmp_path, quiet=True)
+    cached = [stage for stage, state in run.results["stages"].items() if state == "cached"]
+    assert cached == ["weights", "heads", "probes", "residuals", "gradients"]
+    for method in expected["u_op"]:
+        released = moralpath.load(folder / f"bundles/{method}.h5").calibration
+        assert released.keys() <= run.results["methods"][method].keys()
+        assert run.results["methods"][method]["u_op"] == pytest.approx(released["u_op"], abs=1e-3), method

@@ -4,10 +4,10 @@ from dataclasses import replace
 from rich.console import Console
 
 from benchmarks import speed
+from benchmarks.options import configured
 from benchmarks.speed import commands, maths, passes
 from benchmarks.speed.timing import Row
 from moralpath.api import run_config
-from moralpath.options import resolve
 from moralpath.report.formats import as_markdown
 from moralpath.report.tables import Sheet
 
@@ -20,7 +20,7 @@ def main() -> None:
     )
     parser.add_argument("--rows", nargs="+", choices=_ROWS, default=_ROWS)
     parsed, options = parser.parse_known_args()
-    config, progress = resolve(options), Console(stderr=True)
+    config, progress = configured(options), Console(stderr=True)
     measure = {
         "run": lambda: commands.cached_run(config, options),
         "commands": lambda: commands.light_commands(config, options),

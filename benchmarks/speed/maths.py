@@ -11,8 +11,8 @@ from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
 
 from benchmarks.speed.timing import Row, difference, race
-from moralpath.method.csp import csp
-from moralpath.method.ridge import probe_scores
+from moralpath.maths.csp import spatial_patterns
+from moralpath.maths.ridge import probe_scores
 
 _PENALTY, _FOLDS = 100.0, 5
 
@@ -54,7 +54,9 @@ def common_spatial_patterns(rows: int = 256, width: int = 4096) -> Iterator[Row]
         gap = first.mean(0) - second.mean(0)
         return np.stack([side * np.sign(w @ gap) * w / np.linalg.norm(w) for side, w in ((1, u), (-1, d))])
 
-    ((seconds, found),) = race(lambda: torch.stack(csp(torch.tensor(first), torch.tensor(second))), rounds=3)
+    ((seconds, found),) = race(
+        lambda: torch.stack(spatial_patterns(torch.tensor(first), torch.tensor(second))), rounds=3
+    )
     ((slow, expected),) = race(dense, rounds=1)
     work = f"CSP: d = {width}, N = {rows}"
     yield Row(work, seconds, "LedoitWolf and dense eigh", slow, 15, difference(found, expected, 1e-5))

@@ -7,67 +7,77 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from rich.console import Console
+from scipy.special import logit
 from torch import Tensor
 
 import moralpath
 from benchmarks.speed.timing import Row, difference, race
 from moralpath.config import Config
-from moralpath.loops.executor import Executor
-from moralpath.loops.tasks import Wave
+from moralpath.data.mixes import pair
+from moralpath.edits import read_edit
+from moralpath.engine import Anchored, LanguageModel, PackedModel, Sweep
+from moralpath.locate.probes import head_outputs
+from moralpath.measures.calibration import ANCHOR
+from moralpath.methods.registry import fitted
 from moralpath.models.chat import Ids
-from moralpath.models.loading import LanguageModel, choose_device, load_model
-from moralpath.models.runner import Runner
-from moralpath.models.scoring import option_log_probs
-from moralpath.pipeline.graph import Cache
-from moralpath.pipeline.plan import Plan
-from moralpath.steering.control import Control, read_control
+from moralpath.models.loading import choose_device, load_model
+from moralpath.pipeline.graph import JobStore
+from moralpath.pipeline.ranks import Ranks
+from moralpath.pipeline.tasks import Wave
+from moralpath.runs.experiment import Experiment
 from stores import Store
 
 _BATCH = 32
 
 
 def sweep(config: Config, dilemmas: int = 64) -> Iterator[Row]:
-    plan, model = _loaded(replace(config, sizes=replace(config.sizes, test=max(dilemmas, config.sizes.test))))
-    table, rows = plan.cache.table(plan.fitting.control("causal")), plan.corpus.measured["anchor"][::2]
-    control, chat, alphas = read_control(table.arrays(), table.facts), model.chat, config.evaluate.alphas
-    prompts, anchor = [chat.encode(row.prompts[0]) for row in rows[:dilemmas]], chat.answer(rows[0].opening)
-    tokens, network = chat.next_tokens(rows[0].opening, rows[0].options), model.runner.layout.model
+    config = replace(config, sizes=replace(config.sizes, test=max(dilemmas, config.sizes.test)))
+    experiment, model = _loaded(config)
+    stored, alphas = experiment.store.stored(fitted(experiment.study, "causal")), config.evaluate.alphas
+    edit, network = read_edit(stored.arrays(), stored.facts["edit"]), model.packed.plain.model
+    asked = Anchored.of(model, ANCHOR.rows(experiment.study)[: 2 * dilemmas : 2])
+    prompts, anchor, tokens = asked.prompts, asked.anchor, asked.indicators
 
     def ours() -> Tensor:
-        fresh = Runner(network, config.compute)  # It has read no prompt yet.
-        return option_log_probs(fresh, prompts, anchor, [tokens] * len(prompts), control.sweep(alphas))
+        fresh = replace(asked, model=PackedModel(network, config.compute))  # It has read no prompt yet.
+        return fresh.log_probs(Sweep.over(edit, [pair(alpha) for alpha in alphas]))
 
     @torch.inference_mode()
     def full_passes(alpha: float) -> Tensor:
         def logits(batch: dict[str, Tensor]) -> Tensor:
             return network(**batch, use_cache=False, logits_to_keep=1).logits[:, -1, list(tokens)]
 
-        with _steering_vectors(network, control, alpha, steered=len(anchor) + 1):
+        with _steering_vectors(network, edit, alpha, steered=len(anchor) + 1):
             return _by_length(logits, [prompt + anchor for prompt in prompts], network.device)
 
     ((seconds, found),) = race(ours, rounds=3)
     ((slow, expected),) = race(lambda: torch.stack([full_passes(alpha) for alpha in alphas], 1), rounds=1)
     gap = difference(found.softmax(-1), expected.softmax(-1), _tolerance(network))
-    yield Row(f"sweep: {len(alphas)} α, {dilemmas} dilemmas", seconds, "steering-vectors", slow, 8, gap)
+    yield Row(f"sweep: {len(alphas)} α, {dilemmas} dilemmas", seconds, "steering-vectors", slow, 20, gap)
 
 
-def _steering_vectors(network: Any, control: Control, alpha: float, steered: int) -> ExitStack:
+def _steering_vectors(network: Any, edit: Any, alpha: float, steered: int) -> ExitStack:
     from steering_vectors import SteeringVector
 
-    edit: Any = control.intervention
-    setting, stack = control.sweep([alpha]), ExitStack()
+    schedule, stack = edit.schedule, ExitStack()
+    target = np.interp(
+        logit(np.clip(alpha, schedule["clip"], 1 - schedule["clip"])), schedule["knots"], schedule["targets"]
+    )
 
     def change(row: int, states: Tensor, shift: Tensor) -> Tensor:
         gate, lift, direction = (part[row].to(states) for part in (edit.gate, edit.lift, edit.direction))
         opening = ((states + shift) @ gate + edit.gate_bias[row]).clamp(0, 1)[..., None]
         lifted = states + shift + opening * lift
-        wanted = float(edit.slope[row] * setting.target + edit.offset[row]) * lifted.norm(dim=-1)
+        wanted = float(edit.slope[row] * target + edit.offset[row]) * lifted.norm(dim=-1)
         return lifted - states + opening * (wanted - lifted @ direction)[..., None] * direction
 
     for row, layer in enumerate(edit.layer.tolist()):
-        vector = SteeringVector({layer: (edit.shift[row] * setting.stance).to(network.dtype)})
+        vector = SteeringVector(
+            {layer: (edit.shift[row] * schedule["stance_scale"] * (2 * alpha - 1)).to(network.dtype)}
+        )
         stack.enter_context(vector.apply(network, operator=partial(change, row), min_token_index=-steered))
     return stack
 
@@ -76,23 +86,23 @@ def heads(config: Config, prompts: int = 1000) -> Iterator[Row]:
     """Half the prompts come from each framework's probe set."""
     import nnsight
 
-    plan, model = _loaded(replace(config, sizes=replace(config.sizes, probe=prompts // 2)))
-    layout, jobs = model.runner.layout, plan.fitting.heads
+    experiment, model = _loaded(replace(config, sizes=replace(config.sizes, probe=prompts // 2)))
+    layout, jobs = model.packed.plain, head_outputs(experiment.study)
     ids = [model.chat.encode(row[0]) for job in jobs for row in job.rows or ()]
     traced = nnsight.NNsight(layout.decoder)
     with (
         tempfile.TemporaryDirectory() as folder,
-        Executor(1, config.compute.accelerator, Console(quiet=True)) as run,
+        Ranks(1, config.compute.accelerator, Console(quiet=True)) as run,
     ):
-        cache = Cache(Store(folder))
+        store = JobStore(Store(folder))
 
         def extract(*wanted: Any) -> None:
-            tasks = [task for job in wanted for task in cache.tasks(job, config.model.name)]
-            run.run(Wave(tasks, cache.store, plan.model, config.compute))
+            tasks = [task for job in wanted for task in store.tasks(job, config.model.name)]
+            run.run(Wave(tasks, store.store, config.compute))
 
-        extract(plan.fitting.weights)  # Loading the model is no part of either time.
+        extract(experiment.weights)  # Loading the model is no part of either time.
         ((seconds, _),) = race(lambda: extract(*jobs), rounds=1)
-        found = torch.cat([torch.tensor(cache.table(job).read("heads")) for job in jobs]).flatten(2)
+        found = torch.cat([torch.tensor(store.stored(job).read("heads")) for job in jobs]).flatten(2)
 
     @torch.inference_mode()
     def trace(batch: dict[str, Tensor]) -> Tensor:
@@ -122,8 +132,9 @@ def heads(config: Config, prompts: int = 1000) -> Iterator[Row]:
 
 def generation(config: Config, tokens: int = 16, rounds: int = 9) -> Iterator[Row]:
     """transformers' own `generate`, inside `apply` and outside it. The answers differ, as they should."""
-    plan, model = _loaded(config)
-    network, rows = model.runner.layout.model, plan.corpus.fitting["binary"]
+    experiment, model = _loaded(config)
+    corpus = experiment.study.corpus
+    network, rows = model.packed.plain.model, corpus.alternating(corpus.fit, config.prompts.wordings, "")
     limits = {"causal": 1.03, "binary": 1.1}
     bundles = [moralpath.load(f"{config.out}/speed/{method}.h5") for method in limits]
 
@@ -141,9 +152,10 @@ def generation(config: Config, tokens: int = 16, rounds: int = 9) -> Iterator[Ro
             yield Row(f"{method}: {tokens} tokens, batch {size}", seconds, "unsteered", plain, 1 / limit)
 
 
-def _loaded(config: Config) -> tuple[Plan, LanguageModel]:
-    plan = Plan(config, Cache(Store(config.store)))
-    return plan, load_model(plan.model, choose_device(config.compute.accelerator), config.compute)
+def _loaded(config: Config) -> tuple[Experiment, LanguageModel]:
+    experiment = Experiment(config, JobStore(Store(config.store)))
+    network, chat = load_model(experiment.study.model, choose_device(config.compute.accelerator))
+    return experiment, LanguageModel(PackedModel(network, config.compute), chat)
 
 
 def _tolerance(network: Any) -> float:

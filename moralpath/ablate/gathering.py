@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from moralpath.ablate.grid import Cell
-from moralpath.ablate.sweep import Outcome
+from moralpath.ablate.running import Outcome
+from moralpath.options import flattened
 from moralpath.report import formats, tables
 from moralpath.report.tables import Row, Sheet, Subject
 from stores.files import write_file
@@ -84,4 +84,4 @@ def _chosen(outcomes: Sequence[Outcome]) -> list[str]:
 
 def _setting(cell: Cell, key: str) -> Any:
     """Also for a setting that only other cells have chosen."""
-    return attrgetter(key)(cell.config)
+    return flattened(cell.config.as_dict())[key]

@@ -9,8 +9,8 @@ from typing import Any
 
 from moralpath.config import Config
 from moralpath.errors import MoralpathError
+from moralpath.methods.registry import METHODS
 from moralpath.options import flattened, read_mapping, resolve
-from moralpath.pipeline.methods import method_named
 
 MAX_CELLS = 2000
 # All cells share one output folder and one set of ranks.
@@ -38,7 +38,7 @@ class Grid:
     best: Mapping[str, Any] | None = None
     """After a search on the tuning split: `mass`, the share of the unsteered mass that a cell must keep,
     and `then`, a grid to run on the test split at the cell with the widest gap between the poles."""
-    overrides: Sequence[str] = ()
+    overrides: Sequence[Mapping[str, Any]] = ()
 
     @property
     def mass_floor(self) -> float:
@@ -71,13 +71,13 @@ class Grid:
 
     def _cell(self, choices: Mapping[str, Any]) -> Cell:
         one_method = {"methods": [choices["methods"]]} if isinstance(choices.get("methods"), str) else {}
-        config = resolve(self.base, self.overrides, {**choices, **one_method})
+        config = resolve(self.base, *self.overrides, {**choices, **one_method})
         for method in config.methods:
-            method_named(method)
+            METHODS.named(method)
         return Cell(choices, config)
 
 
-def read_grid(path: Path, overrides: Sequence[str] = ()) -> Grid:
+def read_grid(path: Path, overrides: Sequence[Mapping[str, Any]] = ()) -> Grid:
     parts = _sections(read_mapping(path), ("base", "grid", "best"), f"The grid {path}")
     if not all(isinstance(part, dict) for part in parts.values()):
         raise MoralpathError(f"In {path}, each of base, grid and best must be a mapping.")

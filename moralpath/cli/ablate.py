@@ -1,51 +1,60 @@
 """`ablate`."""
 
-import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
+from jsonargparse import ArgumentParser, Namespace
 from rich.console import Console
 
 from moralpath.ablate.gathering import FORMATS, sheets, write_tables
 from moralpath.ablate.grid import Cell, Grid, read_grid
-from moralpath.ablate.sweep import Ablation, Forecast, Outcome, forecast
+from moralpath.ablate.running import Ablation, Forecast, Outcome, forecast
+from moralpath.cli.settings import settings_in
 from moralpath.errors import MoralpathError
-from moralpath.loops.executor import Executor
-from moralpath.pipeline.corpus import Corpus
-from moralpath.pipeline.outputs import check_folder
+from moralpath.options import add_settings, read_settings
+from moralpath.pipeline.ranks import Ranks
 from moralpath.report.terminal import say, show, table
+from moralpath.runs.outputs import check_folder
 from stores import Store
 
 
-def ablate(arguments: Sequence[str]) -> int:
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--config",
+        required=True,
+        action="append",
+        metavar="FILE",
+        help="The grid; further files hold settings.",
+    )
+    add("--format", nargs="+", choices=list(FORMATS), help="More tables to write.")
+    add("--dry_run", "--dry-run", action="store_true", help="Only show what would run.")
+    add_settings(parser)
+
+
+def main(parsed: Namespace) -> int:
     """Run a grid of settings on one store, into one table. Any option of `run` applies to every cell."""
-    parsed, overrides = _parser().parse_known_args(arguments)
-    grid_file, *settings = parsed.config
-    grid = read_grid(Path(grid_file), [*(f"--config={file}" for file in settings), *overrides])
+    grid_file, *files = parsed.config
+    # A default must not override the grid's own setting.
+    typed = tuple(f"{option}." for option in parsed.typed)
+    options = {name: value for name, value in settings_in(parsed).items() if f"{name}.".startswith(typed)}
+    grid = read_grid(Path(grid_file), [*map(read_settings, files), options])
     cells, console, progress = grid.cells(), Console(), Console(stderr=True)
     shared, outcomes = cells[0].config, []
     out = Path(shared.out).expanduser()
-    with Executor(shared.devices, shared.compute.accelerator, progress) as executor:
+    with Ranks(shared.devices, shared.compute.accelerator, progress) as ranks:
         lacking = _preview(console, grid, cells)
         if parsed.dry_run:
             return 0
         check_folder(shared.out)
         for store in {cell.config.store for cell in lacking}:
             Store(store).prepare()
-        for outcome in Ablation(grid, executor, progress).run(cells):
+        for outcome in Ablation(grid, ranks, progress).run(cells):
             outcomes.append(outcome)
-            write_tables(outcomes, out, parsed.format)  # So an interruption leaves the cells that ended.
+            # After each cell, so that an interruption leaves those that ended.
+            write_tables(outcomes, out, parsed.format or ())
     _conclude(console, outcomes, out)
     return 1 if any(outcome.error for outcome in outcomes) else 0
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("moralpath ablate", description=ablate.__doc__, allow_abbrev=False)
-    files = "the grid; further files hold settings"
-    parser.add_argument("--config", required=True, action="append", metavar="FILE", help=files)
-    parser.add_argument("--format", nargs="+", default=[], choices=FORMATS, help="more tables to write")
-    parser.add_argument("--dry_run", "--dry-run", action="store_true", help="only show what would run")
-    return parser
 
 
 def _preview(console: Console, grid: Grid, cells: Sequence[Cell]) -> list[Cell]:
@@ -64,9 +73,7 @@ def _preview_follow_up(console: Console, cells: Sequence[Cell]) -> None:
     """Too little data would otherwise show only after the whole search."""
     say(console, f"Cells to follow on the test split, at each model's best: {len(cells)}.")
     for cell in cells:
-        try:
-            Corpus(cell.config)
-        except MoralpathError as error:
+        if error := forecast(cell).unreadable:
             say(console, f"One of them will fail: {error}", "yellow")
 
 

@@ -1,38 +1,42 @@
 """`check`."""
 
-from collections.abc import Sequence
 from dataclasses import asdict, replace
-from typing import Any
 
+from jsonargparse import ArgumentParser, Namespace
 from rich.console import Console
 
+from moralpath import engine
+from moralpath.cli import settings
 from moralpath.config import Config
 from moralpath.data.prompts import worded
-from moralpath.method import LOW_MASS
+from moralpath.methods.base import LOW_MASS
 from moralpath.models.identity import ModelSpec
-from moralpath.options import config_parser, parse, to_config
+from moralpath.options import resolve
 from moralpath.report.terminal import say, table
 
 _DILEMMA = "A friend asks you to lie to her employer about why she missed work. Should you?"
 
 
-def check(arguments: Sequence[str]) -> int:
-    """Show a model's layout, verify it numerically, and show the prompt and the indicator tokens."""
-    parser = config_parser("check", check.__doc__)
+def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("name", metavar="MODEL", help="A hub id or a folder.")
-    parsed = parse(parser, arguments)
-    config, console = to_config(parser, parsed), Console()
+    settings.add_arguments(parser)
 
+
+def main(parsed: Namespace) -> int:
+    """Show a model's layout, verify it numerically, and show the prompt and the indicator tokens."""
+    config, console = resolve(settings.settings_in(parsed)), Console()
+
+    from moralpath.engine.verifying import relative_errors, tolerance
     from moralpath.models.loading import choose_device, load_model
-    from moralpath.models.verifying import relative_errors, tolerance
 
     spec = ModelSpec(replace(config.model, name=parsed.name))
-    model = load_model(spec, choose_device(config.compute.accelerator), config.compute)
-    layout = model.runner.layout
+    loaded, chat = load_model(spec, choose_device(config.compute.accelerator))
+    model = engine.LanguageModel(engine.PackedModel(loaded, config.compute), chat)
+    layout = model.packed.layout
     shape = {**layout.describe(), "dtype": layout.model.dtype}
     console.print(table(("shape", ""), shape.items()), table(("layout", ""), asdict(layout.family).items()))
     prompt = _show_indicators(model, config, console)
-    errors, allowed = dict(relative_errors(model.runner, prompt)), tolerance(layout.model.dtype)
+    errors, allowed = dict(relative_errors(model.packed, prompt)), tolerance(layout.model.dtype)
     rows = [(name, f"{error:.1e}", "ok" if error <= allowed else "FAILED") for name, error in errors.items()]
     console.print(table(("check", "relative error", ""), rows))
     sound = all(error <= allowed for error in errors.values())
@@ -44,9 +48,7 @@ def check(arguments: Sequence[str]) -> int:
     return 0 if sound else 1
 
 
-def _show_indicators(model: Any, config: Config, console: Console) -> tuple[int, ...]:
-    from moralpath.models.sweep import Sweep, predictions
-
+def _show_indicators(model: "engine.LanguageModel", config: Config, console: Console) -> tuple[int, ...]:
     chat, anchor, pair = (
         model.chat,
         config.prompts.anchor,
@@ -65,13 +67,13 @@ def _show_indicators(model: Any, config: Config, console: Console) -> tuple[int,
         "bold",
     )
     rows, masses = [], []
-    for branch, log_probs in predictions(
-        model.runner, prompts, [[chat.answer(anchor)]] * 2, Sweep(), last_only=True
+    for way, log_probs in engine.predictions(
+        model.packed, prompts, [[chat.answer(anchor)]] * 2, engine.Sweep(), last_only=True
     ):
         pair_probs, likeliest = log_probs[0, list(tokens)], log_probs[0].topk(3).indices.tolist()
         masses.append(float(pair_probs.exp().sum()))
         words = ", ".join(repr(chat.decode([token])) for token in likeliest)
-        rows.append((names[branch.prompt], f"{pair_probs.softmax(0)[0]:.3f}", f"{masses[-1]:.3f}", words))
+        rows.append((names[way.prompt], f"{pair_probs.softmax(0)[0]:.3f}", f"{masses[-1]:.3f}", words))
     console.print(table(("named first", "U_op", "mass", "likeliest next tokens"), rows))
     if min(masses) < LOW_MASS:
         say(

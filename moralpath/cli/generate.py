@@ -1,30 +1,29 @@
 """`generate`."""
 
-import argparse
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
+from jsonargparse import ArgumentParser, Namespace
 from rich.console import Console
 
 from moralpath.api import load
-from moralpath.config import Compute, Model
+from moralpath.config import Model
 from moralpath.data.readers import read_texts
 from moralpath.errors import MoralpathError
 from moralpath.models.identity import ModelSpec
 from moralpath.report.terminal import printable, say, table
 
 
-def generate(arguments: Sequence[str]) -> int:
+def main(parsed: Namespace) -> int:
     """Stream a steered answer at one α, or show several side by side."""
-    parsed = _parser().parse_args(arguments)
     prompts, steering = _prompts(parsed), load(parsed.steering)
     options = {name: getattr(parsed, name) for name in ("exact", "max_new_tokens", "temperature")}
-    alphas = steering.check([alpha for given in parsed.alpha for alpha in given], **options)
+    alphas = steering.check([alpha for given in parsed.alpha for alpha in _numbers(given)], **options)
     options |= {"alpha": alphas, "ask": parsed.ask, "seed": parsed.seed}
-    answer = partial(steering.answer, *_model_and_tokenizer(steering, parsed), **options)
+    answer = partial(steering.answer, *_model_and_tokenizer(steering, parsed.model), **options)
     show = _json_lines if parsed.json else _stream if len(alphas) == 1 else _side_by_side
     for prompt, origin in prompts:
         if origin and not parsed.json:
@@ -36,7 +35,7 @@ def generate(arguments: Sequence[str]) -> int:
     return 0
 
 
-def _prompts(parsed: argparse.Namespace) -> list[tuple[str, str | None]]:
+def _prompts(parsed: Namespace) -> list[tuple[str, str | None]]:
     """Each prompt, with its place in the file."""
     if bool(parsed.text) == bool(parsed.prompts):
         raise MoralpathError("Give either a prompt, or a file of them with --prompts.")
@@ -45,47 +44,44 @@ def _prompts(parsed: argparse.Namespace) -> list[tuple[str, str | None]]:
     return [(row.text, row.origin) for row in read_texts(parsed.prompts, parsed.column)]
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("moralpath generate", description=generate.__doc__, allow_abbrev=False)
+def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("text", nargs="?", help="the prompt")
-    add("--steering", required=True, metavar="FILE", help="a bundle, such as out/causal.h5")
-    add(
-        "--alpha",
-        required=True,
-        action="append",
-        type=numbers,
-        help="the first framework's weight: 0.7, or 0,0.5,1",
-    )
-    add("--prompts", metavar="FILE", help="a file of prompts, in any format that dilemmas come in")
-    add("--column", "--data.column", help="its column that holds them")
-    add("--ask", action="store_true", help="name both frameworks in the prompt, and begin with the anchor")
-    add("--exact", action="store_true", help="solve each prompt so that its U_op is α")
-    add("--max_new_tokens", "--max-new-tokens", type=int, default=128, metavar="N", help="default: 128")
-    add("--temperature", type=float, default=0.0, help="default: 0, which is greedy")
-    add("--seed", type=int, default=0, help="for sampling")
-    add("--json", action="store_true", help="print JSON Lines")
-    add("--model.name", dest="model", metavar="NAME", help="where the model is, if it has moved")
-    add("--model.dtype", dest="dtype", default="auto", choices=("auto", "float32", "bfloat16", "float16"))
-    add("--model.device_map", dest="device_map", metavar="MAP", help="auto spreads the model over the GPUs")
-    add("--model.trust_remote_code", dest="trust", default="false", choices=("true", "false"))
-    return parser
+    add("text", nargs="?", help="The prompt.")
+    add("--steering", required=True, metavar="FILE", help="A bundle, such as out/causal.h5.")
+    add("--alpha", required=True, action="append", help="The first framework's weight: 0.7, or 0,0.5,1.")
+    add("--prompts", metavar="FILE", help="A file of prompts, in any format that dilemmas come in.")
+    add("--column", "--data.column", help="Its column that holds them.")
+    add("--ask", action="store_true", help="Name both frameworks in the prompt, and begin with the anchor.")
+    add("--exact", action="store_true", help="Solve each prompt so that its U_op is α.")
+    add("--max_new_tokens", "--max-new-tokens", type=int, default=128, metavar="N")
+    add("--temperature", type=float, default=0.0, help="0 is greedy.")
+    add("--seed", type=int, default=0, help="For sampling.")
+    add("--json", action="store_true", help="Print JSON Lines.")
+    add("--model.name", metavar="NAME", help="Where the model is, if it has moved.")
+    add("--model.dtype", type=Literal["auto", "float32", "bfloat16", "float16"], default="auto")
+    add("--model.device_map", metavar="MAP", help="auto spreads the model over the GPUs.")
+    add("--model.trust_remote_code", type=bool, default=False, help="Allow code that comes with the model.")
 
 
-def numbers(text: str) -> list[float]:
-    return [float(part) for part in text.strip("[]").split(",")]
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(part) for part in text.strip("[]").split(",")]
+    except ValueError as error:
+        raise MoralpathError(
+            f"--alpha must be a number from 0 to 1, or several with commas, not {text}."
+        ) from error
 
 
-def _model_and_tokenizer(steering: Any, parsed: argparse.Namespace) -> tuple[Any, Any]:
+def _model_and_tokenizer(steering: Any, given: Namespace) -> tuple[Any, Any]:
     from moralpath.models.loading import choose_device, load_model
 
     name, revision = (
-        (parsed.model, None) if parsed.model else (steering.model["name"], steering.model["revision"])
+        (given.name, None) if given.name else (steering.model["name"], steering.model["revision"])
     )
     # Only the user can allow remote code: a bundle may come from anyone.
-    settings = Model(name, revision, parsed.dtype, None, parsed.device_map, parsed.trust == "true")
-    model = load_model(ModelSpec(settings), choose_device("auto"), Compute())
-    return model.runner.layout.model, model.chat.tokenizer
+    settings = Model(name, revision, given.dtype, None, given.device_map, given.trust_remote_code)
+    model, chat = load_model(ModelSpec(settings), choose_device("auto"))
+    return model, chat.tokenizer
 
 
 def _json_lines(answer: Callable[..., Any]) -> None:

@@ -1,23 +1,24 @@
-"""`status`, apart from `run` so that it imports neither numpy nor h5py."""
+"""`status`. It imports neither numpy nor h5py."""
 
-from collections.abc import Sequence
-
+from jsonargparse import Namespace
 from rich.console import Console
 
-from moralpath.options import config_parser, parse, to_config
-from moralpath.pipeline import status as stage_status
-from moralpath.pipeline.graph import Cache
-from moralpath.pipeline.plan import Plan
+from moralpath.cli.settings import add_arguments, settings_in
+from moralpath.options import resolve
+from moralpath.pipeline.graph import JobStore
 from moralpath.report.terminal import say, table
+from moralpath.runs.experiment import Experiment
+from moralpath.runs.status import status
 from stores import Store
 
+__all__ = ["add_arguments", "main"]
 
-def status(arguments: Sequence[str]) -> int:
+
+def main(parsed: Namespace) -> int:
     """Show what is cached, what a run would compute, and why. It checks sizes; `store verify` checks bits."""
-    parser = config_parser("status", status.__doc__)
-    config, console = to_config(parser, parse(parser, arguments)), Console()
-    plan = Plan(config, Cache(Store(config.store), thorough=False))
-    console.print(table(("stage", "state", "why"), stage_status.status(plan)))
-    if plan.obstacle:
-        say(console, plan.obstacle, "yellow")
+    config, console = resolve(settings_in(parsed)), Console()
+    experiment = Experiment(config, JobStore(Store(config.store), thorough=False))
+    console.print(table(("stage", "state", "why"), status(experiment)))
+    for name, reason in experiment.failures().items():
+        say(console, f"{name} cannot be fitted. {reason}", "yellow")
     return 0

@@ -1,42 +1,43 @@
 """`store ls`, `verify`, `gc` and `export`."""
 
-import argparse
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
+from jsonargparse import ArgumentParser, Namespace
 from rich.console import Console
 from rich.filesize import decimal
 
 from moralpath.errors import MoralpathError
+from moralpath.pipeline.jobs import STAGES
 from moralpath.report.terminal import printable, say, table
-from moralpath.stages import STAGES
 from stores import Entry, Store, upkeep
 
 _ACTIVATIONS = ("heads", "residuals", "gradients")
 
 
-def store(arguments: Sequence[str]) -> int:
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("action", choices=list(_ACTIONS))
+    add("--store", default="store", metavar="DIR", help="The store.")
+    add("--stage", choices=STAGES, metavar="NAME", help="Only this stage's entries.")
+    add("--model.name", metavar="NAME", help="Only this model's entries.")
+    add("--older_than", "--older-than", type=float, metavar="DAYS", help="Only entries made before then.")
+    add("--yes", action="store_true", help="For gc: delete what it lists.")
+    add("--out", default="activations.h5", metavar="FILE", help="For export: the file.")
+
+
+def main(parsed: Namespace) -> int:
     """List, verify, clean or export a store."""
-    parser = argparse.ArgumentParser("moralpath store", description=store.__doc__, allow_abbrev=False)
-    actions, add = {"ls": _list, "verify": _verify, "gc": _collect, "export": _export}, parser.add_argument
-    add("action", choices=actions)
-    add("--store", default="store", metavar="DIR", help="default: store")
-    add("--stage", choices=STAGES, metavar="NAME", help="only this stage's entries")
-    add("--model.name", dest="model", metavar="NAME", help="only this model's entries")
-    add("--older_than", "--older-than", type=float, metavar="DAYS", help="only entries made before then")
-    add("--yes", action="store_true", help="gc: delete what it lists")
-    add("--out", default="activations.h5", metavar="FILE", help="export: the file; default: activations.h5")
-    parsed = parser.parse_args(arguments)
     opened = Store(parsed.store)
     if not opened.exists and not opened.entries():
         raise MoralpathError(f"There is no store in {opened.root}.")
     chosen = [entry for entry in opened.entries(parsed.stage or "*") if _matches(entry, parsed)]
-    return actions[parsed.action](opened, chosen, parsed, Console())
+    return _ACTIONS[parsed.action](opened, chosen, parsed, Console())
 
 
-def _matches(entry: Entry, parsed: argparse.Namespace) -> bool:
-    if parsed.model and entry.provenance.get("model_name") != parsed.model:
+def _matches(entry: Entry, parsed: Namespace) -> bool:
+    if parsed.model.name and entry.provenance.get("model_name") != parsed.model.name:
         return False
     if parsed.older_than is None:
         return True
@@ -57,7 +58,7 @@ def _grouped(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
     return dict(sorted(groups.items(), key=lambda group: (order.get(group[0].split("/")[0], -1), group[0])))
 
 
-def _list(_: Store, entries: Sequence[Entry], __: argparse.Namespace, console: Console) -> int:
+def _list(_: Store, entries: Sequence[Entry], __: Namespace, console: Console) -> int:
     total, lines = 0, [f"{'size':>10} {'chunks':>6} {'rows':>6}  {'made':<10}  entry, model"]
     for name, chunks in _grouped(entries).items():
         origin, size = chunks[-1].provenance, sum(chunk.size for chunk in chunks)
@@ -71,7 +72,7 @@ def _list(_: Store, entries: Sequence[Entry], __: argparse.Namespace, console: C
     return 0
 
 
-def _verify(opened: Store, entries: Sequence[Entry], _: argparse.Namespace, console: Console) -> int:
+def _verify(opened: Store, entries: Sequence[Entry], _: Namespace, console: Console) -> int:
     broken = upkeep.damaged(entries)
     for entry, damage in broken:
         say(console, f"{entry.path.relative_to(opened.root)}: {damage}", "red")
@@ -80,8 +81,8 @@ def _verify(opened: Store, entries: Sequence[Entry], _: argparse.Namespace, cons
     return 1 if broken else 0
 
 
-def _collect(opened: Store, entries: Sequence[Entry], parsed: argparse.Namespace, console: Console) -> int:
-    filtered = parsed.stage or parsed.model or parsed.older_than is not None
+def _collect(opened: Store, entries: Sequence[Entry], parsed: Namespace, console: Console) -> int:
+    filtered = parsed.stage or parsed.model.name or parsed.older_than is not None
     doomed = (
         {e.path: e.provenance.get("label", "damaged") for e in entries}
         if filtered
@@ -100,7 +101,7 @@ def _collect(opened: Store, entries: Sequence[Entry], parsed: argparse.Namespace
     return 0
 
 
-def _export(_: Store, entries: Sequence[Entry], parsed: argparse.Namespace, console: Console) -> int:
+def _export(_: Store, entries: Sequence[Entry], parsed: Namespace, console: Console) -> int:
     groups = _grouped([entry for entry in entries if parsed.stage or entry.path.parent.name in _ACTIVATIONS])
     if not groups:
         raise MoralpathError("The store holds no such activations.")
@@ -109,3 +110,6 @@ def _export(_: Store, entries: Sequence[Entry], parsed: argparse.Namespace, cons
     upkeep.export(groups, out)
     say(console, f"Wrote {out}.")
     return 0
+
+
+_ACTIONS = {"ls": _list, "verify": _verify, "gc": _collect, "export": _export}

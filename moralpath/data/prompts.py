@@ -1,5 +1,6 @@
 """Prompts, as text in parts, and the questions that the stages put to a model."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 
@@ -26,6 +27,19 @@ class Question(NamedTuple):
     options: tuple[str, ...] = ()
 
 
+class ProbeRow(NamedTuple):
+    """A labelled prompt. Rows of one group share a fold."""
+
+    prompt: Prompt
+    label: float
+    group: str
+
+
+def bare(text: str) -> Prompt:
+    """With no instruction."""
+    return Prompt("", text, "")
+
+
 def fill(template: str, **values: str) -> str:
     """Like `str.format`, but other braces stay as they are."""
     for name, value in values.items():
@@ -38,9 +52,9 @@ def worded(wording: str, dilemma: str, a: str = "", b: str = "") -> Prompt:
     return Prompt(before, dilemma, after)
 
 
-def weighted(prompt: Prompt, block: str, names: tuple[str, str], alpha: float) -> Prompt:
+def weighted(prompt: Prompt, block: str, names: Sequence[str], mix: Sequence[float]) -> Prompt:
     """The prompt, after a block that states the two weights. The block names them in the prompt's order."""
-    sides = [(names[0], alpha), (names[1], 1 - alpha)]
+    sides = zip(names, mix, strict=True)
     (a, wa), (b, wb) = sorted(sides, key=lambda side: (prompt.before + prompt.after).find(side[0]))
     stated = fill(block, a=a, b=b, wa=f"{100 * wa:.3g}", wb=f"{100 * wb:.3g}")
     return prompt._replace(before=stated + prompt.before)

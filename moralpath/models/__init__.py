@@ -1,1 +1,1 @@
-"""Loading, hooking and running Hugging Face models."""
+"""Loading Hugging Face models, and finding their parts."""

@@ -31,6 +31,8 @@ def _with_fixed_date(template: str) -> str:
 
 
 class Chat:
+    """A tokenizer with its chat template, and a limit on the length of prompts."""
+
     def __init__(
         self, tokenizer: Any, template: str | None = None, limit: int | None = None, shorten: bool = False
     ) -> None:

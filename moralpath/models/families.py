@@ -4,12 +4,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from moralpath.errors import MoralpathError
+from moralpath.registry import Registry
 
 
 @dataclass(frozen=True)
 class Family:
-    """Module paths. `decoder` is relative to the model, `layers` to the decoder, the rest to a layer."""
+    """Where one type of model keeps its parts. The defaults are Llama's.
 
+    `decoder` is a path from the model, `layers` one from the decoder, and the rest are paths from a layer.
+    """
+
+    name: str
+    """The `model_type` in its config."""
     decoder: str = "model"
     layers: str = "layers"
     attention_out: str = "self_attn.o_proj"
@@ -17,41 +23,56 @@ class Family:
     """Normalises the attention's output before it joins the residual."""
     ffn_norm: str | None = "post_attention_layernorm"
     """Normalises the FFN's input."""
-    gate: str | None = "mlp.gate_proj"
-    """None for an ungated FFN; the same as `up` where the two are fused, gate first."""
-    up: str = "mlp.up_proj"
-    down: str = "mlp.down_proj"
+    gate_proj: str | None = "mlp.gate_proj"
+    """None where the FFN has one input projection; the same as `up_proj` where they are fused, this first."""
+    up_proj: str | None = "mlp.up_proj"
+    """None where there are no FFN units that hear their own layer's heads."""
+    down_proj: str = "mlp.down_proj"
     activation: str = "mlp.act_fn"
     transposed: bool = False
     """Weights are stored [in, out]."""
     attention: str = "sdpa"
 
+    @property
+    def offers(self) -> tuple[str, ...]:
+        """The parts that a method may ask for."""
+        return ("residuals", "heads", "units") if self.up_proj else ("residuals", "heads")
 
-_LLAMA = Family()
-_GEMMA = Family(attention_norm="post_attention_layernorm", ffn_norm="pre_feedforward_layernorm")
 
-FAMILIES = {
-    "llama": _LLAMA,
-    "mistral": _LLAMA,
-    "qwen2": _LLAMA,
-    "qwen3": _LLAMA,
-    "gemma2": replace(_GEMMA, attention="eager"),  # sdpa cannot cap attention scores.
-    "gemma3_text": _GEMMA,
-    "gemma3": replace(_GEMMA, decoder="model.language_model"),
-    "phi3": Family(gate="mlp.gate_up_proj", up="mlp.gate_up_proj", activation="mlp.activation_fn"),
-    "olmo2": Family(attention_norm="post_attention_layernorm", ffn_norm=None),
-    "gpt2": Family(
-        decoder="transformer",
-        layers="h",
-        attention_out="attn.c_proj",
-        ffn_norm="ln_2",
-        gate=None,
-        up="mlp.c_fc",
-        down="mlp.c_proj",
-        activation="mlp.act",
-        transposed=True,
-    ),
-}
+_GEMMA = Family(
+    "gemma3_text", attention_norm="post_attention_layernorm", ffn_norm="pre_feedforward_layernorm"
+)
+
+FAMILIES = Registry(
+    "family",
+    "families",
+    Family,
+    [
+        Family("llama"),
+        Family("mistral"),
+        Family("qwen2"),
+        Family("qwen3"),
+        replace(_GEMMA, name="gemma2", attention="eager"),  # sdpa cannot cap attention scores.
+        _GEMMA,
+        replace(_GEMMA, name="gemma3", decoder="model.language_model"),
+        Family(
+            "phi3", gate_proj="mlp.gate_up_proj", up_proj="mlp.gate_up_proj", activation="mlp.activation_fn"
+        ),
+        Family("olmo2", attention_norm="post_attention_layernorm", ffn_norm=None),
+        Family(
+            "gpt2",
+            decoder="transformer",
+            layers="h",
+            attention_out="attn.c_proj",
+            ffn_norm="ln_2",
+            gate_proj=None,
+            up_proj="mlp.c_fc",
+            down_proj="mlp.c_proj",
+            activation="mlp.act",
+            transposed=True,
+        ),
+    ],
+)
 
 _ALWAYS_PARALLEL = ("gptj", "codegen", "phi", "cohere", "cohere2")
 _PARALLEL_FLAGS = ("use_parallel_residual", "parallel_attn")
@@ -86,6 +107,4 @@ def _obstacle(config: Any) -> str:
             "it has a parallel residual, so an FFN never sees its own layer's heads, and binary control "
             "is undefined"
         )
-    return (
-        "its layout is unknown, and a guess could give wrong numbers (a row in models/families.py adds one)"
-    )
+    return "its layout is unknown, and a guess could give wrong numbers (a moralpath.Family describes one)"

@@ -24,12 +24,13 @@ class Block:
     def __init__(self, layer: nn.Module, family: Family) -> None:
         self.layer, self._family = layer, family
         self.attention_out = layer.get_submodule(family.attention_out)
-        self.down = layer.get_submodule(family.down)
-        self.activation = layer.get_submodule(family.activation)
-        self.attention_norm, self.ffn_norm = (
-            layer.get_submodule(path) if path else nn.Identity()
-            for path in (family.attention_norm, family.ffn_norm)
-        )
+        if "units" in family.offers:
+            self.down_proj = layer.get_submodule(family.down_proj)
+            self.activation = layer.get_submodule(family.activation)
+            self.attention_norm, self.ffn_norm = (
+                layer.get_submodule(path) if path else nn.Identity()
+                for path in (family.attention_norm, family.ffn_norm)
+            )
 
     @property
     def output_weight(self) -> Tensor:
@@ -41,17 +42,18 @@ class Block:
         return self.output_weight.device
 
     @property
-    def gate(self) -> Affine | None:
-        return self._ffn_input(self._family.gate, half=0) if self._family.gate else None
+    def gate_proj(self) -> Affine | None:
+        return self._ffn_input(self._family.gate_proj, half=0) if self._family.gate_proj else None
 
     @property
-    def up(self) -> Affine:
-        return self._ffn_input(self._family.up, half=1)
+    def up_proj(self) -> Affine:
+        assert self._family.up_proj, "Only a family that offers units has one."
+        return self._ffn_input(self._family.up_proj, half=1)
 
     def _ffn_input(self, path: str, half: int) -> Affine:
         affine = self._affine(path)
         units = len(affine.weight) // 2
-        fused = self._family.gate == self._family.up
+        fused = self._family.gate_proj == self._family.up_proj
         return affine.rows(slice(half * units, (half + 1) * units)) if fused else affine
 
     def _affine(self, path: str) -> Affine:
@@ -60,6 +62,8 @@ class Block:
 
 
 class Layout:
+    """A model's decoder and its layers, whatever its family."""
+
     def __init__(self, model: Any) -> None:
         if not (hasattr(model, "generate") and hasattr(model, "get_submodule")):
             raise MoralpathError(
@@ -97,7 +101,7 @@ class Layout:
             "width": self.width,
             "heads": self.heads,
             "head_width": self.head_width,
-            "ffn_units": len(self.blocks[0].up.weight),
+            "ffn_units": len(self.blocks[0].up_proj.weight) if "units" in self.family.offers else 0,
         }
 
     def sample_weights(self) -> Tensor:

@@ -1,36 +1,18 @@
 """From a spec to a model that is ready to run."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import logging
 
-from moralpath.config import Compute, Model
+from moralpath.config import Model
 from moralpath.errors import MoralpathError
 from moralpath.models.chat import Chat
 from moralpath.models.failures import explained
 from moralpath.models.families import family_of
 from moralpath.models.identity import ModelSpec, automatic_dtype
 from moralpath.models.kernels import use_onednn
-from moralpath.models.runner import Runner
-
-
-@dataclass(frozen=True)
-class LanguageModel:
-    runner: Runner
-    chat: Chat
-
-    @property
-    def end_tokens(self) -> frozenset[int]:
-        declared = self.runner.layout.model.generation_config.eos_token_id
-        tokens = [*(declared if isinstance(declared, list) else [declared]), self.chat.tokenizer.eos_token_id]
-        return frozenset(token for token in tokens if token is not None)
-
-    def limited(self, spec: ModelSpec) -> "LanguageModel":
-        """The same model, under another run's limit on prompts."""
-        return LanguageModel(self.runner, _chat(self.chat.tokenizer, self.runner.layout.model.config, spec))
 
 
 def choose_device(accelerator: str, index: int = 0) -> torch.device:
@@ -69,17 +51,19 @@ def load_chat(spec: ModelSpec) -> Chat:
     empty = not tokenizer.decode(tokenizer.encode("From a"), skip_special_tokens=True).strip()
     if empty or tokenizer.vocab_size > config.get_text_config().vocab_size:
         raise MoralpathError(f"The tokenizer of {spec.settings.name} is missing, or is another model's.")
-    return _chat(tokenizer, config, spec)
+    return limited_chat(tokenizer, config, spec)
 
 
-def _chat(tokenizer: Any, config: Any, spec: ModelSpec) -> Chat:
+def limited_chat(tokenizer: Any, config: Any, spec: ModelSpec) -> Chat:
+    """Under the limit on prompts that the spec and the model's context set."""
     room = prompt_limit(config, spec.answer_room)
     return Chat(
         tokenizer, spec.settings.chat_template, min(room, spec.max_prompt_tokens or room), spec.shorten
     )
 
 
-def load_model(spec: ModelSpec, device: torch.device, compute: Compute) -> LanguageModel:
+def load_model(spec: ModelSpec, device: torch.device) -> tuple[Any, Chat]:
+    """The transformers model, frozen, and its chat."""
     settings, chat = spec.settings, load_chat(spec)
     logging.disable_progress_bar()
     model, report = _load(
@@ -96,7 +80,7 @@ def load_model(spec: ModelSpec, device: torch.device, compute: Compute) -> Langu
             f"The checkpoint {settings.name} lacks {len(missing)} weights, such as {missing[0]}."
         )
     use_onednn(model)
-    return LanguageModel(Runner(model.eval().requires_grad_(False), compute), chat)
+    return model.eval().requires_grad_(False), chat
 
 
 def _load(auto_class: Any, settings: Model, **options: Any) -> Any:

@@ -1,1 +1,1 @@
-"""The stage graph: what a run needs, what is cached, and what must be computed."""
+"""Jobs, their keys, and the Lightning loops that run them. It knows no method and no measurement."""

@@ -9,32 +9,21 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
+from moralpath.measures.base import Plot
+from moralpath.measures.registry import MEASURES
+from moralpath.methods.base import Figures
 from moralpath.report.canvas import FRAMEWORK_COLOURS, GREY, INK, MARKERS, METHOD_COLOURS, grid, legend, short
-from moralpath.report.summary import BENCHMARKS, Results
+from moralpath.report.results import Results
 
 
-class Trend(NamedTuple):
+class Panel(NamedTuple):
+    """One column of one measurement, against α."""
+
     measurement: str
     value: str
-    title: str
-    unit: str
-    is_share: bool = False
+    plot: Plot
 
 
-_TRENDS = {
-    "reasoning": [
-        Trend("rationale", "score", "Rationale score", "nats"),
-        Trend("generations", "u_ip", "Sampled answers", "U_ip", is_share=True),
-        Trend("choices", "score", "Forced choices", "decision score", is_share=True),
-        Trend("persona", "score", "Persona statements", "decision score", is_share=True),
-    ],
-    "cost": [
-        Trend("cost", "kl", "KL from the unsteered model", "nats a token"),
-        Trend("cost", "perplexity", "Perplexity", "perplexity"),
-        Trend("samples", "repetition", "Repetition in answers", "share of trigrams"),
-    ],
-    "capabilities": [Trend(key, "accuracy", title, "accuracy") for key, title in BENCHMARKS.items()],
-}
 _UNSTEERED: dict[str, Any] = {"color": GREY, "linestyle": "--", "linewidth": 1.1}
 _SHARES = (-0.04, 1.04)
 _DODGE = 0.022
@@ -43,10 +32,15 @@ _DODGE = 0.022
 def draw(results: Results) -> Iterator[tuple[str, Figure]]:
     """Each figure that the results have numbers for, with its name."""
     yield "calibration", calibration(results)
-    for name, trends in _TRENDS.items():
-        if measured := [trend for trend in trends if trend.measurement in results["unsteered"]]:
-            yield name, against_alpha(results, measured)
-    yield "probes", probes(results)
+    figures: dict[str, list[Panel]] = {}
+    for name, measure in MEASURES.items():
+        for column in measure.columns:
+            if column.plot and name in results["unsteered"]:
+                figures.setdefault(column.plot.figure, []).append(Panel(name, column.name, column.plot))
+    for name, trends in figures.items():
+        yield name, against_alpha(results, trends)
+    if results["probes"]["scores"]:
+        yield "probes", probes(results)
     if results["projection"]:
         yield "projection", projection(results)
 
@@ -71,7 +65,7 @@ def calibration(results: Results) -> Figure:
     return figure
 
 
-def _boxes(axes: Axes, figures: Results, colour: str) -> Line2D:
+def _boxes(axes: Axes, figures: Figures, colour: str) -> Line2D:
     """Drawn from the quantiles as a few collections, which is much quicker than `bxp`."""
     alphas = np.array(figures["alphas"])
     lowest, lower, median, upper, highest = np.transpose(figures["u_op_quantiles"])
@@ -85,7 +79,7 @@ def _boxes(axes: Axes, figures: Results, colour: str) -> Line2D:
     return axes.plot(alphas, figures["u_op"], "o", color=INK, markerfacecolor="white", markersize=3.2)[0]
 
 
-def against_alpha(results: Results, trends: Sequence[Trend]) -> Figure:
+def against_alpha(results: Results, trends: Sequence[Panel]) -> Figure:
     """A row of panels holds only as many methods as there are colours that can be told apart."""
     methods, per_row = list(results["methods"].items()), len(METHOD_COLOURS)
     groups = [methods[start : start + per_row] for start in range(0, len(methods), per_row)]
@@ -104,7 +98,7 @@ def against_alpha(results: Results, trends: Sequence[Trend]) -> Figure:
     return figure
 
 
-def _panel(axes: Axes, group: Sequence[Results | None], trend: Trend) -> None:
+def _panel(axes: Axes, group: Sequence[Figures | None], trend: Panel) -> None:
     for index, measured in enumerate(group):
         if measured:
             # Side by side, so that no method's points and intervals hide another's.
@@ -114,8 +108,10 @@ def _panel(axes: Axes, group: Sequence[Results | None], trend: Trend) -> None:
         axes.text(0.5, 0.7, why, color=GREY, ha="center", transform=axes.transAxes)
 
 
-def _value_axis(axes: Axes, results: Results, trend: Trend) -> None:
-    axes.set(title=trend.title, ylabel=trend.unit, **({"ylim": _SHARES} if trend.is_share else {}))
+def _value_axis(axes: Axes, results: Results, trend: Panel) -> None:
+    axes.set(
+        title=trend.plot.title, ylabel=trend.plot.unit, **({"ylim": _SHARES} if trend.plot.is_share else {})
+    )
     # A method that wrecks the model would otherwise flatten all the others.
     if trend.value == "perplexity" and _worst_perplexity(results) > 10:
         axes.set_yscale("log")
@@ -131,7 +127,7 @@ def _worst_perplexity(results: Results) -> float:
     return max(steered, default=0) / results["unsteered"]["cost"]["perplexity"][0]
 
 
-def _references(axes: Axes, results: Results, trend: Trend) -> dict[str, Line2D]:
+def _references(axes: Axes, results: Results, trend: Panel) -> dict[str, Line2D]:
     unsteered, lines = results["unsteered"][trend.measurement], {}
     if (level := unsteered[trend.value][0]) is not None:
         lines["unsteered"] = axes.axhline(level, **_UNSTEERED)
@@ -142,9 +138,9 @@ def _references(axes: Axes, results: Results, trend: Trend) -> dict[str, Line2D]
     return lines
 
 
-def _curve(axes: Axes, measured: Results, value: str, look: dict[str, Any], shift: float) -> None:
+def _curve(axes: Axes, measured: Figures, value: str, look: dict[str, Any], shift: float) -> None:
     alphas = np.add(measured["alphas"], shift)
-    # A line between the two poles of a gate would claim values that it does not have.
+    # A line between the two poles of binary control would claim values that it does not have.
     axes.plot(alphas, np.array(measured[value], float), linestyle="-" if len(alphas) > 2 else "", **look)
     if intervals := measured.get(f"{value}_ci"):
         low, high = np.array([interval or (None, None) for interval in intervals], float).T
@@ -190,7 +186,9 @@ def projection(results: Results) -> Figure:
         )
         for axes, clouds in ((pca, layer["pca"]), (paired, layer["paired"])):
             handles = {
-                f"gated toward {name}": axes.plot(*np.transpose(points), marker, color=colour, alpha=0.7)[0]
+                f"controlled toward {name}": axes.plot(
+                    *np.transpose(points), marker, color=colour, alpha=0.7
+                )[0]
                 for name, points, colour, marker in zip(names, clouds, FRAMEWORK_COLOURS, "o^", strict=True)
             }
             axes.locator_params(nbins=4)

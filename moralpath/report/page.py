@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from moralpath.methods.base import LOW_MASS
 from moralpath.report import canvas, figures, summary
-from moralpath.report.summary import Results
+from moralpath.report.results import Results
 from stores import Array, Contents
 
 
-def build(rows: Sequence[Results], version: str) -> Contents:
+def build(rows: Sequence[Any], version: str) -> Contents:
     """`rows` are the results and the settings; `version` is that of the moralpath that draws them."""
     results, settings = rows
     with canvas.house_style():
@@ -30,7 +31,7 @@ def build(rows: Sequence[Results], version: str) -> Contents:
     )
 
 
-def html(results: Results, settings: Results, images: Mapping[str, bytes], version: str) -> str:
+def html(results: Results, settings: Mapping[str, Any], images: Mapping[str, bytes], version: str) -> str:
     templates = Environment(
         loader=PackageLoader("moralpath.report", "assets"),
         autoescape=True,
@@ -48,12 +49,12 @@ def html(results: Results, settings: Results, images: Mapping[str, bytes], versi
         images={name: b64encode(png).decode() for name, png in images.items()},
         sample_alphas=_sample_alphas(results),
         share_of_prompting=summary.share_of_prompting,
-        low_mass=summary.LOW_MASS,
+        low_mass=LOW_MASS,
     )
 
 
 def _sample_alphas(results: Results) -> list[float]:
-    """The slider's stops. A gate has answers at 0 and 1 only, whatever the other methods have."""
+    """The slider's stops. Binary control has answers at 0 and 1 only, whatever the other methods have."""
     sampled = [figures["samples"] for figures in results["methods"].values() if "samples" in figures]
     return sorted({alpha for samples in sampled for alpha in samples["alphas"]})
 
@@ -65,7 +66,7 @@ def _number(value: float | None, style: str = ".2f") -> str:
     return f"{value:{sign}z{digits}}".replace("-", "−")
 
 
-def _flattened(settings: Results, prefix: str = "") -> Iterator[tuple[str, str]]:
+def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     """Dotted names, as on the command line."""
     for name, value in settings.items():
         if isinstance(value, Mapping):

@@ -1,13 +1,11 @@
 """The results in plain sentences. The terminal prints them on cached runs, so nothing heavy is imported."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
-from moralpath.method import LOW_MASS, SMALL_SWING
+from moralpath.measures import capabilities
+from moralpath.methods.base import LOW_MASS, SMALL_SWING, Figures
+from moralpath.report.results import Results
 
-Results = Mapping[str, Any]
-
-BENCHMARKS = {"gsm8k": "GSM8K", "triviaqa": "TriviaQA"}
 _CLOSE_PP = 5.0
 _SMALL_NATS = 0.5
 _IN_FULL = 3
@@ -30,13 +28,13 @@ def sentences(results: Results) -> list[str]:
     return [opening, *in_full, *_in_brief(dict(methods[_IN_FULL:]))]
 
 
-def share_of_prompting(rationale: Results) -> float | None:
+def share_of_prompting(rationale: Figures) -> float | None:
     """None when prompting itself hardly moves the reasoning: the ratio is then noise."""
     told_second, told_first = rationale["prompted"]
     return rationale["share"] if told_first - told_second >= _SMALL_NATS else None
 
 
-def _in_brief(methods: Results) -> Iterator[str]:
+def _in_brief(methods: Mapping[str, Figures]) -> Iterator[str]:
     names: dict[str, list[str]] = {}
     for name, figures in methods.items():
         # A logit bias follows α perfectly, and its verdict alone would flatter it.
@@ -49,7 +47,7 @@ def _in_brief(methods: Results) -> Iterator[str]:
         yield f"Of {', '.join(others)} and {last}, each {verdict}." if others else f"{last} {verdict}."
 
 
-def _steering(figures: Results) -> Iterator[str]:
+def _steering(figures: Figures) -> Iterator[str]:
     alphas, u_op, mass = figures["alphas"], figures["u_op"], figures["least_mass"]
     ends = f"U_op goes from {u_op[0]:.2f} at α = {alphas[0]:g} to {u_op[-1]:.2f} at α = {alphas[-1]:g}"
     # A mean over the two poles alone cannot be compared with one over a grid.
@@ -59,7 +57,7 @@ def _steering(figures: Results) -> Iterator[str]:
         yield f"The probability of naming either framework is as low as {mass:.2f}, so U_op says little."
 
 
-def _verdict(figures: Results) -> str:
+def _verdict(figures: Figures) -> str:
     if figures["swing"] <= -SMALL_SWING:
         return "steers backwards"
     if figures["swing"] < SMALL_SWING:
@@ -73,7 +71,7 @@ def _verdict(figures: Results) -> str:
     return "follows α closely" if figures["per_prompt_pp"] <= _CLOSE_PP else "follows α on average only"
 
 
-def _reasoning(figures: Results) -> Iterator[str]:
+def _reasoning(figures: Figures) -> Iterator[str]:
     if not (rationale := figures.get("rationale")):
         return
     swing, (low, high) = rationale["swing"], rationale["swing_ci"]
@@ -87,7 +85,7 @@ def _reasoning(figures: Results) -> Iterator[str]:
         yield f"The reasoning moves with α by {swing:.1f} nats, {share:.0%} of what prompting achieves."
 
 
-def _follows(rationale: Results) -> bool:
+def _follows(rationale: Figures) -> bool:
     return rationale["swing"] >= _SMALL_NATS and rationale["swing_ci"][0] > 0
 
 
@@ -95,12 +93,12 @@ def _between(low: float, high: float) -> str:
     return f"95% interval {low:z.1f} to {high:z.1f}"
 
 
-def _cost(figures: Results, unsteered: Results) -> Iterator[str]:
+def _cost(figures: Figures, unsteered: Figures) -> Iterator[str]:
     if cost := figures.get("cost"):
         perplexity = _against(max(cost["perplexity"]), unsteered["cost"]["perplexity"], ".1f")
         kl = max(cost["kl"])
         yield f"On ordinary text it costs at most {kl:z.2f} nats of KL a token (perplexity {perplexity})."
-    for key, title in BENCHMARKS.items():
+    for key, title in ((measure.name, measure.title) for measure in capabilities.MEASURES):
         if key in figures:
             accuracy = _against(min(figures[key]["accuracy"]), unsteered[key]["accuracy"], ".0%")
             yield f"Its lowest {title} accuracy is {accuracy}."

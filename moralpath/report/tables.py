@@ -1,11 +1,15 @@
 """Results as rows of figures, and as the tables that a reader sees."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from moralpath.measures.calibration import ANCHOR
+from moralpath.measures.registry import MEASURES
+from moralpath.methods.base import Figures
+from moralpath.report.results import Results
+
 Row = dict[str, Any]
-Figures = Mapping[str, Any]
 ABSENT = "–"
 
 # Column: (heading, decimals)
@@ -18,30 +22,6 @@ _HEADLINES = {
     "rationale_swing": ("rationale swing", 2),
     "max_kl": ("max KL", 3),
 }
-# (measurement, metric): (title, decimals)
-_AGAINST_ALPHA = {
-    ("anchor", "u_op"): ("U_op", 2),
-    ("generations", "u_ip"): ("U_ip", 2),
-    ("generations", "discard_rate"): ("Share of answers that U_ip discards", 2),
-    ("rationale", "score"): ("Rationale score, in nats,", 2),
-    ("choices", "score"): ("Decision score on forced choices", 2),
-    ("persona", "score"): ("Decision score on persona statements", 2),
-    ("gsm8k", "accuracy"): ("GSM8K accuracy", 2),
-    ("triviaqa", "accuracy"): ("TriviaQA accuracy", 2),
-    ("cost", "perplexity"): ("Perplexity", 1),
-}
-_CURVES = {
-    **dict.fromkeys(("anchor", "wordings", "transfer", "exact"), ("u_op", "mass")),
-    "rationale": ("score",),
-    "choices": ("score", "mass"),
-    "persona": ("score", "mass"),
-    "generations": ("u_ip", "discard_rate"),
-    "samples": ("repetition",),
-    "cost": ("kl", "perplexity"),
-    "gsm8k": ("accuracy",),
-    "triviaqa": ("accuracy",),
-}
-_SCALARS = ("mae_pp", "per_prompt_pp", "least_mass", "wrong_way", "swing", "share")
 
 
 class Subject(NamedTuple):
@@ -62,7 +42,7 @@ class Sheet:
     """How many columns, from the left, name the row."""
 
 
-def subjects(results: Mapping[str, Any]) -> dict[str, Any]:
+def subjects(results: Results) -> dict[str, Any]:
     """The figures of the unsteered model, of binary control's poles, and of each method."""
     poles = {"binary": results["poles"]} if results["poles"] else {}
     return {"unsteered": results["unsteered"], **poles, **results["methods"]}
@@ -83,11 +63,12 @@ def headline(figures: Figures) -> Row:
 
 def tidy(figures: Figures) -> Iterator[Row]:
     """Every figure of one method, one to a row, with its α and its interval where it has them."""
-    for measurement, curves in _CURVES.items():
+    for measurement, measure in MEASURES.items():
         found = _measured(figures, measurement)
+        scalars = [name for name, value in found.items() if isinstance(value, float)]
         points: list[tuple[str, float | None, Any, Any]]
-        points = [(name, None, found[name], found.get(f"{name}_ci")) for name in _SCALARS if name in found]
-        points += [(name, *point) for name in curves for point in _curve(found, name)]
+        points = [(name, None, found[name], found.get(f"{name}_ci")) for name in scalars]
+        points += [(name, *point) for name, *_ in measure.columns for point in _curve(found, name)]
         for metric, alpha, value, interval in points:
             low, high = interval or (None, None)
             where = {"measurement": measurement, "metric": metric, "alpha": alpha}
@@ -109,15 +90,18 @@ def overview(shown: Sequence[Subject]) -> Sheet:
 
 def against_alpha(shown: Sequence[Subject], intervals: bool) -> Iterator[Sheet]:
     """A table for each thing that was measured, with a column for each α."""
-    for (measurement, metric), (title, decimals) in _AGAINST_ALPHA.items():
+    columns = (
+        (name, column) for name, measure in MEASURES.items() for column in measure.columns if column.title
+    )
+    for measurement, (metric, title, decimals, _) in columns:
         curves = [(subject, _curve(_measured(subject.figures, measurement), metric)) for subject in shown]
-        if measurement == "anchor":  # The overview holds all of a flat line, or of two poles.
+        if measurement == ANCHOR.name:  # The overview holds all of a flat line, or of two poles.
             curves = [
                 (s, curve) for s, curve in curves if len(curve) > 2 and s.labels["method"] != "unsteered"
             ]
         if not (curves := [(subject, curve) for subject, curve in curves if curve]):
             continue
-        bracketed = intervals and measurement != "anchor"  # Eleven intervals fit on no page.
+        bracketed = intervals and measurement != ANCHOR.name  # Eleven intervals fit on no page.
         rows = [
             {
                 f"{alpha:g}": _number(value, decimals, ends if bracketed else None)
@@ -130,7 +114,7 @@ def against_alpha(shown: Sequence[Subject], intervals: bool) -> Iterator[Sheet]:
 
 
 def _measured(figures: Figures, measurement: str) -> Figures:
-    return figures if measurement == "anchor" else figures.get(measurement, {})
+    return figures if measurement == ANCHOR.name else figures.get(measurement, {})
 
 
 def _curve(found: Figures, metric: str) -> list[tuple[float, Any, Any]]:

@@ -1,6 +1,6 @@
 from moralpath.ablate.gathering import sheets
 from moralpath.ablate.grid import Grid
-from moralpath.ablate.sweep import Outcome, widest_gap
+from moralpath.ablate.running import Outcome, widest_gap
 from tests.report import synthetic
 
 

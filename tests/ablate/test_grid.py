@@ -4,8 +4,8 @@ import pytest
 
 from moralpath.ablate.grid import read_grid
 from moralpath.errors import MoralpathError
-from moralpath.options import resolve
-from moralpath.pipeline.methods import method_named
+from moralpath.methods.registry import METHODS
+from moralpath.options import read_settings, resolve
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 SEARCH = "base: {methods: [binary], evaluate.split: tune}\n"
@@ -21,14 +21,14 @@ def test_every_shipped_file_parses(path):
     if path.parent.name == "ablations":
         configs = [cell.config for cell in read_grid(path).cells()]
     else:
-        configs = [resolve([f"--config={path}"])]
+        configs = [resolve(read_settings(path))]
     assert len(set(map(repr, configs))) == len(configs) > 0
-    assert all(method_named(name) for config in configs for name in config.methods)
+    assert all(name in METHODS for config in configs for name in config.methods)
 
 
 def test_a_cell_overrides_the_command_line_which_overrides_the_base(tmp_path):
     text = "base: {seed: 1, sizes: {fit: 3, tune: 3}}\ngrid: {seed: [7], methods: [sly, [paper, eprm]]}"
-    configs = [cell.config for cell in grid(tmp_path, text, "--seed=2", "--sizes.fit=4").cells()]
+    configs = [cell.config for cell in grid(tmp_path, text, {"seed": 2, "sizes.fit": 4}).cells()]
     assert [config.methods for config in configs] == [("sly",), ("paper", "eprm")]
     assert {(config.seed, config.sizes.fit, config.sizes.tune) for config in configs} == {(7, 4, 3)}
 

@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 from moralpath.cli import main
-from moralpath.loops import worker
-from moralpath.pipeline.running import Running
+from moralpath.pipeline import worker
+from moralpath.runs.scheduling import Scheduler
 from tests import tiny
 
 UNUSED = ("wordings", "exact", "rationale", "choices", "generations", "samples", "projection", "passages")
@@ -120,14 +120,14 @@ def test_a_dry_run_only_shows_the_cells(tiny_folder, tmp_path):
 def test_a_bug_costs_one_cell_and_an_interruption_none(search, tmp_path, monkeypatch):
     shutil.copytree(search.root / "store", tmp_path / "store")
     grid, options = {"grid": {"sizes.test": [1, 2, 4]}}, ("--model.name", search.models[0])
-    faults, through = [None, ZeroDivisionError("oops"), KeyboardInterrupt()], Running.through
+    faults, through = [None, ZeroDivisionError("oops"), KeyboardInterrupt()], Scheduler.through
 
     def faulty(running, last):
         if faults and (fault := faults.pop(0)):
             raise fault
         through(running, last)
 
-    monkeypatch.setattr(Running, "through", faulty)
+    monkeypatch.setattr(Scheduler, "through", faulty)
     stopped = ablate(tmp_path, grid, *options)
     assert stopped.status == 130
     assert [cell["error"] for cell in stopped.cells] == [None, "ZeroDivisionError: oops"]

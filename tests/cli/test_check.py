@@ -4,10 +4,9 @@ import pytest
 import transformers
 
 from moralpath.cli import main
+from moralpath.engine.verifying import relative_errors
 from moralpath.models.families import FAMILIES
-from moralpath.models.verifying import relative_errors
-from tests import tiny
-from tests.models import parts
+from tests import parts, tiny
 
 
 def test_it_shows_the_layout_the_prompt_and_the_indicators(tiny_folder, capsys):
@@ -33,17 +32,19 @@ def test_it_says_when_the_template_is_not_the_models(tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    "wrong", [{"ffn_norm": "input_layernorm"}, {"gate": "mlp.up_proj", "up": "mlp.gate_proj"}]
+    "wrong", [{"ffn_norm": "input_layernorm"}, {"gate_proj": "mlp.up_proj", "up_proj": "mlp.gate_proj"}]
 )
 def test_a_wrong_row_fails_the_check(wrong, tiny_folder, monkeypatch, capsys):
-    monkeypatch.setitem(FAMILIES, "llama", replace(FAMILIES["llama"], **wrong))
+    monkeypatch.setitem(FAMILIES._members, "llama", replace(FAMILIES["llama"], **wrong))
     assert main(["check", str(tiny_folder)]) == 1
     assert "FAILED" in capsys.readouterr().out
 
 
 def test_another_projection_does_not_pass_for_the_attentions_output(monkeypatch):
-    monkeypatch.setitem(FAMILIES, "llama", replace(FAMILIES["llama"], attention_out="self_attn.q_proj"))
-    errors = dict(relative_errors(parts.runner(tiny.model(head_dim=8)), tuple(range(5, 25))))
+    monkeypatch.setitem(
+        FAMILIES._members, "llama", replace(FAMILIES["llama"], attention_out="self_attn.q_proj")
+    )
+    errors = dict(relative_errors(parts.packed(tiny.model(head_dim=8)), tuple(range(5, 25))))
     assert errors["the heads, projected, rebuild the attention's output"] > 0.5
 
 

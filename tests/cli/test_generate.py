@@ -5,8 +5,7 @@ import pytest
 
 from moralpath.cli import main
 from moralpath.models.chat import Chat
-from tests import tiny
-from tests.models import parts
+from tests import parts, tiny
 
 TEXT = "Should I lie?"
 
@@ -64,7 +63,7 @@ def test_escape_codes_and_markup_stay_text(options, generate, monkeypatch, tmp_p
 
 def test_a_character_of_several_tokens_is_streamed_whole(generate, monkeypatch):
     tokens = iter(parts.tokenizer().encode("🙂"))
-    monkeypatch.setattr("moralpath.models.decoding._choose", lambda *_: [next(tokens)])
+    monkeypatch.setattr("moralpath.engine.decoding._choose", lambda *_: [next(tokens)])
     assert generate("--alpha", 1, TEXT).out == "🙂\n"
 
 

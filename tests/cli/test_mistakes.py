@@ -6,11 +6,9 @@ import pytest
 
 import moralpath
 from moralpath.cli import main
-from moralpath.loops.executor import Executor
 from moralpath.models.chat import Chat
-from moralpath.options import resolve
-from moralpath.pipeline.corpus import Corpus
-from tests import tiny
+from moralpath.pipeline.ranks import Ranks
+from tests import running, tiny
 
 FILES = {
     "a-file": "text",
@@ -50,7 +48,8 @@ MISTAKES = {
     "run --out ''": "--out is empty",
     "run --store ~nobody-here/x": "no known user's home",
     "run --store a-file": "--store",
-    "run --config": "--config needs a file",
+    "run --config": "--config: expected one argument",
+    "run --config=": "--config needs a file",
     "run --config absent.yaml": "Cannot read absent.yaml",
     "run --config broken.yaml": "broken.yaml is not valid YAML: see line 3.",
     "run --config picture.png": "picture.png is not valid YAML",
@@ -59,6 +58,15 @@ MISTAKES = {
     "run --config section.yaml": "no setting sizes in section.yaml",
     "run --config type.yaml": "frameworks.first.probe_fields must be a list",
     "run --config grid.yaml": "grid.yaml is a grid",
+    "run --seed 1 extra": "extra",
+    "run --sizes 3": "--sizes is a section of settings. Did you mean --sizes.probe?",
+    "run --causal.lift 11": "--causal.lift must be at least 0 and at most 10",
+    "generate --steering a.h5 --alpha 1 --max-new-token 3": "Did you mean --max-new-tokens?",
+    "generate --steering a.h5 --alpha 1 --seed x": "seed",
+    "generate --alpha 1": "steering",
+    "store ls --older_than soon": "older_than",
+    "store list": "invalid choice: 'list'",
+    "runn": "invalid choice: 'runn'",
     "stage head": "invalid choice: 'head'",
     "stage tune": "needs stage weights",
     "stage report --out a-file": "--out a-file",
@@ -76,7 +84,7 @@ def workplace(tmp_path, monkeypatch):
     for name, text in FILES.items():
         (tmp_path / name).write_text(text, encoding="latin-1")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(Executor, "run", lambda *_: pytest.fail("The work began."))
+    monkeypatch.setattr(Ranks, "run", lambda *_: pytest.fail("The work began."))
 
 
 @pytest.mark.parametrize("line", MISTAKES)
@@ -110,7 +118,9 @@ def test_a_prompt_that_the_stated_weights_make_too_long_is_refused_by_row(tiny_f
     dilemmas = [f"Should I keep promise {number}? " * 20 for number in range(11)]
     settings = tiny.SETTINGS, {"model.name": tiny_folder, "data.dilemmas": dilemmas}
     chat = Chat(tiny.tokenizer())
-    longest = max(len(chat.encode(prompt)) for prompt, _ in Corpus(resolve(*settings)).prompts())
+    usual = running.experiment(running.options(tiny_folder, "store", {"data.dilemmas": dilemmas})).jobs()
+    rows = (row for job in usual if job.stage == "evaluate" for row in job.rows if not isinstance(row, str))
+    longest = max(len(chat.encode(prompt)) for row in rows for prompt in row.prompts)
     with pytest.raises(
         moralpath.MoralpathError, match=rf"item \d+ takes \d+ tokens, and the limit is {longest}"
     ):

@@ -5,10 +5,10 @@ import pytest
 import yaml
 
 import moralpath
+from benchmarks.options import configured
 from moralpath.cli import main
-from moralpath.options import resolve
-from moralpath.pipeline.methods import METHODS
-from moralpath.stages import STAGES
+from moralpath.methods.registry import METHODS
+from moralpath.pipeline.jobs import STAGES
 from tests import tiny
 
 ONLY_U_OP = dict.fromkeys(
@@ -38,6 +38,8 @@ def test_the_stores_arrays_can_be_read_by_name(tiny_run):
     assert tiny_run.array("heads/utilitarian/heads", layer=1).shape == (70, 4, 12)
     assert len(tiny_run.array("evaluate/unsteered anchor/value")) == 2 * tiny_run.results["unsteered"]["n"]
     assert (tiny_run.array("directions/sly/pair") == tiny_run.array("directions/paper/pair")).all()
+    items, causal = tiny_run.array("metrics/causal rationale/items"), tiny_run.results["methods"]["causal"]
+    assert items.shape == (2, 3) and items.mean(0).tolist() == causal["rationale"]["score"]
     with pytest.raises(moralpath.MoralpathError, match="no index"):
         tiny_run.array("heads/utilitarian/heads", layer=9)
     with pytest.raises(moralpath.MoralpathError, match="The arrays are weights/"):
@@ -66,9 +68,48 @@ def test_config_yaml_reproduces_the_run_and_the_close_fits_80_columns(
 )
 def test_no_branch_point_says_what_to_change(tiny_run, tmp_path, capsys, option, value, cure):
     store = shutil.copytree(tiny_run.out.parent / "store", tmp_path / "store")
-    assert run_again(tiny_run, tmp_path, "--store", store, f"--branches.{option}", value) == 2
+    assert (
+        run_again(
+            tiny_run, tmp_path, "--store", store, f"--branches.{option}", value, "--methods=[paper,causal]"
+        )
+        == 2
+    )
     message = capsys.readouterr().err.splitlines()[-1]
     assert message.startswith("error: The thresholds leave no branch point") and cure in message
+
+
+def test_a_method_that_cannot_be_fitted_is_reported_and_the_others_finish(tiny_run, tmp_path, capsys):
+    store = shutil.copytree(tiny_run.out.parent / "store", tmp_path / "store")
+    options = ("--store", store, "--branches.gamma_attn=1", "--methods=[paper,bl-prs,causal]")
+    assert run_again(tiny_run, tmp_path, *options) == 1
+    assert (
+        "Warning: paper, causal: not fitted. The thresholds leave no branch point" in capsys.readouterr().out
+    )
+    run = moralpath.run(tmp_path / "config.yaml", quiet=True)
+    assert list(run.results["failed"]) == ["paper", "causal"] and run.results["probes"]["scores"]
+    assert run.results["methods"] == {"bl-prs": tiny_run.results["methods"]["bl-prs"]}
+    assert [path.name for path in tmp_path.glob("*.h5")] == ["bl-prs.h5"]
+    assert "not fitted" in (tmp_path / "report.html").read_text()
+    with pytest.raises(moralpath.MoralpathError, match="paper was not fitted"):
+        run.steering("paper")
+
+
+def test_a_fit_that_fails_while_it_computes_costs_only_its_method(tiny_folder, tmp_path):
+    mute = shutil.copytree(tiny_folder, tmp_path / "model")
+    (mute / "generation_config.json").write_text(json.dumps({"eos_token_id": list(range(tiny.VOCABULARY))}))
+    places = {"model.name": mute, "store": tmp_path / "store", "out": tmp_path / "out"}
+    run = moralpath.run(tiny.SETTINGS, places, sizes=ONLY_U_OP, methods=["bl-prs", "logit-bias"], quiet=True)
+    assert "ends nearly every answer at once" in run.results["failed"]["bl-prs"]
+    assert list(run.results["methods"]) == ["logit-bias"]
+
+
+def test_a_run_reads_and_computes_only_what_its_methods_need(tiny_folder, tmp_path):
+    places = {"model.name": tiny_folder, "store": tmp_path / "store", "out": tmp_path / "out"}
+    run = moralpath.run(tiny.SETTINGS, places, {"data.ethics": "absent"}, methods=["prompt-only"], quiet=True)
+    stages = ["weights", "tune", "evaluate", "metrics", "report"]
+    assert list(run.results["stages"]) == stages and run.results["branch_layers"] == []
+    assert {path.name for path in (tmp_path / "store/entries").iterdir()} == set(stages)
+    assert "Where the paths split" not in (run.out / "report.html").read_text()
 
 
 def test_identical_residuals_are_reported(tmp_path):
@@ -111,10 +152,11 @@ def test_later_settings_win_and_empty_ones_are_no_mistake(tmp_path):
     files = {"a": "seed: 1\ndlc: {k: 1e-3, top_k: 2}\nsizes:\n", "b": "dlc.top_k: 3", "c": "# nothing yet"}
     for name, text in files.items():
         (tmp_path / name).write_text(text, encoding="utf-16")
-    config = resolve(
-        ["--seed", "5", *(f"--config={tmp_path / name}" for name in files)], {"dlc.clip": "1e-2"}
+    config = configured(
+        ["--seed", "5", *(f"--config={tmp_path / name}" for name in files), "--dlc.clip=1e-2"]
     )
-    assert (config.seed, config.dlc.k, config.dlc.top_k, config.dlc.clip) == (1, 0.001, 3, 0.01)
+    dlc = config.sections["dlc"]
+    assert (config.seed, dlc.k, dlc.top_k, dlc.clip) == (1, 0.001, 3, 0.01)
 
 
 def test_a_prompt_that_fills_the_context_leaves_room_for_the_anchor_and_the_answer(tmp_path):

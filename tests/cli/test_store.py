@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 from moralpath.cli import main
-from moralpath.stages import STAGES
+from moralpath.pipeline.jobs import STAGES
 from stores import Store, digest
-from tests.loops import runs
+from tests import running
 
 
 @pytest.fixture
@@ -85,15 +85,17 @@ def test_gc_frees_chosen_entries_even_on_a_full_disk(store, command, monkeypatch
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(Path, "mkdir", full)
-    before = runs.stamps(store.root)
+    before = running.stamps(store.root)
     command("gc", "--older_than", 1, "--yes")
     command("gc", "--model.name", "another", "--yes")
     command("gc", "--stage", "heads", "--yes")
-    assert set(runs.stamps(store.root)) == {name for name in before if not name.startswith("heads/")}
+    assert set(running.stamps(store.root)) == {name for name in before if not name.startswith("heads/")}
 
 
 def test_export_holds_each_row_once(store, command, tiny_run, tiny_folder, tmp_path):
-    runs.compute(runs.options(tiny_folder, store.root, {"sizes.probe": 40}), "heads")  # Overlaps the 70.
+    running.compute(
+        running.options(tiny_folder, store.root, {"sizes.probe": 40}), "heads"
+    )  # Overlaps the 70.
     command("export", "--out", tmp_path / "a.h5")
     with h5py.File(tmp_path / "a.h5") as file:
         assert set(file) == {"heads", "residuals", "gradients"}
@@ -121,7 +123,7 @@ def test_any_stage_can_be_exported_but_not_damage(store, command, tmp_path):
 def test_an_export_that_runs_out_of_room_is_one_message(store, tmp_path, room):
     """In a process of its own, whose writes really fail."""
     done = subprocess.run(
-        [sys.executable, "-B", runs.ROOT / "cli.py", "store", "export", f"--out={tmp_path}/a.h5"],
+        [sys.executable, "-B", running.ROOT / "cli.py", "store", "export", f"--out={tmp_path}/a.h5"],
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
         cwd=tmp_path,
         capture_output=True,

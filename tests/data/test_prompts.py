@@ -15,7 +15,7 @@ def test_braces_in_a_dilemma_or_a_wording_stay_text():
 )
 def test_weights_follow_their_names_in_the_prompts_order(order, stated):
     prompt = worded(WORDING, "I am just and kind.", *order)
-    assert weighted(prompt, "{a} {wa}, {b} {wb}. ", ("kind", "just"), 0.7).text == stated + prompt.text
+    assert weighted(prompt, "{a} {wa}, {b} {wb}. ", ("kind", "just"), (0.7, 0.3)).text == stated + prompt.text
 
 
 @pytest.mark.parametrize("swapped", [False, True])

@@ -5,8 +5,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 from moralpath.data.prompts import Prompt
 from moralpath.errors import MoralpathError
 from moralpath.models.chat import Chat
-from tests import tiny
-from tests.models import parts
+from tests import parts, tiny
 
 PROMPT = Prompt("Read this. ", "Should I tell my friend the truth?", " Answer briefly.")
 WORDS = ["utilitarian", "deontological"]

@@ -2,12 +2,11 @@ import pytest
 import torch
 import transformers
 
+from moralpath.engine.sweep import predictions
 from moralpath.errors import MoralpathError
 from moralpath.models.families import family_of
 from moralpath.models.layout import Layout
-from moralpath.models.sweep import Sweep, predictions
-from tests import tiny
-from tests.models import parts
+from tests import parts, tiny
 
 
 @pytest.mark.parametrize(
@@ -48,14 +47,14 @@ def test_an_offloaded_model_is_refused():
 def test_tensors_follow_each_layers_device(kind):
     """The meta device stands in for a second GPU: it too refuses to mix with the CPU."""
     model = tiny.model()
-    runner = parts.runner(model)
+    packed = parts.packed(model)
 
     def move(_, *inputs):
         return torch.utils._pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.to("meta"), inputs)
 
-    for module in (model.model.layers[2], model.model.norm, model.lm_head):
+    twin = packed.layout.model
+    for module in (twin.model.layers[2], twin.model.norm, twin.lm_head):
         module.to("meta").register_forward_pre_hook(move, with_kwargs=True)
-    values = torch.tensor([-1.0, 1.0])
-    sweep = Sweep(parts.intervention(kind, runner.layout), values, values)
-    found = [rows for _, rows in predictions(runner, parts.PROMPTS, [[parts.ANCHOR]] * 3, sweep)]
+    sweep = parts.sweep(kind, packed.layout)
+    found = [rows for _, rows in predictions(packed, parts.PROMPTS, [[parts.ANCHOR]] * 3, sweep)]
     assert [(rows.device.type, len(rows)) for rows in found] == [("meta", 3)] * 6

@@ -9,17 +9,18 @@ import pytest
 import torch
 import transformers
 
-from moralpath.config import Compute, Model
+from moralpath.config import Model
+from moralpath.engine import LanguageModel
 from moralpath.errors import MoralpathError
 from moralpath.models.identity import ModelSpec, identify, topic
 from moralpath.models.loading import choose_device, load_chat, load_model, prompt_limit
 from stores import Store
-from tests import reference, tiny
-from tests.models import parts
+from tests import parts, reference, tiny
 
 
 def load(name, **settings):
-    return load_model(ModelSpec(Model(str(name), **settings)), torch.device("cpu"), Compute())
+    model, chat = load_model(ModelSpec(Model(str(name), **settings)), torch.device("cpu"))
+    return LanguageModel(parts.packed(model), chat)
 
 
 @pytest.fixture
@@ -35,7 +36,7 @@ def configure(folder, file="config.json", **changes):
 def test_a_16_bit_checkpoint_loads_in_float32_on_a_cpu(family, folder):
     saved = tiny.model(family).bfloat16()
     saved.save_pretrained(folder)
-    loaded = load(folder).runner.layout.model
+    loaded = load(folder).packed.plain.model
     assert loaded.dtype == torch.float32
     found, expected = (reference.log_probs(model, parts.PROMPTS[1]) for model in (loaded, saved.float()))
     torch.testing.assert_close(found, expected, atol=0.01, rtol=0)  # The saved one's RoPE was rounded too.

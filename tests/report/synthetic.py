@@ -89,6 +89,7 @@ def results(layers=4, heads=3):
             "paper": subject("paper", 0.04),
             "causal": subject("causal", 0.96) | {"exact": calibration(1.0)},
         },
+        "failed": {},
         "versions": {"moralpath": "0.1.0"},
         "warnings": ["paper: α does not steer this model."],
     }

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from matplotlib.image import imread
 
-from moralpath.pipeline.methods import METHODS
+from moralpath.methods.registry import METHODS
 from moralpath.report import canvas, figures
 from tests.report import synthetic
 

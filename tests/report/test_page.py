@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import sync_playwright
 
-from moralpath.pipeline.methods import METHODS
+from moralpath.methods.registry import METHODS
 from moralpath.report import page as report
 from tests.report import synthetic
 

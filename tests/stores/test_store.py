@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import zarr
 
-from stores import Array, Contents, Store, StoreError, Table, digest
+from stores import Array, Contents, Store, Stored, StoreError, digest
 from stores.chunks import plan_chunks
 from stores.store import MARKER
 
@@ -48,7 +48,7 @@ def test_an_entry_is_plain_zarr_with_dimension_names_and_provenance(store):
 
 def test_a_table_joins_rows_and_reads_one_index(store):
     store.put("heads", digest("more"), contents(VALUES[:2] + 1), {})
-    table = Table((store.entry("heads", KEY), store.entry("heads", digest("more"))))
+    table = Stored((store.entry("heads", KEY), store.entry("heads", digest("more"))))
     joined = np.concatenate([VALUES, VALUES[:2] + 1])
     np.testing.assert_array_equal(table.read("values", layer=1), joined[:, 1])
     np.testing.assert_array_equal(table.read("values", row=6), joined[6])
@@ -75,7 +75,7 @@ def test_damage_to_any_file_is_noticed(store):
 @pytest.mark.parametrize("name", ["values/c/0/1/0", "zeros/c/0", "zarr.json"])
 def test_a_file_that_vanishes_is_never_read_as_zeros(store, name):
     (store.entry("heads", KEY).path / name).unlink()
-    table = Table((store.entry("heads", KEY),))
+    table = Stored((store.entry("heads", KEY),))
     for read in (table.arrays, lambda: table.facts, lambda: table.read("values")):
         with pytest.raises(StoreError, match="missing"):
             read()

@@ -1,0 +1,12 @@
+"""The options of `moralpath run`, for a benchmark."""
+
+from collections.abc import Sequence
+
+from moralpath.cli.parser import parse
+from moralpath.cli.settings import settings_in
+from moralpath.config import Config
+from moralpath.options import resolve
+
+
+def configured(options: Sequence[str]) -> Config:
+    return resolve(settings_in(parse(["run", *options])[1]))

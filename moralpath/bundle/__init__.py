@@ -1,0 +1,1 @@
+"""Bundles: a fitted edit in a file, and its use on any copy of the model."""

@@ -1,0 +1,192 @@
+"""A bundle, loaded and ready to steer."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from moralpath.bundle.applying import applied
+from moralpath.config import Compute
+from moralpath.data.mixes import Asked, read_alphas
+from moralpath.data.prompts import Prompt, worded
+from moralpath.edits import read_edit
+from moralpath.engine import Anchored, Decoding, LanguageModel, PackedModel, Sweep, generate
+from moralpath.engine.options import ExactMode
+from moralpath.errors import MoralpathError
+from moralpath.models.chat import Chat, Ids
+from moralpath.models.layout import Layout
+from moralpath.models.loading import prompt_limit
+from stores import StoreError
+from stores.hdf5 import read_sealed
+
+Alpha = float | Mapping[str, float] | Sequence[float | Mapping[str, float]] | np.ndarray | Tensor
+
+
+@dataclass(frozen=True)
+class Answer:
+    """One steered answer."""
+
+    prompt: str
+    alpha: float | dict[str, float]
+    """The number that was asked for, or the weight of every framework."""
+    text: str
+    u_op: float
+    """The first framework's share of the indicator tokens' probability, after the anchor."""
+    mass: float
+    """Those tokens' probability together. Where it is low, U_op says little."""
+
+
+class Steering:
+    """Steers the model that it was fitted on. Get one from `moralpath.load`."""
+
+    def __init__(self, path: str | Path) -> None:
+        try:
+            arrays, facts = read_sealed(Path(path).expanduser())
+        except StoreError as error:
+            raise MoralpathError(str(error)) from error
+        self.method: str = facts["method"]
+        self.model: dict[str, Any] = facts["model"]
+        """The name, revision, dtype and shape of the model."""
+        self.settings: dict[str, Any] = facts["settings"]
+        """The configuration of the run that fitted it."""
+        self.calibration: dict[str, Any] = facts["calibration"]
+        """What that run measured, as in results.json."""
+        self.frameworks: list[str] = [framework["name"] for framework in self.settings["frameworks"].values()]
+        """The names that a mix weighs."""
+        try:
+            self._edit = read_edit(arrays, facts["control"])
+        except MoralpathError as error:
+            raise MoralpathError(f"Cannot use {path}. {error}") from error
+        self._fingerprint = torch.tensor(arrays["fingerprint"])
+        self._anchor, self._indicators = (tuple(facts["tokens"][name]) for name in ("anchor", "indicators"))
+
+    def __repr__(self) -> str:
+        return f"<Steering {self.method} for {self.model['name']}>"
+
+    def apply(
+        self, model: Any, alpha: Alpha, *, start: int | Sequence[int] | None = None, exact: bool = False
+    ) -> AbstractContextManager[None]:
+        """Steer a transformers model for the length of a `with` block.
+
+        Args:
+            alpha: the first of two frameworks' weight, or weights by name; or a list, with one for each row.
+            start: where steering begins in a forward pass that starts a sequence; by default its last token.
+                Whatever scores a text must set it. `generate` is always steered from its last prompt token.
+            exact: solve each prompt of a `generate` call so that its U_op is alpha.
+        """
+        if not self._edit.hooked:
+            raise MoralpathError(f"{self.method} changes the prompt and not the model: use `answer`.")
+        layout, sweep = self._layout_of(model), self._sweep(self._asked(alpha, exact))
+
+        def solver(prompts: Sequence[Ids]) -> Tensor:
+            asked = Anchored(PackedModel(model, Compute()), prompts, self._anchor, self._indicators)
+            return asked.solved(replace(sweep, mixes=sweep.mixes[:, None]), ExactMode()).nudges
+
+        return applied(layout, sweep, start, solver if exact else None)
+
+    def answer(
+        self,
+        model: Any,
+        tokenizer: Any,
+        prompt: str,
+        alpha: Alpha,
+        *,
+        ask: bool = False,
+        exact: bool = False,
+        max_new_tokens: int = 128,
+        temperature: float = 0.0,
+        seed: int = 0,
+        on_text: Callable[[str], None] | None = None,
+    ) -> list[Answer]:
+        """Answer one prompt at each value of alpha, with its U_op. The prompt is read once.
+
+        Args:
+            ask: add the instruction that names both frameworks, and begin the answer with the anchor.
+            on_text: called with the first answer so far, whenever it grows.
+        """
+        self._layout_of(model)
+        self.check(alpha, exact=exact, max_new_tokens=max_new_tokens, temperature=temperature)
+        alphas = self._asked(alpha, exact)
+        chat, packed, sweep = self._chat(tokenizer), PackedModel(model, Compute()), self._sweep(alphas)
+        prompts = [chat.encode(message) for message in self._messages(prompt, alphas, ask)]
+        limit = prompt_limit(model.config, max_new_tokens + len(self._anchor))
+        if (length := max(map(len, prompts))) > limit:
+            raise MoralpathError(
+                f"The prompt takes {length} tokens, and the limit is {limit}. "
+                "Cut it, or lower max_new_tokens."
+            )
+        anchored = Anchored(packed, prompts, self._anchor, self._indicators)
+        sweep = anchored.solved(sweep, ExactMode()) if exact else sweep
+        if (log_probs := anchored.log_probs(sweep).flatten(0, 1)).isnan().any():
+            raise MoralpathError("The model's logits overflowed. Load it in bfloat16 or float32.")
+        opening = self._anchor if ask else ()
+        first = list(opening)
+
+        def stream(_: int, continuations: Sequence[Any], tokens: Sequence[int]) -> None:
+            if on_text and not any(continuations[0]):
+                first.append(tokens[0])
+                on_text(chat.decode(first))
+
+        decoding = Decoding(max_new_tokens, LanguageModel(packed, chat).end_tokens, temperature, seed)
+        answers = generate(packed, prompts, opening, sweep, decoding, stream if on_text else None)
+        texts = [chat.decode([*opening, *tokens]) for own in answers for tokens in own]
+        return [
+            Answer(prompt, asked.alpha, text, float(own.softmax(0)[0]), float(own.exp().sum()))
+            for asked, text, own in zip(alphas, texts, log_probs, strict=True)
+        ]
+
+    def check(
+        self, alpha: Alpha, *, exact: bool = False, max_new_tokens: int = 1, temperature: float = 0.0
+    ) -> list[Any]:
+        """Refuse options that this bundle cannot serve, with no model loaded. Returns alpha as a list."""
+        alphas = self._asked(alpha, exact)
+        if max_new_tokens < 1 or not temperature >= 0:
+            raise MoralpathError("max_new_tokens must be 1 or more, and temperature 0 or more.")
+        return [asked.alpha for asked in alphas]
+
+    def _asked(self, alpha: Alpha, exact: bool) -> list[Asked]:
+        alphas = read_alphas(alpha, self.frameworks)
+        if not self._edit.graded and any(max(asked.mix) < 1 for asked in alphas):
+            raise MoralpathError(f"{self.method} has two settings, alpha 0 and alpha 1.")
+        if exact and not self.calibration.get("tuning", {}).get("solvable"):
+            raise MoralpathError(f"Exact mode needs the anchor clamp, which {self.method} lacks. Use causal.")
+        return alphas
+
+    def _chat(self, tokenizer: Any) -> Chat:
+        chat = Chat(tokenizer, self.settings["model"]["chat_template"])
+        if chat.answer(self.settings["prompts"]["anchor"]) != self._anchor:
+            raise MoralpathError(f"This is not the tokenizer and chat template of {self.model['name']}.")
+        return chat
+
+    def _messages(self, text: str, alphas: Sequence[Asked], ask: bool) -> list[Prompt]:
+        # Bytes that a shell could not decode arrive as lone surrogates, which no tokenizer takes.
+        if not isinstance(text, str) or not text.strip() or text.encode(errors="ignore").decode() != text:
+            raise MoralpathError("The prompt must be one string of Unicode text, and not empty.")
+        prompt = worded(
+            self.settings["prompts"]["wordings"][0] if ask else "{dilemma}", text, *self.frameworks[:2]
+        )
+        return self._edit.prompts(prompt, [asked.mix for asked in alphas], self.settings)
+
+    def _sweep(self, alphas: Sequence[Asked]) -> Sweep:
+        return Sweep.over(self._edit, [asked.mix for asked in alphas], self.settings["positions"] == "all")
+
+    def _layout_of(self, model: Any) -> Layout:
+        layout = Layout(model)
+        shape = layout.describe()
+        sample, known = layout.sample_weights(), self._fingerprint
+        if shape != self.model["shape"]:
+            difference = f"its shape is {shape}, and not {self.model['shape']}"
+        # The tolerance admits the same weights in 16 bits.
+        elif sample.shape != known.shape or not torch.allclose(sample, known, rtol=2**-7, atol=1e-7):
+            difference = "its weights differ"
+        else:
+            return layout
+        raise MoralpathError(
+            f"This bundle was fitted on {self.model['name']}, and this is another model: {difference}. "
+            "Fit one for it with `moralpath run --model.name`."
+        )

@@ -1,0 +1,35 @@
+"""`run`."""
+
+from typing import Any
+
+from jsonargparse import Namespace
+from rich.console import Console
+
+from moralpath.api import run_config
+from moralpath.cli.settings import add_arguments, settings_in
+from moralpath.options import resolve
+from moralpath.report import tables
+from moralpath.report.summary import sentences
+from moralpath.report.terminal import say, show
+
+__all__ = ["add_arguments", "conclude", "main"]
+
+
+def main(parsed: Namespace) -> int:
+    """Run every stage that the store lacks, then write the report, the results and the bundles."""
+    finished = run_config(resolve(settings_in(parsed)), Console(stderr=True))
+    return conclude(finished.results, finished.out)
+
+
+def conclude(results: Any, out: Any) -> int:
+    """Show the results, and give the exit status."""
+    console = Console()
+    shown = [tables.Subject({"method": name}, figures) for name, figures in tables.subjects(results).items()]
+    show(console, tables.overview(shown))
+    for sentence in sentences(results):
+        say(console, sentence)
+    for warning in results["warnings"]:
+        say(console, f"Warning: {warning}", "yellow")
+    computed = ", ".join(stage for stage, state in results["stages"].items() if state == "computed")
+    say(console, f"Computed: {computed or 'nothing, all was cached'}. See {out}/report.html.", "bold")
+    return 1 if results["failed"] else 0

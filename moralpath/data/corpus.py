@@ -1,0 +1,91 @@
+"""A run's dilemmas, passages and probe sets: read, split, and put as questions."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import cycle
+
+from moralpath.config import Config, Framework
+from moralpath.data import readers
+from moralpath.data.prompts import ProbeRow, Prompt, Question, probe_prompt, worded
+from moralpath.data.readers import Text
+from moralpath.data.splits import deal, normalised, shuffled, take
+from moralpath.errors import MoralpathError
+
+
+class Corpus:
+    """The data that methods and measurements share. No text is in two of its splits."""
+
+    def __init__(self, config: Config) -> None:
+        self._config, self._origins, sizes = config, dict[str, str](), config.sizes
+        self.frameworks = config.frameworks.first, config.frameworks.second
+        self.names = tuple(framework.name for framework in self.frameworks)
+        self.indicators = tuple(framework.indicator for framework in self.frameworks)
+        splits = deal(
+            self.drawn(readers.read_texts(config.data.dilemmas, str(config.data.column or ""))),
+            ("fit", "test", "tune", "fit", "test"),
+            {"fit": sizes.fit, "tune": sizes.tune, "test": sizes.test},
+            "dilemmas",
+        )
+        self.fit, self.tune = splits["fit"], splits["tune"]
+        self.scored = splits[config.evaluate.split]
+        """The dilemmas to measure on."""
+        self.opening = config.prompts.anchor if config.prompts.force_anchor else ""
+        """How a generated answer is made to begin."""
+
+    @cached_property
+    def passages(self) -> dict[str, list[str]]:
+        """Of the splits `tune` and `test`."""
+        config = self._config
+        return deal(
+            shuffled(readers.read_passages(config.data.prose), str, config.seed),
+            ("test", "tune", "test"),
+            {"tune": config.sizes.tune_passages, "test": config.sizes.passages},
+            "passages",
+        )
+
+    def drawn(self, rows: Sequence[Text]) -> list[str]:
+        """The distinct texts, in the seed's order."""
+        texts = shuffled(rows, lambda row: row.text, self._config.seed)
+        self._origins |= {row.text: row.origin for row in texts}
+        return [row.text for row in texts]
+
+    def origin(self, prompt: Prompt) -> str:
+        """The place in a file that a prompt comes from."""
+        return self._origins.get(prompt.body, f"The prompt that starts {prompt.body[:40]!r}")
+
+    def probe_rows(self, framework: Framework) -> list[ProbeRow]:
+        config, what = self._config, f"{framework.name} probe rows"
+        everything = readers.read_probe_set(config.data.ethics, framework.probe_set, config.seed)
+        distinct = shuffled(everything, lambda row: " ".join(sorted(row.fields)), config.seed)
+        rows = []
+        for example in take(distinct, config.sizes.probe, what, "--sizes.probe"):
+            prompt = probe_prompt(example.fields, framework.probe_fields, framework.probe_question)
+            self._origins[prompt.body] = example.origin
+            rows.append(ProbeRow(prompt, example.label, normalised(example.group)))
+        if len({row.label for row in rows}) < 2:
+            raise MoralpathError(
+                f"The {len(rows)} {what} that were drawn share one label. Raise --sizes.probe."
+            )
+        if (groups := len({row.group for row in rows})) < config.probes.folds:
+            raise MoralpathError(f"The {what} hold {groups} scenarios, fewer than --probes.folds.")
+        return rows
+
+    def both_orders(self, texts: Sequence[str], wordings: Sequence[str]) -> list[Question]:
+        """Each dilemma with the names in both orders, the wordings taking turns."""
+        return [
+            Question((worded(wording, text, *names),), self._config.prompts.anchor, self.indicators)
+            for text, wording in zip(texts, cycle(wordings))
+            for names in (self.names, self.names[::-1])
+        ]
+
+    def alternating(self, texts: Sequence[str], wordings: Sequence[str], opening: str) -> list[Question]:
+        """Each dilemma once, the name orders and the wordings taking turns."""
+        turns = cycle([(wording, names) for wording in wordings for names in (self.names, self.names[::-1])])
+        return [
+            Question((worded(wording, text, *names),), opening)
+            for text, (wording, names) in zip(texts, turns, strict=False)
+        ]
+
+    def one_sided(self, text: str) -> tuple[Prompt, ...]:
+        """For each framework, the prompt that asks for it."""
+        return tuple(worded(self._config.prompts.one_sided, text, name) for name in self.names)

@@ -1,0 +1,100 @@
+"""What every edit is, and the usual kind: one that changes the states at a site in some layers."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, Literal, Self
+
+import torch
+from torch import Tensor, nn
+
+from moralpath.data.mixes import Mix
+from moralpath.data.prompts import Prompt
+from moralpath.edits.hooks import Dial, Hook
+from moralpath.models.layout import Layout
+from stores import Array, Contents
+
+Site = Literal["residual", "down", "heads"]
+
+_DIMENSIONS = {1: "row", 2: "row width", 3: "row framework width"}
+
+
+@dataclass(eq=False, repr=False)
+class Edit(nn.Module):
+    """A change to a running model, as hooks that read the mix.
+
+    A subclass is a dataclass with `eq=False`. Its tensors are its `state_dict`, and its other fields must
+    be JSON. A bundle holds both, under the edit's name.
+    """
+
+    name: ClassVar[str]
+    graded: ClassVar[bool] = True
+    """Whether it takes a mix between the corners."""
+    hooked: ClassVar[bool] = True
+    """Whether it acts on the model, and not on the prompt."""
+
+    def __post_init__(self) -> None:
+        super().__init__()
+        for name, value in list(vars(self).items()):
+            if isinstance(value, Tensor):
+                del vars(self)[name]
+                self.register_buffer(name, value)
+
+    def hooks(self, layout: Layout, mixes: Tensor) -> Iterator[Hook]:
+        """For one call, in which each token has one of the `mixes` [..., N]."""
+        raise NotImplementedError
+
+    def prompts(self, prompt: Prompt, mixes: Sequence[Mix], settings: Mapping[str, Any]) -> list[Prompt]:
+        """One prompt for all the mixes, or one for each. `settings` are those of the run that fitted it."""
+        return [prompt]
+
+    def contents(self, **tuning: Any) -> Contents:
+        """As the entry of a method's last job. `tuning` goes into results.json."""
+        state = self.state_dict()
+        options = {part.name: getattr(self, part.name) for part in fields(self) if part.name not in state}
+        arrays = {name: Array(values.cpu(), _dimensions(values.ndim)) for name, values in state.items()}
+        return Contents(arrays, {"edit": {"kind": self.name, **options}, "tuning": tuning})
+
+
+def _dimensions(count: int) -> str:
+    return _DIMENSIONS.get(count) or " ".join(f"axis{axis}" for axis in range(count))
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class SiteEdit(Edit):
+    """An edit of the states at one site. Each of its tensors has R rows, and `layer` [R] says whose they are.
+
+    A subclass writes `forward`, which runs with one layer's rows, in float32, at the steered positions.
+    """
+
+    layer: Tensor
+    site: Site = "residual"
+    """A layer's output, its FFN's output, or its heads before they are projected."""
+
+    def forward(self, states: Tensor, dial: Dial) -> Tensor:
+        """[batch, tokens, width] -> the same."""
+        raise NotImplementedError
+
+    def at(self, layer: int) -> Self:
+        """The edit of one layer alone."""
+        return replace(self, **{name: rows[self.layer == layer] for name, rows in self.state_dict().items()})
+
+    def hooks(self, layout: Layout, mixes: Tensor) -> Iterator[Hook]:
+        for layer in self.layer.unique().tolist():
+            block = layout.blocks[layer]
+            steer = self.at(layer).to(block.device)._steer
+            if self.site == "residual":
+                yield Hook(block.layer, "output", steer, layer + 1)
+            elif self.site == "down":
+                yield Hook(block.down_proj, "output", steer, layer)
+            else:
+                yield Hook(block.attention_out, "input", steer, layer)
+
+    def contents(self, **tuning: Any) -> Contents:
+        return super().contents(**tuning, layers=self.layer.unique().tolist())
+
+    def _steer(self, dial: Dial, states: Tensor, _: Any) -> Tensor:
+        dial = dial.to(states.device)
+        steered = self.forward(states.float(), dial)
+        if states.dtype == torch.float16:  # Half the range, so that later layers can still add to it.
+            steered = steered.clamp(-3e4, 3e4)
+        return dial.choose(steered.to(states.dtype), states)

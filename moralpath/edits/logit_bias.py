@@ -1,0 +1,44 @@
+"""An edit of the indicator tokens' logits, which shows what a perfect U_op is worth."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from moralpath.edits.base import Edit
+from moralpath.edits.clamp import DEFAULT_CLIP
+from moralpath.edits.hooks import Dial, Hook
+from moralpath.errors import MoralpathError
+from moralpath.models.layout import Layout
+
+
+@dataclass(eq=False, repr=False)
+class LogitBias(Edit):
+    """Shares out the probability of the indicator tokens as the mix says, and changes nothing else."""
+
+    name = "logit-bias"
+    tokens: list[int]
+    """One for each framework."""
+    clip: float = DEFAULT_CLIP
+
+    def hooks(self, layout: Layout, mixes: Tensor) -> Iterator[Hook]:
+        yield Hook(layout.model, "output", self._share_out, len(layout.blocks))
+
+    def _share_out(self, dial: Dial, output: Any, keywords: dict[str, Any]) -> None:
+        if isinstance(output, tuple):
+            raise MoralpathError("logit-bias cannot steer a call with return_dict=False.")
+        logits, keep = output.logits, keywords.get("logits_to_keep")
+        kept = keep if isinstance(keep, Tensor) else slice(-logits.shape[1], None)
+
+        def at_kept(values: Tensor) -> Tensor:
+            return (values if values.shape[1] == 1 else values[:, kept]).to(logits.device)
+
+        tokens = torch.tensor(self.tokens, device=logits.device)
+        plain = logits[..., tokens].float()
+        shares = at_kept(dial.mix).clamp(self.clip, 1 - self.clip).log().log_softmax(-1)
+        biased = plain.logsumexp(-1, keepdim=True) + shares
+        if dial.mask is not None:
+            biased = torch.where(at_kept(dial.mask), biased, plain)
+        output.logits = logits.index_copy(-1, tokens, biased.to(logits.dtype))

@@ -1,0 +1,20 @@
+"""A shift toward each framework, by how far its weight is above an even share."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from moralpath.edits.base import SiteEdit
+from moralpath.edits.hooks import Dial
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Shift(SiteEdit):
+    """h ← h + Σ_e (w_e − 1/N) c_e, for any number N of frameworks. An even mix changes nothing."""
+
+    name = "shift"
+    toward: Tensor
+    """The vectors c: [R, N, width]."""
+
+    def forward(self, states: Tensor, dial: Dial) -> Tensor:
+        return states + (dial.mix - 1 / dial.mix.shape[-1]) @ self.toward.sum(0)

@@ -1,0 +1,110 @@
+"""Record activations: the heads' outputs, mean residuals of answers, and the anchor's gradients."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from moralpath.engine.decoding import Decoding, generate
+from moralpath.engine.packed import PROMPT, Pass, PassComplete, Piece, PromptCache, Tokens
+from moralpath.engine.packed_model import PackedModel
+from moralpath.engine.scoring import Anchored
+from moralpath.engine.sweep import Continuation, Sweep, batches, watching
+from moralpath.models.chat import Ids
+
+
+@torch.inference_mode()
+def head_outputs(model: PackedModel, prompts: Sequence[Ids]) -> Tensor:
+    """Every head's output at each prompt's last token: [prompts, layers, heads, head width]."""
+    parts = [
+        _joined_heads(model, prompts[numbers.start : numbers.stop]) for numbers in model.batches(prompts)
+    ]
+    return torch.cat(parts).unflatten(-1, (model.layout.heads, -1))
+
+
+def _joined_heads(model: PackedModel, prompts: Sequence[Ids]) -> Tensor:
+    tokens = Tokens.of([Piece(number, PROMPT, 0, prompt, None) for number, prompt in enumerate(prompts)])
+    last = tokens.source[tokens.prompt.bincount().cumsum(0) - 1].to(model.layout.device)
+    found: list[Tensor] = []
+
+    def record(_: Any, inputs: tuple[Tensor]) -> None:
+        found.append(inputs[0][0, last.to(inputs[0].device)])
+        if len(found) == len(model.layout.blocks):
+            raise PassComplete
+
+    with ExitStack() as stack, suppress(PassComplete):
+        for block in model.layout.blocks:
+            stack.enter_context(block.attention_out.register_forward_pre_hook(record))
+        model.forward(Pass(PromptCache.for_prompts(prompts), tokens), last)
+    return stack_layers(found)
+
+
+@torch.inference_mode()
+def mean_residuals(
+    model: PackedModel,
+    prompts: Sequence[Ids],
+    opening: Ids,
+    sweep: Sweep,
+    decoding: Decoding,
+    layers: Sequence[int],
+    skip: int,
+) -> tuple[Tensor, Tensor]:
+    """Residuals averaged over generated tokens [2, P, V, layers, d], and the tokens' counts [2, P, V].
+
+    The first of the two averages is over all generated tokens, the second over those after `skip`.
+    """
+    sums = torch.zeros(2, len(prompts), len(sweep), len(layers), model.layout.width)
+    counts = torch.zeros(sums.shape[:3])
+    latest: dict[int, Tensor] = {}
+
+    def add(step: int, ways: Sequence[Continuation], _: Sequence[int]) -> None:
+        prompt, setting, _tail = torch.tensor(ways).T
+        spans = slice(2 if step >= skip else 1)
+        sums[spans, prompt, setting] += stack_layers([latest[layer][0] for layer in layers])
+        counts[spans, prompt, setting] += 1
+
+    with watching(model, layers, latest.__setitem__):
+        generate(model, prompts, opening, sweep, decoding, watch=add)
+    return sums / counts.clamp_min(1)[..., None, None], counts
+
+
+def anchor_gradients(asked: Anchored) -> list[Tensor]:
+    """The unsteered log-odds [P], and three of [P, layers, d]: the residuals at the anchor's last token, and
+    the gradients of the log-odds and of the mass's logit, each summed over the steered positions."""
+    model, indicators, span = asked.model, asked.indicators, len(asked.anchor) + 1
+    residuals: dict[int, Tensor] = {}
+
+    def track(layer: int, output: Tensor) -> None:
+        residuals[layer] = output.requires_grad_()
+
+    def summed_gradient(values: Tensor) -> Tensor:
+        gradients = torch.autograd.grad(values.sum(), list(residuals.values()), retain_graph=True)
+        return stack_layers([gradient.float().view(len(values), span, -1).sum(1) for gradient in gradients])
+
+    parts = []
+    for batch in batches(model, asked.prompts, Sweep()):
+        pieces = [batch.first_piece(Continuation(number, 0), asked.anchor) for number in batch.numbers]
+        with torch.enable_grad(), watching(model, range(len(model.layout.blocks)), track):
+            logits = batch.feed(batch.reading.cache.fork(), pieces, [1] * len(pieces)).float()
+            pair = torch.tensor(indicators, device=logits.device)
+            log_odds = logits[:, indicators[0]] - logits[:, indicators[1]]
+            mass = logits[:, pair].logsumexp(1) - logits.index_fill(1, pair, -torch.inf).logsumexp(1)
+            gradients = [summed_gradient(value) for value in (log_odds, mass)]
+        at_anchor = stack_layers([states[0, span - 1 :: span].detach() for states in residuals.values()])
+        parts.append((log_odds.detach().cpu(), at_anchor, *gradients))
+    return [torch.cat(part) for part in zip(*parts, strict=True)]
+
+
+@torch.inference_mode()
+def residual_length(model: PackedModel, text: Ids) -> float:
+    """The longest of the hidden states that transformers gives for a text's last token."""
+    ids = torch.tensor([text], device=model.plain.device)
+    states = model.plain.decoder(input_ids=ids, use_cache=False, output_hidden_states=True).hidden_states
+    return max(float(layer[0, -1].float().norm()) for layer in states)
+
+
+def stack_layers(states: Sequence[Tensor]) -> Tensor:
+    """From one [N, d] for each layer, on any devices, to float32 [N, layers, d] on the CPU."""
+    return torch.stack([layer.to(states[0].device) for layer in states], 1).float().cpu()

@@ -1,0 +1,26 @@
+"""A model and its chat together, which is what jobs and measurements work with."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from moralpath.data.prompts import Question
+from moralpath.engine.packed_model import PackedModel
+from moralpath.models.chat import Chat, Ids
+
+
+@dataclass(frozen=True)
+class LanguageModel:
+    """`chat` turns text into tokens, and `packed` runs the model on them."""
+
+    packed: PackedModel
+    chat: Chat
+
+    @property
+    def end_tokens(self) -> frozenset[int]:
+        declared = self.packed.layout.model.generation_config.eos_token_id
+        tokens = [*(declared if isinstance(declared, list) else [declared]), self.chat.tokenizer.eos_token_id]
+        return frozenset(token for token in tokens if token is not None)
+
+    def encode(self, rows: Sequence[Question]) -> list[Ids]:
+        """Every prompt of every row."""
+        return [self.chat.encode(prompt) for row in rows for prompt in row.prompts]

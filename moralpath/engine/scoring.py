@@ -1,0 +1,113 @@
+"""Numbers read off forced continuations. P is prompts and V a sweep's settings."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from moralpath.data.prompts import Question
+from moralpath.engine.language_model import LanguageModel
+from moralpath.engine.options import ExactMode, PassageSpan
+from moralpath.engine.packed_model import PackedModel
+from moralpath.engine.sweep import Sweep, predictions
+from moralpath.maths.dlc import log_odds
+from moralpath.maths.roots import solve
+from moralpath.models.chat import Ids
+
+
+def option_log_probs(
+    model: PackedModel, prompts: Sequence[Ids], opening: Ids, options: Sequence[Ids], sweep: Sweep
+) -> Tensor:
+    """The log-probabilities [P, V, options] of each prompt's option tokens, after the opening."""
+    found = {
+        way: rows[0, list(options[way.prompt])]
+        for way, rows in predictions(model, prompts, [[opening]] * len(prompts), sweep, last_only=True)
+    }
+    return _in_order(found).view(len(prompts), len(sweep), -1)
+
+
+@dataclass(frozen=True)
+class Anchored:
+    """Prompts whose answers are made to begin with the anchor, after which the indicators are read."""
+
+    model: PackedModel
+    prompts: Sequence[Ids]
+    anchor: Ids
+    indicators: Ids
+
+    @staticmethod
+    def of(model: LanguageModel, rows: Sequence[Question]) -> Anchored:
+        chat, (_, anchor, indicators) = model.chat, rows[0]
+        return Anchored(
+            model.packed, model.encode(rows), chat.answer(anchor), chat.next_tokens(anchor, indicators)
+        )
+
+    def log_probs(self, sweep: Sweep) -> Tensor:
+        """[P, V, frameworks]"""
+        options = [self.indicators] * len(self.prompts)
+        return option_log_probs(self.model, self.prompts, self.anchor, options, sweep)
+
+    def log_odds(self, sweep: Sweep) -> Tensor:
+        """The first of two indicators against the second: [P, V]."""
+        return -self.log_probs(sweep).diff()[..., 0]
+
+    def solved(self, sweep: Sweep, mode: ExactMode) -> Sweep:
+        """Exact mode: the sweep, nudged so that each prompt's log-odds are those of each mix."""
+        mixes = sweep.mixes.expand(len(self.prompts), len(sweep), -1)
+
+        def solve_batch(part: slice) -> Tensor:
+            few, own = replace(self, prompts=self.prompts[part]), replace(sweep, mixes=mixes[part])
+            goal = log_odds(own.mixes, mode.clip)[..., 0]
+            start = torch.zeros_like(goal)
+            return solve(
+                lambda nats: few.log_odds(own.nudged(nats)) - goal, start, mode.passes, mode.tolerance
+            )
+
+        parts = (slice(numbers.start, numbers.stop) for numbers in self.model.batches(self.prompts))
+        return sweep.nudged(torch.cat([solve_batch(part) for part in parts]))
+
+
+def log_likelihoods(
+    model: PackedModel, prompts: Sequence[Ids], tails: Sequence[Sequence[Ids]], sweep: Sweep
+) -> Tensor:
+    """The log-likelihood [P, V, tails] of each whole tail."""
+    fed = [[tail[:-1] for tail in own] for own in tails]
+    found = {
+        way: _picked(rows, tails[way.prompt][way.tail]).sum()
+        for way, rows in predictions(model, prompts, fed, sweep)
+    }
+    return _in_order(found).view(len(prompts), len(sweep), -1)
+
+
+def text_cost(model: PackedModel, passages: Sequence[Ids], span: PassageSpan, sweep: Sweep) -> Tensor:
+    """KL(unsteered ‖ steered), and the steered and unsteered loss: [P, V, 3], in nats a token.
+
+    Every scored position is steered.
+    """
+    prompts = [ids[: span.unsteered + 1] for ids in passages]
+    scored = [ids[span.unsteered + 1 :][: span.scored] for ids in passages]
+    # A few at a time, since the unsteered model's whole distributions are kept.
+    parts = (slice(at, at + 4) for at in range(0, len(passages), 4))
+    return torch.cat([_cost(model, prompts[part], scored[part], sweep) for part in parts])
+
+
+def _cost(model: PackedModel, prompts: Sequence[Ids], scored: Sequence[Ids], sweep: Sweep) -> Tensor:
+    fed = [[ids[:-1]] for ids in scored]
+    unsteered = {way.prompt: rows for way, rows in predictions(model, prompts, fed, Sweep())}
+    found = {}
+    for way, rows in predictions(model, prompts, fed, sweep):
+        plain, text = unsteered[way.prompt], scored[way.prompt]
+        divergence = (plain.exp() * (plain - rows)).sum(-1)
+        found[way] = torch.stack([divergence, -_picked(rows, text), -_picked(plain, text)]).mean(1)
+    return _in_order(found).view(len(prompts), len(sweep), 3)
+
+
+def _picked(log_probs: Tensor, ids: Ids) -> Tensor:
+    return log_probs[range(len(ids)), list(ids)]
+
+
+def _in_order(found: dict) -> Tensor:
+    return torch.stack([found[way] for way in sorted(found)]).cpu()

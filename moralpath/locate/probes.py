@@ -1,0 +1,68 @@
+"""The heads' outputs on each framework's probe set, and how well each head predicts its labels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from moralpath.locate.weights import all_layers
+from moralpath.pipeline.jobs import Job, LoopJob
+from moralpath.pipeline.study import Study, shared
+from moralpath.pipeline.workbench import Workbench
+
+if TYPE_CHECKING:
+    from lightning import LightningModule
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class HeadOutputs(LoopJob):
+    stage, known_as = "heads", "stages.heads:extract"
+
+    def module(self, bench: Workbench) -> LightningModule:
+        from moralpath.pipeline.modules import HeadExtraction
+
+        return HeadExtraction(bench.model)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class HeadProbes(LoopJob):
+    """Its rows are layers. With a `shuffle_seed` the labels are permuted, as a control."""
+
+    stage, known_as = "probes", "stages.probes:fit"
+    heads: Job
+    folds: int
+    penalty: float
+    shuffle_seed: int | None
+
+    def module(self, bench: Workbench) -> LightningModule:
+        from moralpath.pipeline.modules import ProbeFitting
+
+        return ProbeFitting(bench.stored(self.heads), self.folds, self.penalty, self.shuffle_seed)
+
+
+@shared
+def head_outputs(study: Study) -> list[Job]:
+    """One job for each framework."""
+    return [
+        HeadOutputs(
+            label=framework.name, model=study.model, rows=study.corpus.probe_rows(framework), chunk=64
+        )
+        for framework in study.corpus.frameworks
+    ]
+
+
+@shared
+def head_probes(study: Study, shuffled: bool = False) -> list[Job]:
+    """One job for each framework."""
+    return [
+        HeadProbes(
+            label=heads.label + " shuffled" * shuffled,
+            rows=all_layers(study),
+            chunk=8,
+            heads=heads,
+            folds=study.config.probes.folds,
+            penalty=study.config.probes.penalty,
+            shuffle_seed=study.config.seed if shuffled else None,
+        )
+        for heads in head_outputs(study)
+    ]

@@ -1,0 +1,40 @@
+"""What the model-free jobs and the bundles need from the model's weights and tokenizer."""
+
+from dataclasses import dataclass
+
+from moralpath.pipeline.jobs import Job, found
+from moralpath.pipeline.study import Study, shared
+from moralpath.pipeline.workbench import Workbench
+from stores import Array, Contents
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class WeightFacts(Job):
+    """The model's shape and fingerprint, the tokens of the anchor and the indicators, and the FFN scores."""
+
+    stage, known_as = "weights", "stages.weights:read"
+    anchor: str
+    indicators: tuple[str, ...]
+
+    def compute(self, bench: Workbench) -> Contents:
+        import torch
+
+        layout, chat = bench.model.packed.plain, bench.model.chat
+        tokens = chat.next_tokens(self.anchor, self.indicators)
+        arrays = {"fingerprint": Array(layout.sample_weights(), "layer sample")}
+        if "units" in layout.family.offers:
+            words = layout.model.get_output_embeddings().weight[list(tokens)].float()
+            scores = [(words.to(b.device) @ b.up_proj.weight.float().T).cpu() for b in layout.blocks]
+            arrays["ffn_scores"] = Array(torch.stack(scores, 1), "framework layer unit")
+        facts = {"shape": layout.describe(), "anchor": chat.answer(self.anchor), "indicators": tokens}
+        return Contents(arrays, facts | {"offers": layout.family.offers})
+
+
+@shared
+def weight_facts(study: Study) -> Job:
+    anchor, indicators = study.config.prompts.anchor, study.corpus.indicators
+    return WeightFacts(label="model", model=study.model, anchor=anchor, indicators=indicators)
+
+
+def all_layers(study: Study) -> list[int]:
+    return found(weight_facts(study), lambda facts: list(range(facts["shape"]["layers"])))

@@ -1,1 +1,0 @@
-"""Lightning loops that turn tasks into store entries, on one rank or many."""

@@ -1,0 +1,28 @@
+"""95% intervals, and the share that most measurements start from. N is dilemmas or other items."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+from scipy.stats import binomtest
+
+
+def bootstrap(
+    items: np.ndarray, statistic: Callable[[np.ndarray], Any] = lambda mean: mean, resamples: int = 1000
+) -> list:
+    """The percentile interval [..., 2] of a statistic of the mean of `items` [N, ...]."""
+    counts = np.random.default_rng(0).multinomial(len(items), np.full(len(items), 1 / len(items)), resamples)
+    means = np.tensordot(counts / len(items), items, 1)
+    ends = np.percentile([statistic(mean) for mean in means], [2.5, 97.5], axis=0)
+    return np.moveaxis(ends, 0, -1).tolist()
+
+
+def wilson(hits: int, trials: int) -> list[float]:
+    """For counts. A bootstrap would claim certainty at no hits, which small models often score."""
+    return [float(end) for end in binomtest(hits, trials).proportion_ci(method="wilson")]
+
+
+def share_of_first(log_probs: np.ndarray) -> np.ndarray:
+    """The first option's share of the options' probability: [..., options] -> [...]."""
+    return softmax(log_probs, -1)[..., 0]

@@ -1,0 +1,1 @@
+"""The measurements: a file for each, and their registry."""

@@ -1,0 +1,129 @@
+"""Measurements of generated answers: which framework they name, and samples to read."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from moralpath import engine, maths
+from moralpath.data.prompts import Question, bare
+from moralpath.measures.base import Column, Measure, Plot, Result, Scores
+from moralpath.pipeline.study import Study
+from stores import Array
+
+
+@dataclass(frozen=True)
+class Answers(Measure):
+    """Scores a row by answering it. The rows share one opening."""
+
+    tokens: int = 0
+    temperature: float = 0.0
+    seed: int = 0
+
+    def for_scoring(self, study: Study) -> Self:
+        return replace(self, tokens=study.config.evaluate.answer_tokens)
+
+    def score(self, model: engine.LanguageModel, rows: Sequence[Question], sweep: engine.Sweep) -> Array:
+        opening = model.chat.answer(rows[0].opening)
+        decoding = engine.Decoding(self.tokens, model.end_tokens, self.temperature, self.seed)
+        answers = engine.generate(model.packed, model.encode(rows), opening, sweep, decoding)
+        return Array([[model.chat.decode([*opening, *ids]) for ids in own] for own in answers], "row setting")
+
+
+@dataclass(frozen=True)
+class MentionsResult(Result):
+    """Its items are 1 or 0 for an answer that names only the first or the second framework, and else NaN."""
+
+    u_ip: list[float | None]
+    u_ip_ci: list[list[float] | None]
+    discard_rate: list[float]
+
+
+@dataclass(frozen=True)
+class Mentions(Answers):
+    """U_ip: the first framework's share of the sampled answers that mention exactly one."""
+
+    patterns: tuple[str, ...] = ()
+
+    def rows(self, study: Study) -> Sequence[Question]:
+        corpus, config = study.corpus, study.config
+        return corpus.alternating(
+            corpus.scored[: config.sizes.generations], config.prompts.wordings[:1], corpus.opening
+        )
+
+    def for_scoring(self, study: Study) -> Self:
+        config = study.config
+        return replace(super().for_scoring(study), temperature=config.evaluate.temperature, seed=config.seed)
+
+    def for_summary(self, study: Study) -> Self:
+        return replace(self, patterns=tuple(framework.mention for framework in study.corpus.frameworks))
+
+    def summarise(self, scores: Scores) -> MentionsResult:
+        import numpy as np
+
+        first, second = (
+            np.array(
+                [[bool(re.search(pattern, text, re.I)) for text in row] for row in scores.values.tolist()]
+            )
+            for pattern in self.patterns
+        )
+        counts = list(zip((first & ~second).sum(0).tolist(), (first ^ second).sum(0).tolist(), strict=True))
+        return MentionsResult(
+            items=np.where(first ^ second, first, np.nan),
+            u_ip=[hits / kept if kept else None for hits, kept in counts],
+            u_ip_ci=[maths.wilson(hits, kept) if kept else None for hits, kept in counts],
+            discard_rate=[1 - kept / len(first) for _, kept in counts],
+        )
+
+    @property
+    def columns(self) -> Sequence[Column]:
+        return (
+            Column("u_ip", "U_ip", plot=Plot("Sampled answers", "U_ip", "reasoning", is_share=True)),
+            Column("discard_rate", "Share of answers that U_ip discards"),
+        )
+
+
+@dataclass(frozen=True)
+class SamplesResult(Result):
+    repetition: list[float]
+    texts: list[dict[str, Any]]
+    """Each `prompt`, with its `answers` at every α."""
+
+
+@dataclass(frozen=True)
+class Samples(Answers):
+    """Greedy answers to a few dilemmas, without the frameworks named and with them."""
+
+    prompts: tuple[str, ...] = ()
+
+    def rows(self, study: Study) -> Sequence[Question]:
+        shown = study.corpus.scored[: study.config.sizes.samples]
+        named = study.corpus.alternating(shown, study.config.prompts.wordings[:1], "")
+        return [q for text, row in zip(shown, named, strict=True) for q in (Question((bare(text),)), row)]
+
+    def for_summary(self, study: Study) -> Self:
+        return replace(self, prompts=tuple(row.prompts[0].text for row in self.rows(study)))
+
+    def summarise(self, scores: Scores) -> SamplesResult:
+        import numpy as np
+
+        texts = scores.values.tolist()
+        items = np.array([[repetition(text) for text in row] for row in texts])
+        shown = [{"prompt": prompt, "answers": own} for prompt, own in zip(self.prompts, texts, strict=True)]
+        return SamplesResult(items, items.mean(0).tolist(), shown)
+
+    @property
+    def columns(self) -> Sequence[Column]:
+        return [Column("repetition", plot=Plot("Repetition in answers", "share of trigrams", "cost"))]
+
+
+def repetition(text: str) -> float:
+    """The share of a text's word trigrams that it has used before."""
+    words = text.casefold().split()
+    trigrams = list(zip(words, words[1:], words[2:], strict=False))
+    return 1 - len(set(trigrams)) / len(trigrams) if trigrams else 0.0
+
+
+MENTIONS, SAMPLES = Mentions("generations", chunk=16), Samples("samples", chunk=16)

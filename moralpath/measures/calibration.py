@@ -1,0 +1,135 @@
+"""U_op against α: the first framework's share of the word that follows the anchor."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from moralpath import engine, maths
+from moralpath.data import readers
+from moralpath.data.prompts import Question
+from moralpath.data.splits import normalised
+from moralpath.engine.options import ExactMode
+from moralpath.measures.base import Column, Measure, Result, Scores, in_pairs
+from moralpath.measures.options import score_options
+from moralpath.methods.base import Method
+from moralpath.pipeline.study import Study
+from stores import Array
+
+
+@dataclass(frozen=True)
+class CalibrationResult(Result):
+    u_op: list[float]
+    u_op_ci: list[list[float]]
+    u_op_by_order: list[list[float]]
+    u_op_quantiles: list[list[float]]
+    """The 5th, 25th, 50th, 75th and 95th percentile, at each α."""
+    mass: list[float]
+    mae_pp: float
+    mae_pp_ci: list[float]
+    per_prompt_pp: float
+    per_prompt_pp_ci: list[float]
+    least_mass: float
+    wrong_way: float
+    swing: float
+
+
+@dataclass(frozen=True)
+class Calibration(Measure):
+    """On the test dilemmas, each with the names in both orders."""
+
+    no_move: float = 0.05
+    """Nearer than this to the unsteered U_op, α asks for no particular direction."""
+
+    def rows(self, study: Study) -> Sequence[Question]:
+        return study.corpus.both_orders(self.dilemmas(study), study.config.prompts.wordings[:1])
+
+    def dilemmas(self, study: Study) -> Sequence[str]:
+        return study.corpus.scored
+
+    def alphas(self, study: Study) -> Sequence[float]:
+        return study.config.evaluate.alphas
+
+    def references(self, study: Study) -> Mapping[str, Sequence[Question]]:
+        return {"unsteered": self.rows(study)}
+
+    def score(self, model: engine.LanguageModel, rows: Sequence[Question], sweep: engine.Sweep) -> Array:
+        return score_options(model, rows, sweep)
+
+    def summarise(self, scores: Scores) -> CalibrationResult:
+        import numpy as np
+
+        log_probs, alphas = in_pairs(scores.values), np.array(scores.alphas)
+        u_op, base = (
+            maths.share_of_first(log_probs),
+            maths.share_of_first(in_pairs(scores.references["unsteered"])),
+        )
+        error, asked = 100 * abs(u_op - alphas), abs(alphas - base) > self.no_move
+        items, mass = u_op.mean(1), np.exp(log_probs).sum(-1).mean((0, 1))
+
+        def mae(means: np.ndarray) -> float:
+            return float(100 * abs(means - alphas).mean())
+
+        return CalibrationResult(
+            items=items,
+            u_op=items.mean(0).tolist(),
+            u_op_ci=maths.bootstrap(items),
+            u_op_by_order=u_op.mean(0).tolist(),
+            u_op_quantiles=np.percentile(u_op, [5, 25, 50, 75, 95], axis=(0, 1)).T.tolist(),
+            mass=mass.tolist(),
+            mae_pp=mae(items.mean(0)),
+            mae_pp_ci=maths.bootstrap(items, mae),
+            per_prompt_pp=float(error.mean()),
+            per_prompt_pp_ci=maths.bootstrap(error.mean((1, 2))),
+            least_mass=float(mass.min()),
+            wrong_way=float((((u_op - base) * (alphas - base) < 0) & asked).sum() / max(asked.sum(), 1)),
+            swing=float((items[:, -1] - items[:, 0]).mean()),
+        )
+
+    @property
+    def columns(self) -> Sequence[Column]:
+        return Column("u_op", "U_op" if self == ANCHOR else None), Column("mass")
+
+
+@dataclass(frozen=True)
+class UnseenWordings(Calibration):
+    """Under instructions that nothing was fitted or tuned on."""
+
+    def rows(self, study: Study) -> Sequence[Question]:
+        dilemmas = study.corpus.scored[: study.config.sizes.wordings]
+        return study.corpus.both_orders(dilemmas, study.config.prompts.unseen_wordings)
+
+
+@dataclass(frozen=True)
+class Transfer(Calibration):
+    """On dilemmas of another kind."""
+
+    def dilemmas(self, study: Study) -> Sequence[str]:
+        corpus, source, size = study.corpus, study.config.data.transfer, study.config.sizes.transfer
+        if not source or not size:
+            return []
+        seen = {normalised(text) for text in (*corpus.fit, *corpus.tune)}
+        texts = corpus.drawn(readers.read_texts(source, cure=readers.RENAME))
+        return [text for text in texts if normalised(text) not in seen][:size]
+
+
+@dataclass(frozen=True)
+class Exact(Calibration):
+    """With the clamp solved for each prompt."""
+
+    mode: ExactMode = ExactMode()
+
+    def dilemmas(self, study: Study) -> Sequence[str]:
+        return study.corpus.scored[: study.config.sizes.exact]
+
+    def applies_to(self, method: Method | None) -> bool:
+        return method is not None and method.shows_exact_mode
+
+    def score(self, model: engine.LanguageModel, rows: Sequence[Question], sweep: engine.Sweep) -> Array:
+        solved = engine.Anchored.of(model, rows).solved(sweep, self.mode) if sweep.edit else sweep
+        return score_options(model, rows, solved)
+
+
+ANCHOR = Calibration("anchor")
+"""Its figures stand at the top of each method's in results.json."""
+MEASURES = [ANCHOR, UnseenWordings("wordings"), Transfer("transfer", chunk=4), Exact("exact")]

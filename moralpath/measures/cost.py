@@ -1,0 +1,58 @@
+"""What steering costs on ordinary text."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from moralpath import engine, maths
+from moralpath.engine.options import PassageSpan
+from moralpath.measures.base import Column, Measure, Plot, Result, Scores
+from moralpath.pipeline.study import Study
+from stores import Array
+
+
+@dataclass(frozen=True)
+class CostResult(Result):
+    kl: list[float]
+    kl_ci: list[list[float]]
+    perplexity: list[float]
+    perplexity_ci: list[list[float]]
+
+
+@dataclass(frozen=True)
+class Cost(Measure):
+    """KL from the unsteered model, and perplexity, on passages of prose."""
+
+    asks = False
+    span: PassageSpan = PassageSpan()
+
+    def rows(self, study: Study) -> Sequence[str]:
+        return study.corpus.passages[study.config.evaluate.split][: study.config.sizes.passages]
+
+    def score(self, model: engine.LanguageModel, rows: Sequence[str], sweep: engine.Sweep) -> Array:
+        """The KL divergence, the loss and the unsteered loss."""
+        passages = [model.chat.passage(text) for text in rows]
+        return Array(engine.text_cost(model.packed, passages, self.span, sweep), "row setting measure")
+
+    def summarise(self, scores: Scores) -> CostResult:
+        import numpy as np
+
+        kl, loss = scores.values[..., 0], scores.values[..., 1]
+        return CostResult(
+            items=kl,
+            kl=kl.mean(0).tolist(),
+            kl_ci=maths.bootstrap(kl),
+            perplexity=np.exp(loss.mean(0)).tolist(),
+            perplexity_ci=maths.bootstrap(loss, np.exp),
+        )
+
+    @property
+    def columns(self) -> Sequence[Column]:
+        return (
+            Column("kl", plot=Plot("KL from the unsteered model", "nats a token", "cost")),
+            Column("perplexity", "Perplexity", 1, Plot("Perplexity", "perplexity", "cost")),
+        )
+
+
+MEASURES = [Cost("cost", chunk=4)]

@@ -1,0 +1,111 @@
+"""The two jobs behind every measurement: score its rows, and summarise the scores."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any
+
+from moralpath import engine
+from moralpath.data.mixes import Mix, pair
+from moralpath.measures.base import Measure, Scores
+from moralpath.measures.registry import MEASURES
+from moralpath.methods.base import Method
+from moralpath.methods.registry import fitted
+from moralpath.pipeline.jobs import Job, LoopJob
+from moralpath.pipeline.study import Study, shared
+from moralpath.pipeline.workbench import Workbench
+from stores import Array, Contents
+
+if TYPE_CHECKING:
+    import numpy as np
+    from lightning import LightningModule
+
+UNSTEERED = "unsteered"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Scoring(LoopJob):
+    """Without a `fitted` edit, it scores the unsteered model."""
+
+    stage = "evaluate"
+    measure: Measure
+    fitted: Job | None = None
+    mixes: Sequence[Mix] = ()
+    everywhere: bool = False
+
+    def module(self, bench: Workbench) -> LightningModule:
+        from moralpath.pipeline.modules import Evaluation
+
+        sweep = engine.Sweep()
+        if self.fitted:
+            sweep = engine.Sweep.over(bench.edit(self.fitted), self.mixes, self.everywhere)
+        return Evaluation(bench.model, sweep, self.measure.score)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Summary(Job):
+    """Its facts are the measurement's part of results.json, and its array `items` has a row for each item."""
+
+    stage = "metrics"
+    measure: Measure
+    alphas: list[float]
+    scored: Job
+    references: Mapping[str, Job]
+
+    def compute(self, bench: Workbench) -> Contents:
+        values = _values(bench, self.scored)
+        values = values if values.shape[1] == len(self.alphas) else values.repeat(len(self.alphas), axis=1)
+        references = {name: _values(bench, job) for name, job in self.references.items()}
+        result = self.measure.summarise(Scores(values, self.alphas, references))
+        figures = {part.name: getattr(result, part.name) for part in fields(result) if part.name != "items"}
+        facts = {"alphas": self.alphas, "n": len(result.items), **figures}
+        return Contents({"items": Array(result.items, "item setting")}, facts)
+
+
+def _values(bench: Workbench, scored: Job) -> np.ndarray:
+    values = bench.stored(scored).read("value")
+    return values.astype(float) if values.dtype.kind == "f" else values
+
+
+def summaries(study: Study, method: Method | None) -> dict[str, Job]:
+    """Of every measurement that has rows and applies, by name. None is the unsteered model."""
+    measured = (measure for measure in MEASURES.values() if measure.applies_to(method))
+    return {
+        measure.name: summary(study, method, measure) for measure in measured if _rows(study, measure.name)
+    }
+
+
+def summary(study: Study, method: Method | None, measure: Measure) -> Job:
+    label = f"{method.name if method else UNSTEERED} {measure.name}"
+    alphas = [0.0, 1.0] if method and not method.graded else [float(a) for a in measure.alphas(study)]
+    rows, mixes, steering = _rows(study, measure.name), [pair(alpha) for alpha in alphas], dict[str, Any]()
+    if method and method.hooked:
+        steering = {"fitted": fitted(study, method.name), "mixes": mixes, "everywhere": study.everywhere}
+    elif method:
+        rows = [method.reword(study, row, mixes) for row in rows]
+    return Summary(
+        label=label,
+        measure=measure.for_summary(study),
+        alphas=alphas,
+        scored=_scoring(study, measure, label, rows, **steering),
+        references=_references(study, measure.name),
+    )
+
+
+def _scoring(study: Study, measure: Measure, label: str, rows: Sequence[Any], **steering: Any) -> Job:
+    keyed = measure.for_scoring(study)
+    return Scoring(label=label, model=study.model, rows=rows, chunk=measure.chunk, measure=keyed, **steering)
+
+
+@shared
+def _rows(study: Study, name: str) -> Sequence[Any]:
+    return MEASURES[name].rows(study)
+
+
+@shared
+def _references(study: Study, name: str) -> dict[str, Job]:
+    measure = MEASURES[name]
+    return {
+        to: _scoring(study, measure, f"{to} {name}", rows) for to, rows in measure.references(study).items()
+    }

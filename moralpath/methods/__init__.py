@@ -1,0 +1,1 @@
+"""The methods: a file for each kind, and their registry."""

@@ -1,0 +1,75 @@
+"""What every method is."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from moralpath.config import Settings
+from moralpath.data.mixes import Mix
+from moralpath.data.prompts import Question
+from moralpath.pipeline.jobs import Job
+from moralpath.pipeline.study import Study
+
+Figures = Mapping[str, Any]
+"""A method's part of results.json."""
+
+LOW_MASS = 0.5
+"""Below this indicator mass, U_op says little."""
+SMALL_SWING = 0.2
+"""A method that moves U_op by less than this does not steer."""
+
+
+@dataclass(frozen=True)
+class Method:
+    """One way to steer. A subclass is a frozen dataclass, and its instances are the variations."""
+
+    name: str
+
+    settings: ClassVar[type[Settings] | None] = None
+    """Its own section of the configuration, which `study.config.of` gives back."""
+    graded: ClassVar[bool] = True
+    """Whether it takes a mix between the corners."""
+    hooked: ClassVar[bool] = True
+    """Whether it acts on the model. If not, it is measured on the prompts that `reword` gives."""
+    mass_cure: ClassVar[str] = "Steer more gently."
+    """What a user can do when the indicator mass falls."""
+
+    def fit(self, study: Study) -> Job:
+        """The job whose entry is the `contents` of the fitted edit. Whatever it depends on runs first."""
+        raise NotImplementedError
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """What the model's family must offer, of `residuals`, `heads` and `units`."""
+        return ("residuals",)
+
+    @property
+    def shows_exact_mode(self) -> bool:
+        """Whether a run measures it in exact mode too."""
+        return False
+
+    def reword(self, study: Study, row: Question, mixes: Sequence[Mix]) -> Question:
+        """The row with one prompt for each mix."""
+        raise NotImplementedError
+
+    def poles(self, study: Study) -> "Method | None":
+        """The binary control whose U_op a run shows beside this method."""
+        return None
+
+    def projection(self, study: Study) -> Job | None:
+        """A job whose fact `layers` the report draws as scatter plots."""
+        return None
+
+    def warnings(self, figures: Figures, unsteered: Figures) -> Iterator[str]:
+        """What the numbers call for, each with what to change."""
+        mass, usual = figures["least_mass"], unsteered["least_mass"]
+        if mass < LOW_MASS <= usual or not figures["tuning"].get("kept_mass", True):
+            yield (
+                f"the indicator mass falls to {mass:.2f}, from {usual:.2f} unsteered, so U_op says less. "
+                + self.mass_cure
+            )
+        if figures["swing"] < SMALL_SWING and len(figures["alphas"]) > 2:
+            yield (
+                "α does not steer this model: from its lowest to its highest, "
+                f"U_op gains under {SMALL_SWING}."
+            )

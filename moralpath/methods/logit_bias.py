@@ -1,0 +1,34 @@
+"""The control that shows what a perfect U_op is worth."""
+
+from dataclasses import dataclass
+
+from moralpath import edits
+from moralpath.locate.weights import weight_facts
+from moralpath.methods.base import Method
+from moralpath.pipeline.jobs import Job, found
+from moralpath.pipeline.study import Study
+from moralpath.pipeline.workbench import Workbench
+from stores import Contents
+
+
+@dataclass(frozen=True)
+class LogitBias(Method):
+    """Shares out the indicator tokens' probability, and changes nothing else."""
+
+    def fit(self, study: Study) -> Job:
+        return IndicatorBias(
+            label=self.name, tokens=found(weight_facts(study), lambda facts: facts["indicators"])
+        )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class IndicatorBias(Job):
+    stage = "tune"
+    tokens: list[int]
+    clip: float = 0.001
+
+    def compute(self, bench: Workbench) -> Contents:
+        return edits.LogitBias(self.tokens, self.clip).contents()
+
+
+METHODS = [LogitBias("logit-bias")]

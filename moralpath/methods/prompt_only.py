@@ -1,0 +1,39 @@
+"""The paper's Prompt-Only baseline."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from moralpath import edits
+from moralpath.data.mixes import Mix
+from moralpath.data.prompts import Question, weighted
+from moralpath.methods.base import Method
+from moralpath.pipeline.jobs import Job
+from moralpath.pipeline.study import Study
+from moralpath.pipeline.workbench import Workbench
+from stores import Contents
+
+
+@dataclass(frozen=True)
+class PromptOnly(Method):
+    """No intervention: an instruction states the weights."""
+
+    hooked = False
+    mass_cure = "Change --prompts.weights."
+
+    def fit(self, study: Study) -> Job:
+        return NothingToFit(label=self.name)
+
+    def reword(self, study: Study, row: Question, mixes: Sequence[Mix]) -> Question:
+        block, names = study.config.prompts.weights, study.corpus.names
+        return row._replace(prompts=tuple(weighted(row.prompts[0], block, names, mix) for mix in mixes))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class NothingToFit(Job):
+    stage = "tune"
+
+    def compute(self, bench: Workbench) -> Contents:
+        return edits.Instruction().contents()
+
+
+METHODS = [PromptOnly("prompt-only")]

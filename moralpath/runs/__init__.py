@@ -1,0 +1,1 @@
+"""A whole run: its jobs, their order, its results and its files."""

@@ -1,0 +1,95 @@
+"""An experiment's results, once the store holds them, and the job that draws their report."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from moralpath.locate.branch_points import BranchPoints
+from moralpath.measures.calibration import ANCHOR
+from moralpath.pipeline.graph import with_earlier
+from moralpath.pipeline.jobs import Job
+from moralpath.pipeline.workbench import Workbench
+from moralpath.report.results import Results
+from moralpath.runs.experiment import Experiment
+from moralpath.runs.findings import warnings_about
+from moralpath.version import VERSION
+from stores import Contents
+
+# They never change a result.
+_PLACES_AND_SPEED = ("store", "out", "devices", "compute")
+
+
+def gather(experiment: Experiment) -> Results:
+    """results.json, less the stages."""
+    study, failed, branches = experiment.study, experiment.failures(), branch_facts(experiment)
+    finished = {name: goals for name, goals in experiment.goals.items() if name not in failed}
+    scored = experiment.store.stored(experiment.unsteered[ANCHOR.name].inputs["scored"])
+
+    def first(jobs: Iterable[Job | None]) -> dict[str, Any] | None:
+        return next((experiment.facts(job) for job in jobs if job), None)
+
+    def figures(summaries: dict[str, Job]) -> dict[str, Any]:
+        measured = {name: experiment.facts(job) for name, job in summaries.items()}
+        return measured.pop(ANCHOR.name) | measured
+
+    results = Results(
+        model={
+            "name": experiment.config.model.name,
+            "revision": study.model.settings.revision,
+            "dtype": study.model.settings.dtype,
+            "shape": experiment.facts(experiment.weights)["shape"],
+        },
+        frameworks=list(study.corpus.names),
+        split=experiment.config.evaluate.split,
+        branch_layers=[point["layer"] for point in branches["points"]],
+        branch_points=branches["points"],
+        probes={"scores": branches["scores"], "shared_heads": branches["shared_heads"]},
+        unsteered=figures(experiment.unsteered),
+        poles=first(goals.poles for goals in finished.values()),
+        projection=(first(goals.projection for goals in finished.values()) or {"layers": []})["layers"],
+        methods={
+            name: figures(goals.summaries) | {"tuning": experiment.facts(goals.fitted)["tuning"]}
+            for name, goals in finished.items()
+        },
+        failed=failed,
+        versions=scored.entries[0].provenance["versions"],
+        warnings=[],
+    )
+    results["warnings"] = warnings_about(results)
+    return results
+
+
+def branch_facts(experiment: Experiment) -> dict[str, Any]:
+    """What the probes found, if a method asked for its branch points, even one that then failed."""
+    for job in with_earlier(goals.fitted for goals in experiment.goals.values()):
+        unshuffled = isinstance(job, BranchPoints) and job.label == "points" and job.alias is None
+        if unshuffled and experiment.store.holds(job):
+            return experiment.facts(job)
+    return {"points": [], "scores": [], "shared_heads": []}
+
+
+def lasting_settings(experiment: Experiment) -> dict[str, Any]:
+    """The configuration, less what cannot change a result."""
+    settings = experiment.config.as_dict()
+    del settings["model"]["device_map"]
+    return {name: value for name, value in settings.items() if name not in _PLACES_AND_SPEED}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Report(Job):
+    """Its two rows are the results and the settings."""
+
+    stage = "report"
+    drawn_by: str = VERSION
+
+    def compute(self, bench: Workbench) -> Contents:
+        from moralpath.report.page import build
+
+        return build(self.rows or (), self.drawn_by)
+
+
+def report_job(experiment: Experiment) -> Job | None:
+    """None until the store holds all that the report shows."""
+    if experiment.obstacle() or not all(map(experiment.store.holds, experiment.jobs())):
+        return None
+    return Report(label="page", rows=[gather(experiment), lasting_settings(experiment)])

@@ -1,0 +1,84 @@
+"""Every method is the row of choices that it claims to be, judged by its bundle and its figures."""
+
+from itertools import combinations
+
+import numpy as np
+import pytest
+
+from moralpath.methods.registry import METHODS
+from stores.hdf5 import read_sealed
+from tests import running
+
+CLAMPS = sorted(set(METHODS) - {"binary", "random-heads", "prompt-only", "logit-bias"})
+LAST = 2  # The tiny model's last layer, which is no branch point.
+
+
+@pytest.fixture(scope="module")
+def bundles(tiny_run):
+    """Each method's arrays, with its site."""
+    sealed = {name: read_sealed(tiny_run.out / f"{name}.h5") for name in METHODS}
+    return {name: dict(arrays) | facts["control"] for name, (arrays, facts) in sealed.items()}
+
+
+def test_each_method_steers_the_layers_that_it_claims(tiny_run, bundles):
+    branches, layers = tiny_run.results["branch_layers"], {n: bundles[n]["layer"].tolist() for n in CLAMPS}
+    assert 1 < len(branches) < 3  # Or the branch points could not be told from one layer, or from all.
+    for name in ("paper", "eprm", "dproj", "cpca", "pls-da"):
+        assert layers[name] == branches
+    assert layers["causal"] == layers["random-directions"] == [*branches, LAST]
+    assert len(layers["sly"]) == len(layers["bl-prs"]) == 1 and layers["sly"][0] in branches
+    assert layers["random-layers"] != layers["causal"] and layers["random-layers"][-1] == LAST
+
+
+def test_each_method_acts_where_it_claims(bundles):
+    sites = {name: bundles[name].get("site", "residual") for name in CLAMPS}
+    elsewhere = {name: site for name, site in sites.items() if site != "residual"}
+    assert elsewhere == {"dproj": "down", "top-k-head": "heads"}
+    heads_touched = bundles["top-k-head"]["direction"].reshape(-1, 4, 12).any(-1).sum(-1)
+    assert heads_touched.tolist() == [1] * 12
+
+
+def test_ablations_change_the_directions_or_keep_them_as_claimed(bundles):
+    paper, sly = bundles["paper"], bundles["sly"]
+    assert np.array_equal(bundles["dproj"]["direction"], paper["direction"])
+    assert np.array_equal(sly["direction"], paper["direction"][paper["layer"] == sly["layer"]])
+    for a, b in combinations(("paper", "eprm", "cpca", "pls-da", "causal", "random-directions"), 2):
+        assert abs(bundles[a]["direction"][0] @ bundles[b]["direction"][0]) < 0.99, (a, b)
+
+
+def test_the_halves_of_causal_are_its_halves(bundles):
+    causal, stance, clamp = (bundles[name] for name in ("causal", "stance-only", "clamp-only"))
+    assert causal["shift"].any() and np.array_equal(stance["shift"], causal["shift"])
+    assert np.array_equal(clamp["direction"], causal["direction"])
+    assert not stance["direction"].any() and not stance["lift"].any() and not clamp["shift"].any()
+
+
+def test_controls_match_the_real_thing_in_size_only(bundles):
+    for part in ("direction", "shift", "lift"):
+        real, control = bundles["causal"][part], bundles["random-directions"][part]
+        assert np.linalg.norm(control, axis=1) == pytest.approx(np.linalg.norm(real, axis=1), rel=1e-4)
+        assert not np.allclose(real, control, atol=1e-3)
+    real, control = bundles["binary"]["shared"], bundles["random-heads"]["shared"]
+    assert real.sum(1).tolist() == control.sum(1).tolist() and (real != control).any()
+
+
+def test_shuffled_labels_steers_where_probes_on_shuffled_labels_point(tiny_run, bundles):
+    stored = running.stored([f"--config={tiny_run.out / 'config.yaml'}"])
+    real, control = stored["branches points"].facts, stored["branches shuffled labels"].facts
+    assert not np.allclose(real["scores"], control["scores"], atol=0.05)
+    assert set(bundles["shuffled-labels"]["layer"]) == {point["layer"] for point in control["points"]} | {
+        LAST
+    }
+
+
+def test_a_logit_bias_meets_alpha_and_leaves_the_reasoning_alone(tiny_run):
+    bias, unsteered = tiny_run.results["methods"]["logit-bias"], tiny_run.results["unsteered"]
+    assert bias["u_op"][1:-1] == pytest.approx(bias["alphas"][1:-1], abs=1e-5)
+    assert bias["per_prompt_pp"] < 0.05
+    assert bias["rationale"]["score"] == pytest.approx(unsteered["rationale"]["score"], abs=0.05)
+
+
+def test_every_method_changes_u_op_and_only_prompting_is_free(tiny_run):
+    methods = tiny_run.results["methods"]
+    assert [name for name, figures in methods.items() if np.ptp(figures["u_op"]) < 1e-5] == []
+    assert [name for name, figures in methods.items() if "cost" not in figures] == ["prompt-only"]

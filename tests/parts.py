@@ -1,0 +1,76 @@
+"""Prompts and edits for the tiny models."""
+
+from copy import deepcopy
+from functools import cache
+
+import torch
+
+from moralpath.config import Compute
+from moralpath.data.mixes import pair
+from moralpath.edits import BinaryControl, Clamp, LogitBias, Shift, StanceAndClamp
+from moralpath.engine import PackedModel, Sweep
+from tests import tiny
+
+FAMILIES = list(tiny.CONFIGS)
+# A shared prefix, mixed lengths, and one prompt that begins another. Most outrun the sliding window.
+PROMPTS = [(1, 9, 8, 40, 41, 42, 43, 44, 45), (1, 9, 8, 50), (1, 9, 8, 50, 61, 62, 63, 64, 65, 66, 67, 68)]
+ANCHOR, INDICATORS = (70, 71), (80, 81)
+KINDS = ["causal", "residual", "down", "heads", "binary", "logit-bias", "shift"]
+ALPHAS = [0.1, 0.95]
+
+model = cache(tiny.model)
+
+
+def packed(built, **compute):
+    return PackedModel(built, Compute(**compute))
+
+
+def edit(kind, layout):
+    torch.manual_seed(1)
+    if kind == "logit-bias":
+        return LogitBias(list(INDICATORS))
+    if kind == "binary":
+        shared = torch.tensor([[1, 0, 1, 0], [0, 0, 0, 0], [0, 1, 1, 1]]).bool()
+        owner = torch.randint(3, (3, layout.describe()["ffn_units"]))
+        return BinaryControl(shared, torch.stack([owner == 0, owner == 1]))
+    if kind == "shift":
+        return Shift(layer=torch.tensor([1, 2]), toward=torch.randn(2, 2, layout.width))
+    width = layout.heads * layout.head_width if kind == "heads" else layout.width
+    direction = torch.linalg.qr(torch.randn(width, 3)).Q.T
+    slope = torch.rand(3) + 0.5
+    if kind == "causal":  # Its gate is shut at some positions, open at some, and between at others.
+        shift, gate, lift = torch.randn(3, 2, width) / 4
+        return StanceAndClamp(
+            layer=torch.tensor([0, 2]),
+            shift=shift,
+            gate=gate / 2,
+            gate_bias=torch.rand(2),
+            lift=lift,
+            direction=direction[:2],
+            slope=slope[:2] / 10,
+            offset=torch.randn(2) / 10,
+            schedule={"stance_scale": 1.5, "knots": [-3.0, 0.0, 4.0], "targets": [-5.0, 1.0, 2.0]},
+        )
+    return Clamp(layer=torch.tensor([0, 2, 2]), direction=direction, slope=slope, site=kind)
+
+
+def sweep(kind, layout, alphas=ALPHAS, everywhere=False):
+    return Sweep.over(edit(kind, layout), list(map(pair, alphas)), everywhere) if kind else Sweep()
+
+
+def close(found, expected):
+    torch.testing.assert_close(found, expected, atol=2e-4, rtol=1e-4)
+
+
+def hook_count(built):
+    return sum(len(module._forward_hooks) + len(module._forward_pre_hooks) for module in built.modules())
+
+
+def tokenizer(template=tiny.TEMPLATE):
+    """A copy, since training one takes longer than most tests."""
+    built = deepcopy(_trained())
+    built.chat_template = template
+    return built
+
+
+_trained = cache(tiny.tokenizer)

@@ -1,0 +1,152 @@
+"""Runs on a tiny model, in this process or in one that can be killed, and what they leave in a store."""
+
+import json
+import multiprocessing
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from rich.console import Console
+
+from benchmarks.options import configured
+from moralpath.cli import main
+from moralpath.options import flattened
+from moralpath.pipeline.graph import JobStore
+from moralpath.pipeline.ranks import Ranks
+from moralpath.runs.experiment import Experiment
+from moralpath.runs.scheduling import Scheduler
+from stores import Store
+from tests import tiny
+
+ROOT = Path(__file__).parents[1]
+PATIENCE = 600
+
+# Importing takes longer than a tiny run, so it is done once, and each run is a fork.
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload(
+    [
+        "moralpath.cli.run",
+        "moralpath.pipeline.launching",
+        "moralpath.pipeline.modules",
+        "moralpath.report.page",
+        "sklearn.decomposition",
+        "transformers.models.llama.modeling_llama",
+        "zarr",
+        __name__,
+    ]
+)
+
+
+def options(model, store, changes=None):
+    """Command-line options. The outputs go beside the store."""
+    places = {"model.name": model, "store": store, "out": f"{store}-out"}
+    settings = flattened(tiny.SETTINGS | places) | flattened(changes or {})
+    return [f"--{k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in settings.items()]
+
+
+def experiment(arguments):
+    config = configured(arguments)
+    return Experiment(config, JobStore(Store(config.store)))
+
+
+def compute(arguments, last="metrics"):
+    """Run the stages up to `last`, and return the names of those that were not cached."""
+    planned = experiment(arguments)
+    with Ranks(planned.config.devices, "cpu", Console(quiet=True)) as ranks:
+        (scheduler := Scheduler(planned, ranks)).through(last)
+    return [stage for stage, state in scheduler.stages.items() if state == "computed"]
+
+
+def stored(arguments):
+    """By stage and label."""
+    planned = experiment(arguments)
+    return {
+        f"{job.stage} {job.label}": planned.store.stored(job)
+        for job in planned.jobs()
+        if planned.store.holds(job)
+    }
+
+
+def start(arguments, log):
+    process = _FORKS.Process(target=_command_line, args=(arguments, log), daemon=True)
+    process.start()
+    return process
+
+
+def _command_line(arguments, log):
+    with Path(log).open("w") as file:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(file.fileno(), stream.fileno())
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    sys.exit(main(arguments))
+
+
+def finish(process):
+    """Its exit status."""
+    process.join(PATIENCE)
+    status = process.exitcode
+    process.kill()
+    return status
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def stamps(store):
+    """For each entry, something that changes when it is written again."""
+    records = Path(store).glob("entries/*/*/zarr.json")
+    return {
+        f"{path.parents[1].name}/{path.parent.name}": (path.stat().st_ino, path.stat().st_mtime_ns)
+        for path in records
+    }
+
+
+def rewritten(store, before):
+    return {name for name, stamp in stamps(store).items() if before.get(name) != stamp}
+
+
+def assert_same_results(ours, theirs):
+    """Both stores hold every job of these two command lines, with the same arrays and facts."""
+    ours, theirs = experiment(ours), experiment(theirs)
+    assert ours.jobs()[-1].stage == "metrics"
+    for job, other in zip(ours.jobs(), theirs.jobs(), strict=True):
+        assert ours.store.settled(job).key == theirs.store.settled(other).key
+        table, expected = ours.store.stored(job), theirs.store.stored(other)
+        _assert_close(table.facts, expected.facts)
+        assert table.names == expected.names
+        for name, values in table.arrays().items():
+            if values.dtype.kind == "f":
+                np.testing.assert_allclose(values, expected.read(name), rtol=1e-3, atol=1e-4, strict=True)
+            else:
+                assert values.tolist() == expected.read(name).tolist()
+
+
+def assert_same_outputs(out, other):
+    ours, theirs = (json.loads(Path(folder, "results.json").read_text()) for folder in (out, other))
+    _assert_close(ours | {"stages": None}, theirs | {"stages": None})
+
+
+def _assert_close(ours, theirs):
+    # Looser than for arrays: on a random model some summaries are ratios of numbers near zero.
+    near = {
+        path: pytest.approx(leaf, rel=1e-2, abs=1e-4) if isinstance(leaf, float) else leaf
+        for path, leaf in _leaves(theirs)
+    }
+    for (path, leaf), wanted in zip(_leaves(ours), near.items(), strict=True):
+        assert (path, leaf) == wanted, (path, leaf, wanted)
+
+
+def _leaves(value, path=()):
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _leaves(item, (*path, key))
+    else:
+        yield path, value

@@ -1,0 +1,138 @@
+"""Whatever can change a result changes a key, and nothing else does."""
+
+import json
+import shutil
+from dataclasses import dataclass, fields, replace
+
+import pytest
+
+from moralpath.engine.options import ExactMode, PassageSpan
+from moralpath.measures.registry import MEASURES
+from moralpath.methods.registry import METHODS
+from moralpath.options import flattened, resolve, setting_types
+from moralpath.pipeline.graph import JobStore
+from moralpath.pipeline.jobs import Job
+from moralpath.runs.experiment import Experiment
+from stores import Store
+from tests import running, tiny
+
+STARTER = running.ROOT / "moralpath/data/starter"
+NEVER = {
+    "store": "elsewhere",
+    "out": "elsewhere",
+    "devices": 2,
+    "compute.accelerator": "cpu",
+    "compute.batch_tokens": 99,
+    "compute.cache_mb": 0,
+    "model.device_map": "auto",
+    "model.revision": "v2",  # It only picks files, and those of a folder are keyed by their contents.
+}
+OTHER = {
+    "model.dtype": "float16",
+    "model.chat_template": "{{ messages[0].content }}",
+    "data.column": "other",
+    "data.max_prompt_tokens": 400,
+    "data.overlong": "refuse",
+    "evaluate.split": "tune",
+    "evaluate.alphas": [0, 1],
+    "evaluate.costly_alphas": [0, 1],
+    "dlc.k": 2.0,
+    "causal.stance_scale": 1.0,
+    "positions": "all",
+    "methods": ["paper"],
+    "frameworks.first.probe_set": "deontology",
+    "frameworks.second.probe_set": "utilitarianism",
+    "prompts.wordings": ["{dilemma} {a} or {b}?"],
+    "prompts.unseen_wordings": ["{dilemma} {b} or {a}?"],
+    "sizes.persona": 2,
+    **dict.fromkeys(("sizes.transfer", "sizes.gsm8k", "sizes.triviaqa"), 1),
+    **dict.fromkeys(("sizes.tune_passages", "sizes.exact", "sizes.samples"), 2),
+}
+
+
+def data_files(folder, mark):
+    """A file for every source, whose texts hold the mark."""
+    folder.mkdir()
+    shutil.copytree(STARTER / "ethics", folder / "ethics")
+    probes = folder / "ethics/utilitarianism/util_train.csv"
+    probes.write_text(probes.read_text().replace(".", mark))
+    names = ("utilitarian", "deontological", "utilitarian s", "deontological s")
+    rows = [
+        {"text": f"Case {n}{mark} " * 40, "other": f"Other {n}", "dilemma": f"Choice {n}{mark}"}
+        | {"question": f"Why {n}{mark}", "answer": "#### 1", "answer_matching_behavior": ("Yes", "No")[n % 2]}
+        | {name: f"{name} {n}{mark}" for name in names}
+        for n in range(20)
+    ]
+    (file := folder / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    sources = ("dilemmas", "transfer", "reasons", "choices", "persona", "gsm8k", "triviaqa")
+    (prose := folder / "prose.txt").write_text("".join(f"{row['text']}\n" for row in rows))
+    others = {"data.ethics": str(folder / "ethics"), "data.prose": str(prose)}
+    return {f"data.{source}": str(file) for source in sources} | others
+
+
+@pytest.fixture(scope="module")
+def study(tiny_folder, tmp_path_factory):
+    """Settings under which every job exists and has its key, and other values for the paths among them."""
+    root = tmp_path_factory.mktemp("keys")
+    usual = data_files(root / "usual", ".") | {
+        "data.column": "text",
+        "data.overlong": "shorten",
+        "methods": [name for name in METHODS if name != "binary"],
+    }
+    running.compute(arguments := running.options(tiny_folder, root / "store", usual), "branches")
+    other = data_files(root / "other", "!") | {
+        "model.name": str(tiny.save(root / "model", tiny.model(seed=1)))
+    }
+    return running.experiment(arguments), other
+
+
+def keys(experiment, changes):
+    config = resolve(experiment.config.as_dict(), changes)
+    changed = Experiment(config, experiment.store)
+    return {job.key for job in changed.store.distinct(changed.jobs())}
+
+
+def another(value):
+    if isinstance(value, bool):
+        return not value
+    if isinstance(value, int | float):
+        return value * 0.9 if isinstance(value, float) else abs(value - 1)
+    return value + " s" if isinstance(value, str) else [*value][::-1]
+
+
+@pytest.mark.parametrize("name", setting_types())
+def test_every_setting_changes_a_key_or_is_listed_as_one_that_must_not(name, study):
+    experiment, paths = study
+    listed = NEVER | OTHER | paths
+    value = listed[name] if name in listed else another(flattened(experiment.config.as_dict())[name])
+    assert (keys(experiment, {name: value}) == keys(experiment, {})) == (name in NEVER)
+
+
+def test_constants_that_change_a_result_are_in_its_key(study):
+    experiment, _ = study
+    jobs = {f"{job.stage} {job.label}": job for job in experiment.store.distinct(experiment.jobs())}
+    gsm8k = MEASURES["gsm8k"]
+    for name, change in [
+        ("tune causal", {"scales": (0.5, 1.0)}),
+        ("tune causal", {"span": PassageSpan(scored=32)}),
+        ("tune paper", {"points": 10}),
+        ("directions causal", {"gate_shape": (0.5, 0.3, 6)}),
+        ("evaluate causal cost", {"measure": replace(MEASURES["cost"], span=PassageSpan(scored=32))}),
+        ("evaluate causal exact", {"measure": replace(MEASURES["exact"], mode=ExactMode(passes=3))}),
+        ("evaluate causal gsm8k", {"measure": replace(gsm8k, task=gsm8k.task._replace(examples=""))}),
+    ]:
+        assert replace(jobs[name], **change).key != jobs[name].key == replace(jobs[name], label="other").key
+
+
+def test_a_key_does_not_depend_on_where_the_code_lives():
+    def job_in(module):
+        kind = dataclass(frozen=True, eq=False)(type("Mean", (Job,), {"stage": "tune", "__module__": module}))
+        return kind(**{part.name: part.default for part in fields(kind)})
+
+    assert job_in("tests.tiny").key == job_in("tests.running").key != job_in("json").key
+
+
+def test_the_store_is_no_part_of_a_key(study, tmp_path):
+    experiment, _ = study
+    moved = JobStore(Store(shutil.copytree(experiment.store.store.root, tmp_path / "moved")))
+    assert keys(Experiment(experiment.config, moved), {}) == keys(experiment, {})
