@@ -101,7 +101,7 @@ def _obstacle(config: Any) -> str:
     if getattr(config, "is_encoder_decoder", False) or config.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES:
         return "it is an encoder or an encoder-decoder, and the method reads a decoder's next token"
     if any(getattr(text, name, None) for name in _EXPERT_COUNTS):
-        return "it is a mixture of experts, with no fixed FFN units to gate, so binary control is undefined"
+        return "it is a mixture of experts, with no fixed FFN units, so binary control is undefined"
     if config.model_type in _ALWAYS_PARALLEL or any(getattr(text, name, False) for name in _PARALLEL_FLAGS):
         return (
             "it has a parallel residual, so an FFN never sees its own layer's heads, and binary control "

@@ -114,7 +114,7 @@ def test_a_run_reads_and_computes_only_what_its_methods_need(tiny_folder, tmp_pa
 
 def test_identical_residuals_are_reported(tmp_path):
     deaf = tiny.model()
-    for layer in deaf.model.layers:  # No FFN hears any head, so gating changes nothing.
+    for layer in deaf.model.layers:  # No FFN hears any head, so binary control changes nothing.
         layer.self_attn.o_proj.weight.zero_()
     places = {"model.name": tiny.save(tmp_path / "model", deaf), "store": tmp_path / "store", "out": tmp_path}
     run = moralpath.run(tiny.SETTINGS, places, sizes=ONLY_U_OP, methods=["paper"], quiet=True)

@@ -127,7 +127,7 @@ def test_binary_control_moves_u_op_both_ways(results):
     assert results["methods"]["binary"]["generations"]["u_ip"] == [0, 1]
 
 
-def test_gating_another_head_moves_nothing(results):
+def test_hiding_another_head_moves_nothing(results):
     assert abs(results["methods"]["random-heads"]["swing"]) < 0.01
 
 
