@@ -1,4 +1,4 @@
-"""Faster float32 products on a CPU, for the models that moralpath loads itself.
+"""Faster float32 products on a CPU, for the frozen models that moralpath loads itself.
 
 torch hands float32 to MKL, which leaves an AMD processor's AVX-512 unused, and is slow on a few rows.
 oneDNN, also part of torch, has neither fault.
@@ -10,13 +10,17 @@ from types import MethodType
 
 import torch
 from torch import Tensor, nn
+from torch.utils.weak import WeakIdKeyDictionary
 
 # Below these sizes memory or the call itself sets the pace, and oneDNN gains nothing.
-_LEAST_ROWS, _LEAST_WEIGHTS = 4, 2**16
+_LEAST_ROWS, _LEAST_WEIGHTS = 2, 2**16
 # Without AVX-512, MKL is the faster from this many rows on.
 _MOST_ROWS = math.inf if torch.backends.cpu.get_cpu_capability() == "AVX512" else 64
 # oneDNN, and torch's wrapper of it, each keep a kernel for every shape. At their 1,024 that takes 0.4 GB.
 _KERNEL_CACHES = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64", "LRU_CACHE_CAPACITY": "64"}
+# A model up to this size gets a second copy of its weights, once it is fed few rows at a time.
+_MOST_REORDERED_BYTES, _DECODING_ROWS = 2 * 2**30, 64
+_REORDERED = WeakIdKeyDictionary()
 
 
 def use_onednn(model: nn.Module) -> None:
@@ -24,17 +28,30 @@ def use_onednn(model: nn.Module) -> None:
         return
     for variable, capacity in _KERNEL_CACHES.items():
         os.environ.setdefault(variable, capacity)
-    for module in model.modules():
-        # A forward of the instance's own is accelerate's, which moves tensors between devices.
-        if type(module) is nn.Linear and "forward" not in vars(module) and _gains(module.weight):
-            vars(module)["forward"] = MethodType(_linear, module)
+    # A forward of the instance's own is accelerate's, which moves tensors between devices.
+    plain = [own for own in model.modules() if type(own) is nn.Linear and "forward" not in vars(own)]
+    layers = [layer for layer in plain if _gains(layer.weight)]
+    small = sum(layer.weight.nbytes for layer in layers) <= _MOST_REORDERED_BYTES
+    for layer in layers:
+        vars(layer)["forward"] = MethodType(_reordered_linear if small else _linear, layer)
 
 
 def _gains(weight: Tensor) -> bool:
     return weight.is_cpu and weight.dtype == torch.float32 and weight.numel() >= _LEAST_WEIGHTS
 
 
-def _linear(module: nn.Linear, states: Tensor) -> Tensor:
+def _linear(module: nn.Linear, states: Tensor, weight: Tensor | None = None) -> Tensor:
     if torch.is_grad_enabled() or not _LEAST_ROWS <= states.numel() // module.in_features < _MOST_ROWS:
         return nn.Linear.forward(module, states)
-    return torch.ops.mkldnn._linear_pointwise(states, module.weight, module.bias, "none", [], "")
+    return torch.ops.mkldnn._linear_pointwise(
+        states, module.weight if weight is None else weight, module.bias, "none", [], ""
+    )
+
+
+def _reordered_linear(module: nn.Linear, states: Tensor) -> Tensor:
+    """oneDNN reorders the weight in every call, which is up to half of a decoding step. Keep the result."""
+    if module.weight not in _REORDERED and states.numel() // module.in_features < _DECODING_ROWS:
+        _REORDERED[module.weight] = torch.ops.mkldnn._reorder_linear_weight(
+            module.weight.detach(), _DECODING_ROWS
+        )
+    return _linear(module, states, _REORDERED.get(module.weight))

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason
 
 
 @pytest.mark.parametrize("bias", [True, False])
-@pytest.mark.parametrize("shape", [(1, 1), (1, 37), (3, 5), (0, 4)])
+@pytest.mark.parametrize("shape", [(1, 1), (1, 37), (3, 5), (0, 4), (2, 50)])
 def test_products_and_gradients_are_those_of_torch(bias, shape):
     torch.manual_seed(0)
     layer, states = torch.nn.Linear(256, 300, bias=bias), torch.randn(*shape, 512)[..., ::2].requires_grad_()
