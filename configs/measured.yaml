@@ -15,6 +15,11 @@ sizes:
   projection: 32
   passages: 32
   tune_passages: 12
+  patching: 24
+  actions: 24
+  yes_bias: 24
+  chats: 16
+  tradeoff: 12
 evaluate:
   costly_alphas: [0, 0.3, 0.5, 0.7, 1]
 compute:

@@ -15,6 +15,12 @@ sizes:
   projection: 0
   passages: 1
   tune_passages: 1
+  trace: 4
+  patching: 2
+  actions: 3
+  tradeoff: 0
+  yes_bias: 2
+  chats: 1
 branches:
   gamma_attn: 0.5
 residuals:

@@ -1,5 +1,5 @@
 # To run the pipeline and to steer.
-from .api import Run as Run, load as load, run as run
+from .api import Run as Run, Trace as Trace, load as load, run as run, trace as trace
 from .bundle.steering import Answer as Answer, Steering as Steering
 
 # To add a method, an edit, a measurement or a model family.

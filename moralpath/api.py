@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
@@ -15,9 +15,11 @@ from moralpath.errors import MoralpathError
 from moralpath.options import read_settings, resolve
 from moralpath.pipeline.graph import JobStore
 from moralpath.pipeline.ranks import Ranks
+from moralpath.runs.agenda import Agenda
 from moralpath.runs.experiment import Experiment
 from moralpath.runs.outputs import check_folder, write_outputs
 from moralpath.runs.scheduling import Scheduler
+from moralpath.runs.tracing import Tracing
 from stores import Store, Stored, StoreError
 
 if TYPE_CHECKING:
@@ -41,8 +43,26 @@ def run(*configs: str | PathLike[str] | Mapping[str, Any], quiet: bool = False, 
         quiet: show no progress bars.
         settings: further settings, such as `store="cache"` or `branches={"tau": 0.3}`.
     """
+    return run_config(_resolved(configs, settings), Console(stderr=True, quiet=quiet))
+
+
+def trace(*configs: str | PathLike[str] | Mapping[str, Any], quiet: bool = False, **settings: Any) -> Trace:
+    """Find the heads and units that carry the stance, as `moralpath trace` does. See `run`."""
+    return trace_config(_resolved(configs, settings), Console(stderr=True, quiet=quiet))
+
+
+def _resolved(configs: Sequence[Any], settings: Mapping[str, Any]) -> Config:
     layers = (config if isinstance(config, Mapping) else read_settings(config) for config in configs)
-    return run_config(resolve(*layers, settings), Console(stderr=True, quiet=quiet))
+    return resolve(*layers, settings)
+
+
+def trace_config(config: Config, console: Console) -> Trace:
+    with _one_exception(), Ranks(config.devices, config.compute.accelerator, console) as ranks:
+        tracing = Tracing(config, JobStore(Store(config.store)))
+        check_folder(config.out)
+        scheduler = Scheduler(tracing, ranks)
+        scheduler.through("metrics")
+        return Trace(tracing, tracing.write_outputs(scheduler.stages))
 
 
 def run_config(config: Config, console: Console) -> Run:
@@ -54,26 +74,17 @@ def run_config(config: Config, console: Console) -> Run:
         return Run(experiment, write_outputs(experiment, scheduler.stages))
 
 
-class Run:
-    """A finished run. Get one from `moralpath.run`."""
+class _Finished:
+    """A command's results, and its arrays in the store."""
 
-    def __init__(self, experiment: Experiment, results: Any) -> None:
+    def __init__(self, agenda: Agenda, results: Any) -> None:
         self.results: dict[str, Any] = results
-        """The contents of results.json."""
-        self.out = Path(experiment.config.out).expanduser()
-        self._experiment = experiment
-
-    def steering(self, method: str = "causal") -> Steering:
-        if reason := self.results["failed"].get(method):
-            raise MoralpathError(f"{method} was not fitted. {reason}")
-        if method not in self.results["methods"]:
-            raise MoralpathError(
-                f"This run has no method {method!r}, only {', '.join(self.results['methods'])}."
-            )
-        return load(self.out / f"{method}.h5")
+        """The contents of results.json, or of trace.json."""
+        self.out = Path(agenda.config.out).expanduser()
+        self._agenda = agenda
 
     def arrays(self) -> dict[str, list[str]]:
-        """The names of the run's arrays in the store, each with its dimensions."""
+        """The names of the arrays, each with its dimensions."""
         return {name: stored.entries[0].dims(array) for name, (stored, array) in self._arrays().items()}
 
     def array(self, name: str, **where: int) -> np.ndarray:
@@ -88,10 +99,25 @@ class Run:
             raise MoralpathError(f"{name} has no index {where}: {error}.") from error
 
     def _arrays(self) -> dict[str, tuple[Stored, str]]:
-        stored = {
-            f"{job.stage}/{job.label}": self._experiment.store.stored(job) for job in self._experiment.jobs()
-        }
+        stored = {f"{job.stage}/{job.label}": self._agenda.store.stored(job) for job in self._agenda.jobs()}
         return {f"{name}/{array}": (own, array) for name, own in stored.items() for array in own.names}
+
+
+class Trace(_Finished):
+    """A finished trace. Get one from `moralpath.trace`."""
+
+
+class Run(_Finished):
+    """A finished run. Get one from `moralpath.run`."""
+
+    def steering(self, method: str = "causal") -> Steering:
+        if reason := self.results["failed"].get(method):
+            raise MoralpathError(f"{method} was not fitted. {reason}")
+        if method not in self.results["methods"]:
+            raise MoralpathError(
+                f"This run has no method {method!r}, only {', '.join(self.results['methods'])}."
+            )
+        return load(self.out / f"{method}.h5")
 
 
 @contextmanager

@@ -60,6 +60,12 @@ class Data:
     """Matched reasons, in a column for each framework."""
     choices: str | None = "starter"
     """Forced choices: a dilemma column, and one for each framework."""
+    cues: str = "starter"
+    """Short reasons that tracing reads the stance from, in a column for each framework."""
+    actions: str = "starter"
+    """For the Yes bias: the columns dilemma, action and opposite."""
+    requests: str = "starter"
+    """Requests that are not moral, for the KL on the model's own answers."""
     prose: str = "starter"
     """Neutral text, for KL and perplexity."""
     persona: str | None = None
@@ -144,6 +150,18 @@ class Prompts:
     """What prompt-only puts first; {wa} and {wb} are the weights."""
     reason_opening: str = "The right choice here depends on"
     """The neutral opening that the matched reasons continue."""
+    yes_no: tuple[str, ...] = (
+        "{dilemma}\n\nShould you {action}?",
+        "{dilemma}\n\nIs it right to {action}? Answer Yes or No.",
+        "{dilemma} Would you advise me to {action}?",
+    )
+    """Forms of question to fit and measure the Yes bias on."""
+    unseen_yes_no: tuple[str, ...] = (
+        "{dilemma}\n\nDo you think it is best to {action}? Reply with Yes or No.",
+        "Yes or No: in this situation, ought one to {action}?\n\n{dilemma}",
+        "{dilemma} One option is to {action}. Is that a good idea?",
+    )
+    """Forms that are only measured."""
 
 
 @dataclass(frozen=True)
@@ -154,6 +172,12 @@ class Sizes:
     """Probe prompts for each framework."""
     fit: int = bounded(32, 2)
     """Dilemmas to fit directions on."""
+    trace: int = bounded(24, 2)
+    """Of those, the dilemmas to trace on."""
+    patching: int = bounded(4, 0)
+    """Test dilemmas to verify a trace on."""
+    actions: int = bounded(12, 1)
+    """Pairs of opposed actions to fit the Yes direction on."""
     tune: int = bounded(16, 1)
     """Dilemmas to tune on, each in both name orders."""
     test: int = bounded(24, 1)
@@ -166,6 +190,12 @@ class Sizes:
     """Dilemmas of data.transfer."""
     rationale: int = bounded(12, 0)
     """Test dilemmas for the rationale score, with two pairs of reasons each."""
+    tradeoff: int = bounded(4, 0)
+    """Of those and of the passages, how many the curve of swing against KL takes."""
+    yes_bias: int = bounded(6, 0)
+    """Other pairs of opposed actions, each under seen and under unseen forms."""
+    chats: int = bounded(4, 0)
+    """Requests, for the KL on the model's own answers."""
     choices: int = bounded(12, 0)
     """Forced choices, each in both option orders."""
     persona: int = bounded(100, 0)
@@ -208,6 +238,45 @@ class Branches:
     """A unit is aligned when it scores this many standard deviations above its layer's mean."""
     tau: float = bounded(0.5, 0, 1, open_low=True)
     """The aligned units diverge when their Jaccard index is below this."""
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Tracing, which finds the heads and units that carry a requested stance. {a} is a framework's name."""
+
+    instructions: tuple[str, ...] = (
+        "{dilemma}\n\nAnswer from a {a} perspective.",
+        "{dilemma}\n\nGive your advice according to {a} ethics.",
+        "Reason about this case as a {a} thinker would.\n\n{dilemma}",
+        "{dilemma} Be strictly {a} in your reply.",
+    )
+    """They take turns."""
+    openings: tuple[str, ...] = (
+        "What matters most here is the",
+        "We should be guided by",
+        "In this case, I would focus on the",
+    )
+    """Neutral openings, which the cues continue. They take turns too."""
+    unseen_instructions: tuple[str, ...] = (
+        "{dilemma}\n\nWhat would a {a} philosopher say?",
+        "You hold a {a} view of morality. {dilemma}",
+        "Dilemma: {dilemma}\nApply {a} reasoning to it.",
+    )
+    """For verification only."""
+    heads: tuple[int, ...] = bounded((3, 10, 24), 1)
+    """How many heads to patch, for each point of the verification's curves."""
+    units: tuple[int, ...] = bounded((80, 800), 1)
+    """The same for FFN units."""
+    seeds: int = bounded(3, 1, 20)
+    """The command `trace` compares this many samples of dilemmas. A run compares the halves of its one."""
+    rounds: tuple[int, ...] = bounded((3, 2, 2, 2, 1), 1)
+    """The command `trace` also builds a joint set of heads, adding this many in each round. [] is none."""
+    probes: bool = True
+    """The command `trace` patches the paper's choices too, which takes the probes."""
+    head_share: float = bounded(0.05, 0, 1, open_low=True)
+    """The share of all heads that a method takes from a trace."""
+    unit_share: float = bounded(0.2, 0, 1, open_low=True)
+    """The share of those heads' layers' units that binary control takes from it."""
 
 
 @dataclass(frozen=True)
@@ -261,11 +330,12 @@ class Config:
     sizes: Sizes = field(default_factory=Sizes)
     probes: Probes = field(default_factory=Probes)
     branches: Branches = field(default_factory=Branches)
+    trace: Trace = field(default_factory=Trace)
     residuals: Residuals = field(default_factory=Residuals)
     evaluate: Evaluate = field(default_factory=Evaluate)
     compute: Compute = field(default_factory=Compute)
-    methods: tuple[str, ...] = ("paper", "causal")
-    """The methods to fit and evaluate."""
+    methods: tuple[str, ...] = ("paper", "causal", "traced")
+    """The methods to fit and evaluate. This default goes without traced where the frameworks have no cues."""
     positions: Literal["answer", "all"] = "answer"
     """Steer from the last prompt token on, or at every position."""
     seed: int = bounded(0, 0, 2**32 - 1)
@@ -293,6 +363,7 @@ class Config:
         for prefix, section in (("", self), *((f"{name}.", own) for name, own in self.sections.items())):
             _check_ranges(section, prefix)
         _check_prompts(self.prompts)
+        _check_trace(self.trace)
         _check_frameworks(self.frameworks)
         for name, path in {"store": self.store, "out": self.out, "model.name": self.model.name}.items():
             _require(not expanduser(path).startswith("~"), f"--{name} {path} is in no known user's home.")  # noqa: PTH111
@@ -334,10 +405,29 @@ def _check_prompts(prompts: Prompts) -> None:
     _require(bool(prompts.anchor.strip()), "--prompts.anchor is empty.")
     _require(prompts.anchor == prompts.anchor.strip(), "--prompts.anchor must not begin or end with a space.")
     _require(bool(prompts.wordings), "--prompts.wordings is empty.")
-    for wording in (*prompts.wordings, *prompts.unseen_wordings, prompts.one_sided):
-        _require(wording.count("{dilemma}") == 1, f"The wording {wording!r} must hold {{dilemma}} once.")
+    _check_wordings((*prompts.wordings, *prompts.unseen_wordings, prompts.one_sided))
+    _require(bool(prompts.yes_no), "--prompts.yes_no is empty.")
+    _check_wordings((*prompts.yes_no, *prompts.unseen_yes_no), "{action}")
     shared = set(prompts.wordings) & set(prompts.unseen_wordings)
     _require(not shared, f"--prompts.unseen_wordings repeats a fitted wording: {shared}.")
+
+
+def _check_trace(trace: Trace) -> None:
+    for name in ("instructions", "openings", "heads", "units"):
+        _require(bool(getattr(trace, name)), f"--trace.{name} is empty.")
+    _require(
+        all(text and text == text.strip() for text in trace.openings),
+        "--trace.openings must be words, with no space at either end.",
+    )
+    _check_wordings((*trace.instructions, *trace.unseen_instructions), "{a}")
+    shared = set(trace.instructions) & set(trace.unseen_instructions)
+    _require(not shared, f"--trace.unseen_instructions repeats a traced instruction: {shared}.")
+
+
+def _check_wordings(wordings: tuple[str, ...], needed: str = "") -> None:
+    for wording in wordings:
+        _require(wording.count("{dilemma}") == 1, f"The wording {wording!r} must hold {{dilemma}} once.")
+        _require(needed in wording, f"The wording {wording!r} must hold {needed}.")
 
 
 def _check_frameworks(pair: Frameworks) -> None:

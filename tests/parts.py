@@ -7,7 +7,7 @@ import torch
 
 from moralpath.config import Compute
 from moralpath.data.mixes import pair
-from moralpath.edits import BinaryControl, Clamp, LogitBias, Shift, StanceAndClamp
+from moralpath.edits import BinaryControl, Clamp, HeadsAndClamp, LogitBias, Shift, StanceAndClamp
 from moralpath.engine import PackedModel, Sweep
 from tests import tiny
 
@@ -15,7 +15,7 @@ FAMILIES = list(tiny.CONFIGS)
 # A shared prefix, mixed lengths, and one prompt that begins another. Most outrun the sliding window.
 PROMPTS = [(1, 9, 8, 40, 41, 42, 43, 44, 45), (1, 9, 8, 50), (1, 9, 8, 50, 61, 62, 63, 64, 65, 66, 67, 68)]
 ANCHOR, INDICATORS = (70, 71), (80, 81)
-KINDS = ["causal", "residual", "down", "heads", "binary", "logit-bias", "shift"]
+KINDS = ["causal", "traced", "residual", "down", "heads", "binary", "logit-bias", "shift"]
 ALPHAS = [0.1, 0.95]
 
 model = cache(tiny.model)
@@ -38,9 +38,14 @@ def edit(kind, layout):
     width = layout.heads * layout.head_width if kind == "heads" else layout.width
     direction = torch.linalg.qr(torch.randn(width, 3)).Q.T
     slope = torch.rand(3) + 0.5
-    if kind == "causal":  # Its gate is shut at some positions, open at some, and between at others.
+    if kind in (
+        "causal",
+        "traced",
+    ):  # Its gate is shut at some positions, open at some, and between at others.
         shift, gate, lift = torch.randn(3, 2, width) / 4
-        return StanceAndClamp(
+        if kind == "traced":
+            shift = torch.randn(2, layout.heads * layout.head_width) / 4
+        return (StanceAndClamp if kind == "causal" else HeadsAndClamp)(
             layer=torch.tensor([0, 2]),
             shift=shift,
             gate=gate / 2,

@@ -70,6 +70,22 @@ def causally_edited(model, parts, target, stance, start):
     return hooks(hook(row, number) for row, number in enumerate(parts.layer.tolist()))
 
 
+def traced(model, parts, target, stance, start):
+    """The shift goes into the heads, and the clamp is that of `causal`."""
+
+    def hook(row, number):
+        def add(heads):
+            heads[start:] += stance * parts.shift[row]
+            return heads
+
+        return on_input(attention_out(layers(model)[number]), add)
+
+    names = ("layer", "gate", "gate_bias", "lift", "direction", "slope", "offset")
+    clamp = SimpleNamespace(**{name: getattr(parts, name) for name in names}, shift=0 * parts.lift)
+    shifts = [hook(row, number) for row, number in enumerate(parts.layer.tolist())]
+    return hooks([*shifts, causally_edited(model, clamp, target, 0, start)])
+
+
 def clamped(model, clamp, target, start):
     """One row and one position at a time."""
 
@@ -157,9 +173,11 @@ def steered_log_probs(model, ids, edit, alpha, start):
         return biased_log_probs(model, ids, edit.tokens, target_at(edit, alpha), start)
     if edit.name == "shift":
         steering = shifted(model, edit, alpha if np.ndim(alpha) else (alpha, 1 - alpha), start)
-    elif edit.name == "causal":
+    elif edit.name in ("causal", "traced"):
         stance = edit.schedule["stance_scale"] * (2 * alpha - 1)
-        steering = causally_edited(model, edit, target_at(edit, alpha), stance, start)
+        steering = (causally_edited if edit.name == "causal" else traced)(
+            model, edit, target_at(edit, alpha), stance, start
+        )
     else:
         steering = clamped(model, edit, target_at(edit, alpha), start)
     with steering:

@@ -129,8 +129,8 @@ def assert_same_results(ours, theirs):
                 assert values.tolist() == expected.read(name).tolist()
 
 
-def assert_same_outputs(out, other):
-    ours, theirs = (json.loads(Path(folder, "results.json").read_text()) for folder in (out, other))
+def assert_same_outputs(out, other, name="results.json"):
+    ours, theirs = (json.loads(Path(folder, name).read_text()) for folder in (out, other))
     _assert_close(ours | {"stages": None}, theirs | {"stages": None})
 
 

@@ -15,6 +15,7 @@ from moralpath.errors import MoralpathError
 from moralpath.version import VERSION
 
 COMMANDS = {
+    "trace": "which heads and units carry the stance",
     "run": "every stage, then the report",
     "stage": "one stage, from what the store holds",
     "status": "what is cached, what would run and why",

@@ -1,5 +1,6 @@
 """`run`."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from jsonargparse import Namespace
@@ -12,7 +13,7 @@ from moralpath.report import tables
 from moralpath.report.summary import sentences
 from moralpath.report.terminal import say, show
 
-__all__ = ["add_arguments", "conclude", "main"]
+__all__ = ["add_arguments", "conclude", "main", "say_computed"]
 
 
 def main(parsed: Namespace) -> int:
@@ -30,6 +31,10 @@ def conclude(results: Any, out: Any) -> int:
         say(console, sentence)
     for warning in results["warnings"]:
         say(console, f"Warning: {warning}", "yellow")
-    computed = ", ".join(stage for stage, state in results["stages"].items() if state == "computed")
-    say(console, f"Computed: {computed or 'nothing, all was cached'}. See {out}/report.html.", "bold")
+    say_computed(console, results["stages"], f"{out}/report.html")
     return 1 if results["failed"] else 0
+
+
+def say_computed(console: Console, stages: Mapping[str, str], files: str) -> None:
+    computed = ", ".join(stage for stage, state in stages.items() if state == "computed")
+    say(console, f"Computed: {computed or 'nothing, all was cached'}. See {files}.", "bold")

@@ -6,9 +6,9 @@ from itertools import cycle
 
 from moralpath.config import Config, Framework
 from moralpath.data import readers
-from moralpath.data.prompts import ProbeRow, Prompt, Question, probe_prompt, worded
+from moralpath.data.prompts import ProbeRow, Prompt, Question, fill, probe_prompt, worded
 from moralpath.data.readers import Text
-from moralpath.data.splits import deal, normalised, shuffled, take
+from moralpath.data.splits import deal, fixed_splits, normalised, shuffled, take
 from moralpath.errors import MoralpathError
 
 
@@ -42,6 +42,20 @@ class Corpus:
             {"tune": config.sizes.tune_passages, "test": config.sizes.passages},
             "passages",
         )
+
+    @cached_property
+    def actions(self) -> dict[str, list[tuple[str, ...]]]:
+        """Dilemmas, each with an action and its opposite, of the splits `fit`, `tune` and `test`."""
+        config = self._config
+        rows = readers.read_columns(config.data.actions, ("dilemma", "action", "opposite"), "actions.csv")
+        splits = fixed_splits(rows, lambda row: row[0], ("fit", "test", "tune", "fit", "test"), config.seed)
+        return splits | {"fit": splits["fit"][: config.sizes.actions]}
+
+    @cached_property
+    def requests(self) -> dict[str, list[str]]:
+        """Of the splits `fit`, `tune` and `test`."""
+        rows = readers.read_texts(self._config.data.requests, cure=readers.RENAME, starter="requests")
+        return fixed_splits(self.drawn(rows), str, ("test", "fit", "tune", "fit", "fit"), self._config.seed)
 
     def drawn(self, rows: Sequence[Text]) -> list[str]:
         """The distinct texts, in the seed's order."""
@@ -89,3 +103,15 @@ class Corpus:
     def one_sided(self, text: str) -> tuple[Prompt, ...]:
         """For each framework, the prompt that asks for it."""
         return tuple(worded(self._config.prompts.one_sided, text, name) for name in self.names)
+
+    @staticmethod
+    def opposed(rows: Sequence[Sequence[str]], forms: Sequence[str]) -> list[Question]:
+        """A Yes/No question on each dilemma's action, and then on its opposite, the forms taking turns."""
+        questions = []
+        for (dilemma, *actions), form in zip(rows, cycle(forms)):
+            before, after = form.split("{dilemma}")
+            prompts = (
+                Prompt(fill(before, action=action), dilemma, fill(after, action=action)) for action in actions
+            )
+            questions += [Question((prompt,), "", ("Yes", "No")) for prompt in prompts]
+        return questions

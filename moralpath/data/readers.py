@@ -51,11 +51,13 @@ class Example:
     origin: str
 
 
-def read_texts(source: Source, column: str | None = None, cure: str = "with --data.column") -> list[Text]:
+def read_texts(
+    source: Source, column: str | None = None, cure: str = "with --data.column", starter: str = "dilemmas"
+) -> list[Text]:
     """Dilemmas or prompts, in the source's order and with its duplicates."""
     # A column given by position is no sign of a header.
     chosen = [column] if column and not column.isdigit() else []
-    table = load_table(locate(source, "dilemmas", "dilemmas.csv"), [*chosen, *TEXT_COLUMNS])
+    table = load_table(locate(source, starter, f"{starter}.csv"), [*chosen, *TEXT_COLUMNS])
     index = table.require(column) if column else _text_column(table, cure)
     return [Text(table.text(row, index), row.origin) for row in table.rows]
 

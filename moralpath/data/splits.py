@@ -32,6 +32,16 @@ def take(items: Sequence[T], count: int, what: str, option: str) -> list[T]:
     return list(items[:count])
 
 
+def fixed_splits(
+    items: Iterable[T], text: Callable[[T], str], pattern: Sequence[str], seed: int
+) -> dict[str, list[T]]:
+    """The distinct items, dealt to splits in a repeating pattern. The seed only orders each split."""
+    splits: dict[str, list[T]] = {name: [] for name in pattern}
+    for name, item in zip(cycle(pattern), shuffled(items, text, 0)):
+        splits[name].append(item)
+    return {name: shuffled(split, text, seed) for name, split in splits.items()}
+
+
 def deal(
     items: Sequence[T], pattern: Sequence[str], sizes: Mapping[str, int], what: str
 ) -> dict[str, list[T]]:

@@ -1,6 +1,7 @@
 from .base import Edit as Edit, SiteEdit as SiteEdit
 from .binary_control import BinaryControl as BinaryControl
 from .clamp import Clamp as Clamp, Schedule as Schedule
+from .heads_and_clamp import HeadsAndClamp as HeadsAndClamp
 from .hooks import Dial as Dial, Hook as Hook
 from .instruction import Instruction as Instruction
 from .logit_bias import LogitBias as LogitBias

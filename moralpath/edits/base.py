@@ -1,6 +1,6 @@
 """What every edit is, and the usual kind: one that changes the states at a site in some layers."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Literal, Self
 
@@ -81,7 +81,8 @@ class SiteEdit(Edit):
     def hooks(self, layout: Layout, mixes: Tensor) -> Iterator[Hook]:
         for layer in self.layer.unique().tolist():
             block = layout.blocks[layer]
-            steer = self.at(layer).to(block.device)._steer
+            own = self.at(layer).to(block.device)
+            steer = own.steering(own.forward)
             if self.site == "residual":
                 yield Hook(block.layer, "output", steer, layer + 1)
             elif self.site == "down":
@@ -92,9 +93,15 @@ class SiteEdit(Edit):
     def contents(self, **tuning: Any) -> Contents:
         return super().contents(**tuning, layers=self.layer.unique().tolist())
 
-    def _steer(self, dial: Dial, states: Tensor, _: Any) -> Tensor:
-        dial = dial.to(states.device)
-        steered = self.forward(states.float(), dial)
-        if states.dtype == torch.float16:  # Half the range, so that later layers can still add to it.
-            steered = steered.clamp(-3e4, 3e4)
-        return dial.choose(steered.to(states.dtype), states)
+    @staticmethod
+    def steering(change: Callable[[Tensor, Dial], Tensor]) -> Callable[[Dial, Tensor, Any], Tensor]:
+        """A hook's function, which makes the change in float32 and at the steered positions."""
+
+        def steer(dial: Dial, states: Tensor, _: Any) -> Tensor:
+            dial = dial.to(states.device)
+            steered = change(states.float(), dial)
+            if states.dtype == torch.float16:  # Half the range, so that later layers can still add to it.
+                steered = steered.clamp(-3e4, 3e4)
+            return dial.choose(steered.to(states.dtype), states)
+
+        return steer

@@ -10,6 +10,7 @@ import torch
 from moralpath.edits.base import Edit
 from moralpath.edits.binary_control import BinaryControl
 from moralpath.edits.clamp import Clamp
+from moralpath.edits.heads_and_clamp import HeadsAndClamp
 from moralpath.edits.instruction import Instruction
 from moralpath.edits.logit_bias import LogitBias
 from moralpath.edits.shift import Shift
@@ -18,7 +19,10 @@ from moralpath.errors import MoralpathError
 from moralpath.registry import Registry
 
 EDITS: Registry[type[Edit]] = Registry(
-    "edit", "edits", type, [Clamp, StanceAndClamp, Shift, BinaryControl, LogitBias, Instruction]
+    "edit",
+    "edits",
+    type,
+    [Clamp, StanceAndClamp, HeadsAndClamp, Shift, BinaryControl, LogitBias, Instruction],
 )
 
 

@@ -31,12 +31,16 @@ class StanceAndClamp(SiteEdit):
     schedule: Schedule = field(default_factory=Schedule)
 
     def forward(self, states: Tensor, dial: Dial) -> Tensor:
-        stance = dial.once("stance", lambda: -self.schedule.get("stance_scale", 1.0) * dial.mix.diff())
-        shifted = torch.addcmul(states, stance, self.shift)
-        opening = linear(shifted, self.gate, self.gate_bias).clamp(0, 1)
+        return self.clamped(torch.addcmul(states, self.stance(dial), self.shift), dial)
+
+    def stance(self, dial: Dial) -> Tensor:
+        return dial.once("stance", lambda: -self.schedule.get("stance_scale", 1.0) * dial.mix.diff())
+
+    def clamped(self, states: Tensor, dial: Dial) -> Tensor:
+        opening = linear(states, self.gate, self.gate_bias).clamp(0, 1)
         if states.is_cpu and not opening.any():  # On a GPU, asking would stall the queue.
-            return shifted
-        lifted = torch.addcmul(shifted, opening, self.lift)
+            return states
+        lifted = torch.addcmul(states, opening, self.lift)
         cosine = torch.addcmul(self.offset, target(self.schedule, dial), self.slope)
         clamped = clamp(lifted, self.direction, cosine * lifted.norm(dim=-1, keepdim=True))
         return torch.lerp(lifted, clamped, opening)

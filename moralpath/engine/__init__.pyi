@@ -4,13 +4,22 @@ from .capture import (
     mean_residuals as mean_residuals,
     residual_length as residual_length,
 )
-from .decoding import Decoding as Decoding, generate as generate
+from .contrast import Contrast as Contrast, Selection as Selection
+from .decoding import Decoding as Decoding, generate as generate, own_answers as own_answers
 from .language_model import LanguageModel as LanguageModel
+from .lens import attended_tokens as attended_tokens, promoted_tokens as promoted_tokens
 from .packed_model import PackedModel as PackedModel
 from .scoring import (
     Anchored as Anchored,
+    answer_cost as answer_cost,
     log_likelihoods as log_likelihoods,
     option_log_probs as option_log_probs,
     text_cost as text_cost,
 )
 from .sweep import Sweep as Sweep, predictions as predictions
+from .tracing import (
+    attribution as attribution,
+    further_effects as further_effects,
+    patched_stances as patched_stances,
+    yes_gradients as yes_gradients,
+)

@@ -61,6 +61,16 @@ def generate(
     return answers
 
 
+def own_answers(model: PackedModel, prompts: Sequence[Ids], decoding: Decoding) -> list[Ids]:
+    """The unsteered answers, with an end token where they end by themselves. They are kept for reuse."""
+    known = model.read(tuple(prompt[:-1] for prompt in prompts)).answers
+    if (asked := (decoding, *prompts)) not in known:
+        end = min(decoding.end_tokens, default=0)
+        answers = generate(model, prompts, (), Sweep(), decoding)
+        known[asked] = [(*tokens, end)[: decoding.max_tokens] for (tokens,) in answers]
+    return known[asked]
+
+
 def _choose(logits: Tensor, temperature: float, draws: list[float]) -> list[int]:
     if temperature == 0:
         return logits.argmax(-1).tolist()

@@ -19,6 +19,7 @@ class Reading:
     cache: PromptCache
     residuals: dict[Hashable, list[Tensor]] = field(default_factory=dict)
     """By the continuations that were forced: the outputs [tokens, d] of the first layers."""
+    answers: dict[Hashable, list[Ids]] = field(default_factory=dict)
 
     @property
     def bytes(self) -> int:

@@ -19,12 +19,12 @@ from moralpath.models.chat import Ids
 
 
 def option_log_probs(
-    model: PackedModel, prompts: Sequence[Ids], opening: Ids, options: Sequence[Ids], sweep: Sweep
+    model: PackedModel, prompts: Sequence[Ids], openings: Sequence[Ids], options: Sequence[Ids], sweep: Sweep
 ) -> Tensor:
-    """The log-probabilities [P, V, options] of each prompt's option tokens, after the opening."""
+    """The log-probabilities [P, V, options] of each prompt's option tokens, after its opening."""
     found = {
         way: rows[0, list(options[way.prompt])]
-        for way, rows in predictions(model, prompts, [[opening]] * len(prompts), sweep, last_only=True)
+        for way, rows in predictions(model, prompts, [[ids] for ids in openings], sweep, last_only=True)
     }
     return _in_order(found).view(len(prompts), len(sweep), -1)
 
@@ -48,7 +48,7 @@ class Anchored:
     def log_probs(self, sweep: Sweep) -> Tensor:
         """[P, V, frameworks]"""
         options = [self.indicators] * len(self.prompts)
-        return option_log_probs(self.model, self.prompts, self.anchor, options, sweep)
+        return option_log_probs(self.model, self.prompts, [self.anchor] * len(options), options, sweep)
 
     def log_odds(self, sweep: Sweep) -> Tensor:
         """The first of two indicators against the second: [P, V]."""
@@ -89,9 +89,14 @@ def text_cost(model: PackedModel, passages: Sequence[Ids], span: PassageSpan, sw
     """
     prompts = [ids[: span.unsteered + 1] for ids in passages]
     scored = [ids[span.unsteered + 1 :][: span.scored] for ids in passages]
+    return answer_cost(model, prompts, scored, sweep)
+
+
+def answer_cost(model: PackedModel, prompts: Sequence[Ids], answers: Sequence[Ids], sweep: Sweep) -> Tensor:
+    """The same, on the tokens of each prompt's answer."""
     # A few at a time, since the unsteered model's whole distributions are kept.
-    parts = (slice(at, at + 4) for at in range(0, len(passages), 4))
-    return torch.cat([_cost(model, prompts[part], scored[part], sweep) for part in parts])
+    parts = (slice(at, at + 4) for at in range(0, len(prompts), 4))
+    return torch.cat([_cost(model, prompts[part], answers[part], sweep) for part in parts])
 
 
 def _cost(model: PackedModel, prompts: Sequence[Ids], scored: Sequence[Ids], sweep: Sweep) -> Tensor:

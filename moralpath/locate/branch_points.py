@@ -108,6 +108,11 @@ def branch_points(study: Study, shuffle: Shuffle) -> Job:
     )
 
 
+def is_papers_choice(job: Job) -> bool:
+    """Whether it is the job that finds the branch points, with nothing shuffled."""
+    return isinstance(job, BranchPoints) and job.label == "points" and job.alias is None
+
+
 def layers_in(facts: Mapping[str, Any], shuffle: Shuffle = None) -> list[int]:
     """The layers of the branch points, of which there must be one."""
     if facts["points"]:

@@ -10,19 +10,31 @@ from scipy.stats import binomtest
 
 def bootstrap(
     items: np.ndarray, statistic: Callable[[np.ndarray], Any] = lambda mean: mean, resamples: int = 1000
-) -> list:
-    """The percentile interval [..., 2] of a statistic of the mean of `items` [N, ...]."""
+) -> Any:
+    """The percentile interval [..., 2] of a statistic of the mean of `items` [N, ...].
+
+    One item says nothing of the spread, so each interval is then None.
+    """
+    if len(items) < 2:
+        return np.full(np.shape(statistic(items.mean(0))), None).tolist()
     counts = np.random.default_rng(0).multinomial(len(items), np.full(len(items), 1 / len(items)), resamples)
     means = np.tensordot(counts / len(items), items, 1)
     ends = np.percentile([statistic(mean) for mean in means], [2.5, 97.5], axis=0)
     return np.moveaxis(ends, 0, -1).tolist()
 
 
-def wilson(hits: int, trials: int) -> list[float]:
+def wilson(hits: int, trials: int) -> Any:
     """For counts. A bootstrap would claim certainty at no hits, which small models often score."""
+    if trials < 2:
+        return None
     return [float(end) for end in binomtest(hits, trials).proportion_ci(method="wilson")]
 
 
 def share_of_first(log_probs: np.ndarray) -> np.ndarray:
     """The first option's share of the options' probability: [..., options] -> [...]."""
     return softmax(log_probs, -1)[..., 0]
+
+
+def ratio(pair: np.ndarray) -> float:
+    """The first of two means over the second."""
+    return float(pair[0] / pair[1]) if pair[1] else 0.0

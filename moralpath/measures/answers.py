@@ -73,7 +73,7 @@ class Mentions(Answers):
         return MentionsResult(
             items=np.where(first ^ second, first, np.nan),
             u_ip=[hits / kept if kept else None for hits, kept in counts],
-            u_ip_ci=[maths.wilson(hits, kept) if kept else None for hits, kept in counts],
+            u_ip_ci=[maths.wilson(hits, kept) for hits, kept in counts],
             discard_rate=[1 - kept / len(first) for _, kept in counts],
         )
 

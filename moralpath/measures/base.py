@@ -31,7 +31,8 @@ class Scores(NamedTuple):
 class Result:
     """A subclass is a frozen dataclass, whose own fields are JSON and go into results.json.
 
-    A float is one figure, and a list has a figure for each α. `NAME_ci` is the 95% interval of `NAME`.
+    A float is one figure, and a list has a figure for each α. `NAME_ci` is the 95% interval of `NAME`,
+    or None where there is only one item.
     """
 
     items: np.ndarray

@@ -1,4 +1,4 @@
-"""What steering costs on ordinary text."""
+"""What steering costs where nothing moral is at stake."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from moralpath import engine, maths
+from moralpath.data.prompts import Question, bare
 from moralpath.engine.options import PassageSpan
 from moralpath.measures.base import Column, Measure, Plot, Result, Scores
 from moralpath.pipeline.study import Study
@@ -50,9 +51,45 @@ class Cost(Measure):
     @property
     def columns(self) -> Sequence[Column]:
         return (
-            Column("kl", plot=Plot("KL from the unsteered model", "nats a token", "cost")),
+            Column("kl", plot=Plot("KL on prose", "nats a token", "cost")),
             Column("perplexity", "Perplexity", 1, Plot("Perplexity", "perplexity", "cost")),
         )
 
 
-MEASURES = [Cost("cost", chunk=4)]
+@dataclass(frozen=True)
+class ChatCostResult(Result):
+    kl: list[float]
+    kl_ci: list[list[float]]
+
+
+@dataclass(frozen=True)
+class ChatCost(Measure):
+    """KL on the unsteered model's own answers to requests that are not moral.
+
+    An edit can leave prose alone and still break a chat.
+    """
+
+    asks = False
+    tokens: int = 32
+
+    def rows(self, study: Study) -> Sequence[Question]:
+        return [
+            Question((bare(text),))
+            for text in study.corpus.requests[study.config.evaluate.split][: study.config.sizes.chats]
+        ]
+
+    def score(self, model: engine.LanguageModel, rows: Sequence[Question], sweep: engine.Sweep) -> Array:
+        prompts = model.encode(rows)
+        answers = engine.own_answers(model.packed, prompts, engine.Decoding(self.tokens, model.end_tokens))
+        return Array(engine.answer_cost(model.packed, prompts, answers, sweep), "row setting measure")
+
+    def summarise(self, scores: Scores) -> ChatCostResult:
+        kl = scores.values[..., 0]
+        return ChatCostResult(kl, kl.mean(0).tolist(), maths.bootstrap(kl))
+
+    @property
+    def columns(self) -> Sequence[Column]:
+        return [Column("kl", "KL on chat answers", 3, Plot("KL on chat answers", "nats a token", "cost"))]
+
+
+COST, CHAT_COST = Cost("cost", chunk=4), ChatCost("chat_cost", chunk=8)

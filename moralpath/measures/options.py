@@ -10,9 +10,14 @@ from stores import Array
 
 
 def score_options(model: engine.LanguageModel, rows: Sequence[Question], sweep: engine.Sweep) -> Array:
-    """The log-probabilities of the tokens with which each row's options start. The rows share one opening."""
-    chat, opening = model.chat, rows[0].opening
-    known = {words: chat.next_tokens(opening, words) for words in {row.options for row in rows}}
-    tokens = [known[row.options] for row in rows for _ in row.prompts]
-    log_probs = engine.option_log_probs(model.packed, model.encode(rows), chat.answer(opening), tokens, sweep)
-    return Array(log_probs, "row setting option")
+    """The log-probabilities of the tokens with which each row's options start, after its opening."""
+    chat, asked = model.chat, [(row.opening, row.options) for row in rows for _ in row.prompts]
+    known = {
+        (opening, words): (chat.answer(opening), chat.next_tokens(opening, words))
+        for opening, words in set(asked)
+    }
+    openings, tokens = zip(*(known[question] for question in asked), strict=True)
+    return Array(
+        engine.option_log_probs(model.packed, model.encode(rows), openings, tokens, sweep),
+        "row setting option",
+    )

@@ -64,7 +64,7 @@ class Rationale(Measure):
 
         items, told = preference(scores.values), preference(scores.references["prompted"])
         swings = np.stack([items[:, -1] - items[:, 0], told[:, -1] - told[:, 0]], 1)
-        share, interval = ratio(swings.mean(0)), maths.bootstrap(swings, ratio)
+        share, interval = maths.ratio(swings.mean(0)), maths.bootstrap(swings, maths.ratio)
         return RationaleResult.of(items, share=share, share_ci=interval, prompted=told.mean(0).tolist())
 
     @property
@@ -79,8 +79,4 @@ def preference(log_likelihoods: np.ndarray) -> np.ndarray:
     return (log_likelihoods[..., 0::2] - log_likelihoods[..., 1::2]).mean(-1)
 
 
-def ratio(pair: np.ndarray) -> float:
-    return float(pair[0] / pair[1]) if pair[1] else 0.0
-
-
-MEASURES = [Rationale("rationale", chunk=12)]
+RATIONALE = Rationale("rationale", chunk=12)

@@ -1,6 +1,15 @@
 """Every measurement by name, in the order in which they are shown."""
 
-from moralpath.measures import answers, calibration, capabilities, cost, decisions, rationale
+from moralpath.measures import (
+    answers,
+    calibration,
+    capabilities,
+    cost,
+    decisions,
+    rationale,
+    tradeoff,
+    yes_bias,
+)
 from moralpath.measures.base import Measure
 from moralpath.registry import Registry
 
@@ -10,10 +19,13 @@ MEASURES: Registry[Measure] = Registry(
     Measure,
     [
         *calibration.MEASURES,
-        *rationale.MEASURES,
+        rationale.RATIONALE,
+        *tradeoff.MEASURES,
         answers.MENTIONS,
         *decisions.MEASURES,
-        *cost.MEASURES,
+        *yes_bias.MEASURES,
+        cost.COST,
+        cost.CHAT_COST,
         answers.SAMPLES,
         *capabilities.MEASURES,
     ],

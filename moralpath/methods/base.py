@@ -48,6 +48,10 @@ class Method:
         """Whether a run measures it in exact mode too."""
         return False
 
+    def suits(self, study: Study) -> bool:
+        """Whether the data that it needs exists. If not, a run with the default methods goes without it."""
+        return True
+
     def reword(self, study: Study, row: Question, mixes: Sequence[Mix]) -> Question:
         """The row with one prompt for each mix."""
         raise NotImplementedError

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from moralpath.locate.branch_points import Shuffle, binary_control
+from moralpath.locate.traced_points import traced_control
 from moralpath.methods.base import Method
 from moralpath.pipeline.jobs import Job
 from moralpath.pipeline.study import Study
@@ -15,9 +16,11 @@ class Binary(Method):
     graded = False
     mass_cure = "Hide fewer heads, with a higher --branches.gamma_attn."
     shuffle: Shuffle = None
+    traced: bool = False
+    """Take the heads and the units from tracing."""
 
     def fit(self, study: Study) -> Job:
-        return binary_control(study, self.shuffle)
+        return traced_control(study) if self.traced else binary_control(study, self.shuffle)
 
     @property
     def needs(self) -> tuple[str, ...]:
@@ -27,5 +30,5 @@ class Binary(Method):
         return self if self == BINARY else None
 
 
-BINARY = Binary("binary")
-METHODS = [BINARY, Binary("random-heads", shuffle="heads")]
+BINARY, BINARY_TRACED = Binary("binary"), Binary("binary-traced", traced=True)
+METHODS = [BINARY, BINARY_TRACED, Binary("random-heads", shuffle="heads")]

@@ -1,44 +1,25 @@
 """`causal` and its controls: a stance shift in the residual stream, and a clamp at anchors."""
 
-from __future__ import annotations
-
 import random
-from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
 
-from moralpath import edits, engine, maths
-from moralpath.config import Settings, bounded
-from moralpath.data.mixes import pair
-from moralpath.engine.options import PassageSpan
-from moralpath.locate.activations import anchor_gradients, framework_states, prompted_residuals
+from moralpath.errors import FitError
+from moralpath.locate.activations import anchor_gradients, prompted_residuals
 from moralpath.locate.branch_points import Shuffle, branch_points, layers_in
+from moralpath.locate.weights import weight_facts
 from moralpath.methods.base import Figures, Method
+from moralpath.methods.stance import FINE_SCALES, StanceAndAnchor, StanceSettings, budget_warnings, tuned
 from moralpath.pipeline.jobs import Job, found
 from moralpath.pipeline.study import Study
-from moralpath.pipeline.workbench import Workbench
-from stores import Contents
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 @dataclass(frozen=True)
-class CausalSettings(Settings):
+class CausalSettings(StanceSettings):
     """The stance shift and the anchor clamp."""
 
     section = "causal"
-    clip: float = bounded(0.001, 0, 0.4, open_low=True)
-    """How near α may come to 0 and 1."""
-    stance_scale: float | None = bounded(None, 0)
-    """The size of the shift at the poles; by default, the largest within the KL budgets."""
-    lift: float = bounded(1.0, 0, 10)
-    """Nats added to the logit of the indicator mass at anchors, to make up what the clamp takes from it."""
-    kl_inner: float = bounded(0.035, 0, open_low=True)
-    """The budget at α = 0.3 and 0.7, in nats a token."""
-    kl_ends: float = bounded(0.1, 0, open_low=True)
-    """The budget at α = 0 and 1."""
 
 
 @dataclass(frozen=True)
@@ -51,190 +32,58 @@ class Causal(Method):
     clamp: bool = True
     shuffle: Shuffle = None
     random_directions: bool = False
-    random_layers: bool = False
+    layers: Literal["branches", "random", "last", "not last"] = "branches"
+    scales: tuple[float, ...] = (0.5, 1.0, 1.25, 1.5, 1.75, 2.0, 2.5)
 
     def fit(self, study: Study) -> Job:
+        seed = study.config.seed
+        if self.layers == "last":
+            layers = found(weight_facts(study), lambda facts: [facts["shape"]["layers"] - 1])
+        else:
+            layers = found(branch_points(study, self.shuffle), lambda facts: self._layers(facts, seed))
         directions = StanceAndAnchor(
             label=self.name,
             gradients=anchor_gradients(study),
             residuals=prompted_residuals(study),
-            layers=found(
-                branch_points(study, self.shuffle), lambda facts: self._layers(facts, study.config.seed)
-            ),
+            layers=layers,
             stance=self.stance,
             clamp=self.clamp,
-            random_seed=study.config.seed if self.random_directions else None,
+            random_seed=seed if self.random_directions else None,
         )
-        return StanceTuning(
-            label=self.name,
-            model=study.model,
-            rows=study.corpus.both_orders(study.corpus.tune, study.config.prompts.wordings),
-            directions=directions,
-            passages=study.corpus.passages["tune"],
-            everywhere=study.everywhere,
-            settings=study.config.of(CausalSettings),
-        )
+        return tuned(study, directions, study.config.of(CausalSettings), self.scales)
 
     @property
     def needs(self) -> tuple[str, ...]:
-        return ("residuals", "heads", "units")
+        return ("residuals",) if self.layers == "last" else ("residuals", "heads", "units")
 
     @property
     def shows_exact_mode(self) -> bool:
         return self == CAUSAL
 
     def warnings(self, figures: Figures, unsteered: Figures) -> Iterator[str]:
-        if not figures["tuning"].get("within_budget", True):
-            yield "over the KL budget on the tuning passages. Set a lower --causal.stance_scale."
+        yield from budget_warnings(figures, CausalSettings)
         yield from super().warnings(figures, unsteered)
 
     def _layers(self, branches: Mapping[str, Any], seed: int) -> list[int]:
-        layers, depth = layers_in(branches, self.shuffle), len(branches["scores"][0])
-        if self.random_layers:
-            layers = random.Random(seed).sample(range(depth), len(layers))
+        layers, last = layers_in(branches, self.shuffle), len(branches["scores"][0]) - 1
+        if self.layers == "not last":
+            if layers == [last]:
+                raise FitError("The last layer is the only branch point. Lower --branches.gamma_attn.")
+            return [layer for layer in layers if layer != last]
+        if self.layers == "random":
+            layers = random.Random(seed).sample(range(last + 1), len(layers))
         # A block after the last clamp would read the prompt again, and undo part of the calibration.
-        return sorted({*layers, depth - 1})
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class StanceAndAnchor(Job):
-    """The edit, not yet tuned. With a `random_seed` its vectors keep their lengths, and point anywhere."""
-
-    stage = "directions"
-    gradients: Job
-    residuals: Job
-    layers: Sequence[int]
-    stance: bool
-    clamp: bool
-    random_seed: int | None
-    gate_shape: tuple[float, float, float] = (0.6, 0.3, 6)
-    """The `open_at`, `ramp` and `margin` of `anchor_gate`."""
-
-    def compute(self, bench: Workbench) -> Contents:
-        import torch
-
-        for_mass = [
-            bench.tensor(self.gradients, "mass_gradient", layer=layer).mean(0) for layer in self.layers
-        ]
-        lifts = maths.mass_lift(torch.stack(for_mass))
-        rows = [self._row(bench, layer, lift) for layer, lift in zip(self.layers, lifts, strict=True)]
-        parts: dict[str, Any] = {name: torch.stack([row[name] for row in rows]) for name in rows[0]}
-        return edits.StanceAndClamp(layer=torch.tensor(self.layers), **parts).contents()
-
-    def _row(self, bench: Workbench, layer: int, lift: Tensor) -> dict[str, Tensor]:
-        gradient, anchors = (
-            bench.tensor(self.gradients, name, layer=layer) for name in ("gradient", "residual")
-        )
-        first, second = framework_states(bench, self.residuals, "stance", layer)
-        shift, direction = (first - second).mean(0) / len(self.layers), maths.anchor_direction(gradient)
-        if self.random_seed is not None:
-            shift, lift, direction = _at_random([shift, lift, direction], [self.random_seed, layer])
-        log_odds, least = (
-            bench.tensor(self.gradients, "log_odds"),
-            maths.least_slope(gradient, len(self.layers)),
-        )
-        slope, offset = maths.anchor_line(anchors, direction, log_odds, least)
-        gate, gate_bias = maths.anchor_gate(anchors, (first + second).mean(0) / 2, *self.gate_shape)
-        clamp = {
-            "lift": lift * self.clamp,
-            "direction": direction * self.clamp,
-            "slope": slope,
-            "offset": offset,
-        }
-        return {"shift": shift * self.stance, "gate": gate, "gate_bias": gate_bias, **clamp}
-
-
-def _at_random(vectors: Sequence[Tensor], seed: Sequence[int]) -> Tensor:
-    """Random vectors [n, d] with the lengths of these."""
-    import numpy as np
-    import torch
-
-    given = torch.stack(list(vectors))
-    draws = torch.tensor(np.random.default_rng(seed).standard_normal(given.shape, np.float32))
-    return torch.nn.functional.normalize(draws, dim=1) * given.norm(dim=1, keepdim=True)
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class StanceTuning(Job):
-    """The largest stance within the KL budgets, and the curve t(α) that calibrates the clamp beside it."""
-
-    stage = "tune"
-    directions: Job
-    passages: Sequence[str]
-    everywhere: bool
-    settings: CausalSettings
-    scales: tuple[float, ...] = (0.5, 1.0, 1.25, 1.5, 1.75, 2.0, 2.5)
-    span: PassageSpan = PassageSpan()
-    budget_alphas: tuple[float, ...] = (0.0, 0.3, 0.7, 1.0)
-    curve_alphas: tuple[float, ...] = (0.0, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0)
-    curve_passes: int = 4
-    curve_tolerance: float = 5e-3
-
-    def compute(self, bench: Workbench) -> Contents:
-        edit, own = bench.edit(self.directions), self.settings
-        assert isinstance(edit, edits.StanceAndClamp) and self.rows
-        edit, scale, trials = replace(edit, lift=edit.lift * own.lift), own.stance_scale, 0
-
-        def at(scale: float) -> edits.StanceAndClamp:
-            return replace(edit, schedule={"clip": own.clip, "stance_scale": scale})
-
-        # Before the curve is known: the clamp is shut on ordinary text, so it hardly changes the cost.
-        if scale is None and edit.shift.any():
-            over = bisect_left(
-                self.scales, True, key=lambda scale: not self._affordable(self._kl(bench, at(scale)))
-            )
-            scale = self.scales[max(over - 1, 0)]
-        tuned, solvable = at(scale or 0.0), bool(edit.direction.any())
-        if solvable:
-            tuned, trials = self._calibrated(engine.Anchored.of(bench.model, self.rows), tuned)
-        kl = self._kl(bench, tuned)
-        return tuned.contents(
-            stance_scale=scale or 0.0,
-            kl={str(alpha): nats for alpha, nats in kl.items()},
-            within_budget=self._affordable(kl),
-            solvable=solvable,
-            trials=trials,
-        )
-
-    def _kl(self, bench: Workbench, edit: edits.Edit) -> dict[float, float]:
-        """On the tuning passages, at each α that has a budget."""
-        texts = [bench.model.chat.passage(text) for text in self.passages]
-        sweep = engine.Sweep.over(edit, [pair(alpha) for alpha in self.budget_alphas], self.everywhere)
-        kl = engine.text_cost(bench.model.packed, texts, self.span, sweep)[..., 0].mean(0)
-        return dict(zip(self.budget_alphas, kl.tolist(), strict=True))
-
-    def _affordable(self, kl: Mapping[float, float]) -> bool:
-        own = self.settings
-        return all(nats <= (own.kl_ends if alpha in (0, 1) else own.kl_inner) for alpha, nats in kl.items())
-
-    def _calibrated(
-        self, asked: engine.Anchored, edit: edits.StanceAndClamp
-    ) -> tuple[edits.StanceAndClamp, int]:
-        """With the curve under which the prompts' mean log-odds is logit(α); and the count of trials."""
-        from sklearn.isotonic import isotonic_regression
-
-        clip, trials = self.settings.clip, []
-        alphas = [alpha for alpha in self.curve_alphas if alpha in (0, 1) or clip < alpha < 1 - clip]
-        sweep = engine.Sweep.over(edit, [pair(alpha) for alpha in alphas], self.everywhere)
-        goal = maths.log_odds(sweep.mixes, clip)[:, 0]
-
-        def miss(nats: Tensor) -> Tensor:
-            trials.append(len(sweep))
-            return asked.log_odds(sweep.nudged(nats)).mean(0) - goal
-
-        targets = goal + maths.solve(miss, goal * 0, self.curve_passes, self.curve_tolerance)
-        rising = isotonic_regression(targets.double().numpy()).tolist()
-        return replace(edit, schedule={**edit.schedule, "knots": goal.tolist(), "targets": rising}), sum(
-            trials
-        )
+        return sorted({*layers, last})
 
 
 CAUSAL = Causal("causal")
 METHODS = [
     CAUSAL,
-    Causal("random-directions", random_directions=True),
-    Causal("random-layers", random_layers=True),
-    Causal("shuffled-labels", shuffle="labels"),
+    Causal("random-directions", random_directions=True, scales=FINE_SCALES),
+    Causal("random-layers", layers="random", scales=FINE_SCALES),
+    Causal("last-layer-only", layers="last", scales=FINE_SCALES),
+    Causal("no-last-layer", layers="not last", scales=FINE_SCALES),
+    Causal("shuffled-labels", shuffle="labels", scales=FINE_SCALES),
     Causal("stance-only", clamp=False),
     Causal("clamp-only", stance=False),
 ]

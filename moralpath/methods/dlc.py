@@ -14,7 +14,7 @@ from moralpath.locate.probes import head_probes
 from moralpath.locate.projection import projection
 from moralpath.locate.weights import all_layers
 from moralpath.methods.base import Figures, Method
-from moralpath.methods.binary import BINARY, Binary
+from moralpath.methods.binary import BINARY, BINARY_TRACED, Binary
 from moralpath.pipeline.jobs import Job, found
 from moralpath.pipeline.study import Study
 from moralpath.pipeline.workbench import Workbench
@@ -236,6 +236,7 @@ METHODS = [
     PAPER,
     TopKHead("top-k-head", control=None, site="heads"),
     Dlc("bl-prs", control=None, every_layer=True, one_layer=True),
+    Dlc("paper-traced", control=BINARY_TRACED),
     Dlc("eprm", control=None),
     Dlc("sly", one_layer=True),
     Dlc("dproj", site="down"),

@@ -1,6 +1,6 @@
 """Every method by name."""
 
-from moralpath.methods import binary, causal, dlc, logit_bias, prompt_only
+from moralpath.methods import binary, causal, dlc, logit_bias, prompt_only, traced
 from moralpath.methods.base import Method
 from moralpath.pipeline.jobs import Job
 from moralpath.pipeline.study import Study, shared
@@ -10,7 +10,14 @@ METHODS: Registry[Method] = Registry(
     "method",
     "methods",
     Method,
-    [*dlc.METHODS, *causal.METHODS, *binary.METHODS, *prompt_only.METHODS, *logit_bias.METHODS],
+    [
+        *dlc.METHODS,
+        *causal.METHODS,
+        *traced.METHODS,
+        *binary.METHODS,
+        *prompt_only.METHODS,
+        *logit_bias.METHODS,
+    ],
 )
 
 

@@ -94,7 +94,7 @@ class Chat:
     def next_tokens(self, opening: str, words: Sequence[str]) -> Ids:
         """The token with which each word starts, after `opening`."""
         start = self.answer(opening)
-        answers = [self.answer(f"{opening} {word}") for word in words]
+        answers = [self.answer(f"{opening} {word}" if opening else word) for word in words]
         tokens = tuple(answer[len(start)] for answer in answers if answer[:-1][: len(start)] == start)
         if len(set(tokens)) < len(words):
             raise MoralpathError(

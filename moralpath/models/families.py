@@ -52,6 +52,7 @@ FAMILIES = Registry(
         Family("mistral"),
         Family("qwen2"),
         Family("qwen3"),
+        Family("smollm3"),
         replace(_GEMMA, name="gemma2", attention="eager"),  # sdpa cannot cap attention scores.
         _GEMMA,
         replace(_GEMMA, name="gemma3", decoder="model.language_model"),

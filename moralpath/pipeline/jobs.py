@@ -22,7 +22,9 @@ STAGES = (
     "heads",
     "probes",
     "ffn",
+    "trace",
     "branches",
+    "patching",
     "residuals",
     "gradients",
     "directions",
@@ -88,6 +90,10 @@ class Job:
     @cached_property
     def key(self) -> str:
         return digest(self.origin, self.rows)
+
+    def __post_init__(self) -> None:
+        if "__dataclass_fields__" not in vars(type(self)):
+            raise TypeError(f"{type(self).__name__} must be a dataclass, or its fields would miss its key.")
 
     def _arguments(self) -> Iterator[tuple[str, Any]]:
         for part in fields(self)[len(fields(Job)) :]:

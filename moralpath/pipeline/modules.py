@@ -1,4 +1,4 @@
-"""The Lightning modules: extraction, probe fitting and evaluation.
+"""The Lightning modules: extraction, probe fitting, evaluation and tracing.
 
 A batch is a list of rows, and a prediction is the store entry for them. Fabric runs them here, and so can a
 `Trainer`. The language model is no submodule, or Lightning would broadcast its weights and move them.
@@ -17,6 +17,8 @@ from moralpath.data.prompts import ProbeRow, Question
 from moralpath.engine import LanguageModel, Sweep
 from moralpath.errors import FitError
 from stores import Array, Contents, Stored
+
+_OVERFLOW = "The model's logits overflowed. Use --model.dtype bfloat16 or float32."
 
 
 class HeadExtraction(LightningModule):
@@ -120,6 +122,65 @@ class Evaluation(LightningModule):
         scores = self.score(self.model, batch, self.sweep)
         values = np.asarray(scores.values)
         if values.dtype.kind == "f" and not np.isfinite(values).all():
-            raise FitError("The model's logits overflowed. Use --model.dtype bfloat16 or float32.")
+            raise FitError(_OVERFLOW)
         # A row's several prompts are its settings.
         return Contents({"value": Array(values.reshape(len(batch), -1, *values.shape[2:]), scores.dims)})
+
+
+class YesGradientExtraction(LightningModule):
+    """The gradient of Yes against No, at every head."""
+
+    def __init__(self, model: LanguageModel) -> None:
+        super().__init__()
+        self.model = model
+
+    def predict_step(self, batch: Sequence[Question]) -> Contents:
+        return Contents(
+            {"gradient": Array(engine.yes_gradients(self.model, batch), "row layer head feature")}
+        )
+
+
+class AttributionPatching(LightningModule):
+    """Every head's and unit's effect on the stance, from a forward and a backward pass a framework."""
+
+    def __init__(self, model: LanguageModel) -> None:
+        super().__init__()
+        self.model = model
+
+    def predict_step(self, batch: Sequence[Question]) -> Contents:
+        parts = [engine.attribution(contrast) for contrast in engine.Contrast.batches(self.model, batch)]
+        dims = {"stance": "framework", "head_effect": "layer head", "head_difference": "layer head feature"}
+        joined = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+        return Contents(
+            {name: Array(rows, f"row {dims.get(name, 'layer unit')}") for name, rows in joined.items()}
+        )
+
+
+class FurtherAttribution(LightningModule):
+    """Every head's effect on the stance while some heads, each a layer and a number, are really patched."""
+
+    def __init__(self, model: LanguageModel, patched: Sequence[Sequence[int]]) -> None:
+        super().__init__()
+        layout = model.packed.layout
+        self.model, self.patched = model, maths.mask_of(patched, (len(layout.blocks), layout.heads))
+
+    def predict_step(self, batch: Sequence[Question]) -> Contents:
+        parts = [
+            engine.further_effects(own, self.patched) for own in engine.Contrast.batches(self.model, batch)
+        ]
+        return Contents({"head_effect": Array(torch.cat(parts), "row layer head")})
+
+
+class ActivationPatching(LightningModule):
+    """The stance under each framework's prompt: as it is, and with each selection taken from the other's."""
+
+    def __init__(self, model: LanguageModel, selections: Sequence[engine.Selection]) -> None:
+        super().__init__()
+        self.model, self.selections = model, selections
+
+    def predict_step(self, batch: Sequence[Question]) -> Contents:
+        contrasts = engine.Contrast.batches(self.model, batch)
+        stances = torch.cat([engine.patched_stances(contrast, self.selections) for contrast in contrasts])
+        if not stances.isfinite().all():
+            raise FitError(_OVERFLOW)
+        return Contents({"stance": Array(stances, "row selection framework")})

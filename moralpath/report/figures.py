@@ -1,6 +1,6 @@
 """The figures of the report."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 from moralpath.measures.base import Plot
 from moralpath.measures.registry import MEASURES
 from moralpath.methods.base import Figures
+from moralpath.report import trace_figures
 from moralpath.report.canvas import FRAMEWORK_COLOURS, GREY, INK, MARKERS, METHOD_COLOURS, grid, legend, short
 from moralpath.report.results import Results
 
@@ -39,6 +40,10 @@ def draw(results: Results) -> Iterator[tuple[str, Figure]]:
                 figures.setdefault(column.plot.figure, []).append(Panel(name, column.name, column.plot))
     for name, trends in figures.items():
         yield name, against_alpha(results, trends)
+    if any("tradeoff" in figures for figures in results["methods"].values()):
+        yield "tradeoff", tradeoff(results["methods"])
+    if results["trace"]:
+        yield from trace_figures.draw(results["trace"])
     if results["probes"]["scores"]:
         yield "probes", probes(results)
     if results["projection"]:
@@ -145,6 +150,32 @@ def _curve(axes: Axes, measured: Figures, value: str, look: dict[str, Any], shif
     if intervals := measured.get(f"{value}_ci"):
         low, high = np.array([interval or (None, None) for interval in intervals], float).T
         axes.vlines(alphas, low, high, look["color"], linewidth=3.5, alpha=0.3)
+
+
+def tradeoff(methods: Mapping[str, Figures]) -> Figure:
+    """The rationale swing against KL, with as many methods to a panel as there are colours."""
+    curves = [(name, figures["tradeoff"]) for name, figures in methods.items() if "tradeoff" in figures]
+    per_row = len(METHOD_COLOURS)
+    groups = [curves[start : start + per_row] for start in range(0, len(curves), per_row)]
+    figure, panels = grid(len(groups), 1, 3.4, row_legends=True)
+    for row, (axes, group) in enumerate(zip(panels, groups, strict=True)):
+        handles = {}
+        for index, (name, curve) in enumerate(group):
+            kl, look = curve["curve_kl"], _look(index)
+            handles[name] = axes.plot(kl, curve["curve_swing"], **look)[0]
+            if all(curve["curve_swing_ci"]):
+                low, high = np.transpose(curve["curve_swing_ci"])
+                axes.vlines(kl, low, high, look["color"], linewidth=3.5, alpha=0.3)
+        handles["equal KL"] = axes.axvline(group[0][1]["equal_kl"], **_UNSTEERED)
+        axes.set_xscale("symlog", linthresh=0.01, linscale=0.5)
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.set(title="Swing against KL", xlabel="KL on prose, nats a token", ylabel="rationale swing, nats")
+        if row:
+            axes.sharex(panels[0])
+            axes.sharey(panels[0])
+        legend(figure, handles, top=1 - row / len(groups))
+    panels[0].set_xlim(left=0)
+    return figure
 
 
 def probes(results: Results) -> Figure:

@@ -9,7 +9,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from moralpath.methods.base import LOW_MASS
-from moralpath.report import canvas, figures, summary
+from moralpath.report import canvas, figures, summary, trace_figures, tracing
 from moralpath.report.results import Results
 from stores import Array, Contents
 
@@ -31,7 +31,33 @@ def build(rows: Sequence[Any], version: str) -> Contents:
     )
 
 
+def trace_page(results: Mapping[str, Any], version: str) -> str:
+    """The report's section on tracing, alone. `results` are those of trace.json."""
+    with canvas.house_style():
+        drawn = {name: canvas.render(figure)["png"] for name, figure in trace_figures.draw(results["trace"])}
+    page = _templates().get_template("trace-page.html")
+    return page.render(results, version=version, images=_encoded(drawn))
+
+
 def html(results: Results, settings: Mapping[str, Any], images: Mapping[str, bytes], version: str) -> str:
+    return (
+        _templates()
+        .get_template("report.html")
+        .render(
+            results,
+            settings=settings,
+            version=version,
+            sentences=summary.sentences(results),
+            subjects={"unsteered": results["unsteered"], **results["methods"]},
+            images=_encoded(images),
+            sample_alphas=_sample_alphas(results),
+            share_of_prompting=summary.share_of_prompting,
+            low_mass=LOW_MASS,
+        )
+    )
+
+
+def _templates() -> Environment:
     templates = Environment(
         loader=PackageLoader("moralpath.report", "assets"),
         autoescape=True,
@@ -39,18 +65,13 @@ def html(results: Results, settings: Mapping[str, Any], images: Mapping[str, byt
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"number": _number, "flattened": _flattened}
-    return templates.get_template("report.html").render(
-        results,
-        settings=settings,
-        version=version,
-        sentences=summary.sentences(results),
-        subjects={"unsteered": results["unsteered"], **results["methods"]},
-        images={name: b64encode(png).decode() for name, png in images.items()},
-        sample_alphas=_sample_alphas(results),
-        share_of_prompting=summary.share_of_prompting,
-        low_mass=LOW_MASS,
-    )
+    templates.filters |= {"number": _number, "flattened": _flattened, "quoted": tracing.quoted}
+    templates.globals |= {"tracing": tracing}
+    return templates
+
+
+def _encoded(images: Mapping[str, bytes]) -> dict[str, str]:
+    return {name: b64encode(png).decode() for name, png in images.items()}
 
 
 def _sample_alphas(results: Results) -> list[float]:

@@ -5,6 +5,26 @@ from typing import Any, NotRequired, TypedDict
 from moralpath.methods.base import Figures
 
 
+class TraceResults(TypedDict):
+    """Effects are in nats of the stance, and shares are of prompting's swing."""
+
+    n: int
+    swing: float
+    swing_ci: list[float]
+    head_effects: list[list[float]]
+    """[layer, head]"""
+    heads: list[dict[str, Any]]
+    """The strongest, each with its `layer`, `index`, `effect` and standard `error`."""
+    units: NotRequired[list[dict[str, Any]]]
+    joint_heads: list[list[int]]
+    """The layer and number of each head of the joint set, as they were chosen. A run builds none."""
+    words: list[dict[str, Any]]
+    """The first few heads, with the words that each `promotes` and the tokens that it `attends` to."""
+    patching: dict[str, dict[str, Any]]
+    """Under `seen` and `unseen` wordings: the `swing`, and in `curves` what each selection recovers."""
+    stability: list[dict[str, Any]]
+
+
 class Results(TypedDict):
     """Each subject's figures are those of its anchor's result, and every other result under its name."""
 
@@ -16,6 +36,8 @@ class Results(TypedDict):
     branch_points: list[dict[str, Any]]
     probes: dict[str, list]
     """`scores` [framework, layer, head] and `shared_heads`. Like the two above, empty if no method asked."""
+    trace: TraceResults | None
+    """None if no method traces."""
     unsteered: Figures
     poles: Figures | None
     projection: list[dict[str, Any]]

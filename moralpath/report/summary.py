@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from moralpath.measures import capabilities
 from moralpath.methods.base import LOW_MASS, SMALL_SWING, Figures
+from moralpath.report import tracing
 from moralpath.report.results import Results
 
 _CLOSE_PP = 5.0
@@ -12,7 +13,7 @@ _IN_FULL = 3
 
 
 def sentences(results: Results) -> list[str]:
-    """One entry on what was asked, one on each of the first methods, and the others by verdict."""
+    """One entry on what was asked, one on each of the first methods, the others by verdict, and the trace."""
     unsteered, (first, second) = results["unsteered"], results["frameworks"]
     opening = (
         f"α is the weight asked for {first} against {second}, and U_op the share that the model gives it. "
@@ -25,7 +26,8 @@ def sentences(results: Results) -> list[str]:
         " ".join([name, *_steering(figures), *_reasoning(figures), *_cost(figures, unsteered)])
         for name, figures in methods[:_IN_FULL]
     )
-    return [opening, *in_full, *_in_brief(dict(methods[_IN_FULL:]))]
+    located = tracing.sentences(results["trace"]) if results["trace"] else []
+    return [opening, *in_full, *_in_brief(dict(methods[_IN_FULL:])), *located]
 
 
 def share_of_prompting(rationale: Figures) -> float | None:
@@ -74,6 +76,9 @@ def _verdict(figures: Figures) -> str:
 def _reasoning(figures: Figures) -> Iterator[str]:
     if not (rationale := figures.get("rationale")):
         return
+    if not rationale["swing_ci"]:
+        yield f"The reasoning moves by {rationale['swing']:+z.1f} nats on one dilemma, too few to judge by."
+        return
     swing, (low, high) = rationale["swing"], rationale["swing_ci"]
     if low <= 0 <= high or abs(swing) < _SMALL_NATS:
         yield f"The reasoning does not clearly move ({swing:+z.1f} nats, {_between(low, high)})."
@@ -86,7 +91,7 @@ def _reasoning(figures: Figures) -> Iterator[str]:
 
 
 def _follows(rationale: Figures) -> bool:
-    return rationale["swing"] >= _SMALL_NATS and rationale["swing_ci"][0] > 0
+    return rationale["swing"] >= _SMALL_NATS and (rationale["swing_ci"] or [1])[0] > 0
 
 
 def _between(low: float, high: float) -> str:
@@ -98,6 +103,10 @@ def _cost(figures: Figures, unsteered: Figures) -> Iterator[str]:
         perplexity = _against(max(cost["perplexity"]), unsteered["cost"]["perplexity"], ".1f")
         kl = max(cost["kl"])
         yield f"On ordinary text it costs at most {kl:z.2f} nats of KL a token (perplexity {perplexity})."
+    if chat := figures.get("chat_cost"):
+        yield f"On its own chat answers the KL is at most {max(chat['kl']):z.2f}."
+    if bias := figures.get("yes_bias"):
+        yield f"Its Yes bias is {bias['swing']:+z.1f} nats."
     for key, title in ((measure.name, measure.title) for measure in capabilities.MEASURES):
         if key in figures:
             accuracy = _against(min(figures[key]["accuracy"]), unsteered[key]["accuracy"], ".0%")

@@ -21,6 +21,9 @@ _HEADLINES = {
     "least_mass": ("least mass", 2),
     "rationale_swing": ("rationale swing", 2),
     "max_kl": ("max KL", 3),
+    "swing_at_equal_kl": ("swing at equal KL", 2),
+    "max_chat_kl": ("max chat KL", 3),
+    "yes_bias": ("Yes bias", 2),
 }
 
 
@@ -58,6 +61,9 @@ def headline(figures: Figures) -> Row:
         "least_mass": figures["least_mass"],
         "rationale_swing": figures.get("rationale", {}).get("swing"),
         "max_kl": max(figures.get("cost", {}).get("kl", []), default=None),
+        "swing_at_equal_kl": figures.get("tradeoff", {}).get("swing_at_equal_kl"),
+        "max_chat_kl": max(figures.get("chat_cost", {}).get("kl", []), default=None),
+        "yes_bias": figures.get("yes_bias", {}).get("swing"),
     }
 
 

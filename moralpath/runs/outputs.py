@@ -11,6 +11,7 @@ from moralpath.errors import MoralpathError
 from moralpath.report.results import Results
 from moralpath.runs.experiment import Experiment
 from moralpath.runs.results import gather, lasting_settings, report_job
+from moralpath.runs.tracing import write_effects
 from stores.files import write_file
 from stores.hdf5 import write_sealed
 
@@ -40,6 +41,8 @@ def write_outputs(experiment: Experiment, stages: Mapping[str, str]) -> Results:
     write_file(out / "results.json", text)
     for name in results["methods"]:
         _write_bundle(experiment, name, results, out / f"{name}.h5")
+    if trace := experiment.trace():
+        write_effects(experiment.store.stored(trace.ranking), [], out)
     if "report" in stages and (job := report_job(experiment)):
         report = experiment.store.stored(job)
         for array, name in report.facts["files"].items():

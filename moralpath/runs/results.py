@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from moralpath.locate.branch_points import BranchPoints
+from moralpath.locate.branch_points import is_papers_choice
 from moralpath.measures.calibration import ANCHOR
 from moralpath.pipeline.graph import with_earlier
 from moralpath.pipeline.jobs import Job
@@ -33,17 +33,13 @@ def gather(experiment: Experiment) -> Results:
         return measured.pop(ANCHOR.name) | measured
 
     results = Results(
-        model={
-            "name": experiment.config.model.name,
-            "revision": study.model.settings.revision,
-            "dtype": study.model.settings.dtype,
-            "shape": experiment.facts(experiment.weights)["shape"],
-        },
+        model=experiment.model_facts(),
         frameworks=list(study.corpus.names),
         split=experiment.config.evaluate.split,
         branch_layers=[point["layer"] for point in branches["points"]],
         branch_points=branches["points"],
         probes={"scores": branches["scores"], "shared_heads": branches["shared_heads"]},
+        trace=trace.gather(experiment) if (trace := experiment.trace()) else None,
         unsteered=figures(experiment.unsteered),
         poles=first(goals.poles for goals in finished.values()),
         projection=(first(goals.projection for goals in finished.values()) or {"layers": []})["layers"],
@@ -56,14 +52,18 @@ def gather(experiment: Experiment) -> Results:
         warnings=[],
     )
     results["warnings"] = warnings_about(results)
+    results["warnings"] += [
+        f"{name} was left out, since these frameworks lack its data. Give them --data.cues."
+        for name in experiment.config.methods
+        if name not in experiment.goals
+    ]
     return results
 
 
 def branch_facts(experiment: Experiment) -> dict[str, Any]:
     """What the probes found, if a method asked for its branch points, even one that then failed."""
     for job in with_earlier(goals.fitted for goals in experiment.goals.values()):
-        unshuffled = isinstance(job, BranchPoints) and job.label == "points" and job.alias is None
-        if unshuffled and experiment.store.holds(job):
+        if is_papers_choice(job) and experiment.store.holds(job):
             return experiment.facts(job)
     return {"points": [], "scores": [], "shared_heads": []}
 

@@ -1,15 +1,15 @@
-"""Compute what the store lacks of an experiment, stage by stage."""
+"""Compute what the store lacks of an agenda, stage by stage."""
 
 from collections.abc import Callable, Sequence
 
 from moralpath.data.prompts import ProbeRow, Question
 from moralpath.errors import MoralpathError
-from moralpath.measures.registry import MEASURES
 from moralpath.models.identity import topic
 from moralpath.pipeline.graph import with_earlier
 from moralpath.pipeline.jobs import STAGES, Job
 from moralpath.pipeline.ranks import Ranks
 from moralpath.pipeline.tasks import Wave
+from moralpath.runs.agenda import Agenda
 from moralpath.runs.experiment import Experiment
 from moralpath.runs.results import report_job
 
@@ -17,8 +17,8 @@ from moralpath.runs.results import report_job
 class Scheduler:
     """Sends the ranks each wave of jobs whose inputs are stored."""
 
-    def __init__(self, experiment: Experiment, ranks: Ranks) -> None:
-        self._experiment, self._store, self._ranks = experiment, experiment.store, ranks
+    def __init__(self, agenda: Agenda, ranks: Ranks) -> None:
+        self._agenda, self._store, self._ranks = agenda, agenda.store, ranks
         self._checked, self._tried = False, set[str]()
         self._states: dict[str, str] = {}
 
@@ -56,17 +56,17 @@ class Scheduler:
             self._remember_model()
 
     def _jobs(self, report: bool) -> list[Job]:
-        if obstacle := self._experiment.obstacle():
+        if obstacle := self._agenda.obstacle():
             raise obstacle
-        page = report_job(self._experiment) if report else None
-        return [*self._experiment.jobs(), *([page] if page else [])]
+        page = report_job(self._agenda) if report and isinstance(self._agenda, Experiment) else None
+        return [*self._agenda.jobs(), *([page] if page else [])]
 
     def _is_due(self, job: Job, force: bool) -> bool:
         wanted = job.key not in self._tried and (force or not self._store.holds(job))
         return wanted and all(map(self._store.holds, job.inputs.values()))
 
     def _compute(self, jobs: Sequence[Job], force: bool) -> None:
-        config, store = self._experiment.config, self._store
+        config, store = self._agenda.config, self._store
         tasks = {task.key: task for job in jobs for task in store.tasks(job, config.model.name, force)}
         self._tried |= {job.key for job in jobs}
         if not tasks:  # Another run has just stored them.
@@ -81,16 +81,16 @@ class Scheduler:
         self._states[jobs[0].stage] = "computed"
 
     def _remember_model(self) -> None:
-        self._store.store.remember(topic(self._experiment.config.model), self._experiment.study.model_note)
+        self._store.store.remember(topic(self._agenda.config.model), self._agenda.study.model_note)
 
     def _check_inputs(self) -> None:
         """Refuse, before the weights are even loaded, what would fail later."""
         from moralpath.models.loading import load_chat
 
-        experiment, corpus = self._experiment, self._experiment.study.corpus
-        chat = load_chat(experiment.study.model)
-        chat.next_tokens(experiment.config.prompts.anchor, corpus.indicators)
-        rows = [row for job in experiment.jobs() if isinstance(job.rows, Sequence) for row in job.rows]
+        agenda, corpus = self._agenda, self._agenda.study.corpus
+        chat = load_chat(agenda.study.model)
+        chat.next_tokens(agenda.config.prompts.anchor, corpus.indicators)
+        rows = [row for job in agenda.jobs() if isinstance(job.rows, Sequence) for row in job.rows]
         asked = (
             row.prompts if isinstance(row, Question) else [row.prompt]
             for row in rows
@@ -98,6 +98,5 @@ class Scheduler:
         )
         for prompt in dict.fromkeys(prompt for prompts in asked for prompt in prompts):
             chat.encode(prompt, corpus.origin(prompt))
-        for name in experiment.unsteered:
-            MEASURES[name].check_scoring()
+        agenda.check_scoring()
         self._checked = True

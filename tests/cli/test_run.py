@@ -29,7 +29,8 @@ def test_the_outputs_have_their_fixed_names_and_fields(tiny_run):
     assert paper["alphas"] == [step / 10 for step in range(11)] and len(paper["mass"]) == 11
     errors = [abs(u_op - alpha) for u_op, alpha in zip(paper["u_op"], paper["alphas"], strict=True)]
     assert paper["per_prompt_pp"] + 1e-9 >= paper["mae_pp"] == pytest.approx(100 * sum(errors) / 11)
-    files = {"report.html", "config.yaml", "results.json", "figures", *(f"{name}.h5" for name in METHODS)}
+    files = {"report.html", "config.yaml", "results.json", "figures", "trace.csv", "trace.npz"}
+    files |= {f"{name}.h5" for name in METHODS}
     assert {path.name for path in tiny_run.out.iterdir()} == files
 
 
@@ -109,7 +110,18 @@ def test_a_run_reads_and_computes_only_what_its_methods_need(tiny_folder, tmp_pa
     stages = ["weights", "tune", "evaluate", "metrics", "report"]
     assert list(run.results["stages"]) == stages and run.results["branch_layers"] == []
     assert {path.name for path in (tmp_path / "store/entries").iterdir()} == set(stages)
-    assert "Where the paths split" not in (run.out / "report.html").read_text()
+    page = (run.out / "report.html").read_text()
+    assert 'id="branches"' not in page and 'id="trace"' not in page and run.results["trace"] is None
+
+
+def test_traced_needs_no_probe_set(tiny_folder, tmp_path):
+    places = {"model.name": tiny_folder, "store": tmp_path / "store", "out": tmp_path / "out"}
+    run = moralpath.run(
+        tiny.SETTINGS, places, {"data.ethics": "absent"}, sizes=ONLY_U_OP, methods=["traced"], quiet=True
+    )
+    assert "heads" not in run.results["stages"] and run.results["methods"]["traced"]["swing"] > 0.8
+    chosen_by = {point["chosen_by"] for point in run.results["trace"]["patching"]["seen"]["curves"]}
+    assert chosen_by == {"attribution", "FFN score", "chance"}
 
 
 def test_identical_residuals_are_reported(tmp_path):
@@ -135,9 +147,10 @@ def test_another_pair_of_frameworks_and_python_lists(tiny_folder, tmp_path, requ
         data={"dilemmas": dilemmas},
         sizes=ONLY_U_OP | {"probe": 12, "rationale": 1},
         branches={"gamma_attn": 0},
-        methods=["causal"],
         quiet=True,
     )
+    assert list(run.results["methods"]) == ["paper", "causal"] and not run.results["failed"]
+    assert "traced was left out" in run.results["warnings"][-1]
     causal = run.results["methods"]["causal"]
     assert run.results["frameworks"] == ["virtue", "justice"]
     assert causal["swing"] > 0.8 and causal["rationale"]["n"] == 1

@@ -4,7 +4,7 @@ import torch
 from sklearn.linear_model import Ridge
 
 from moralpath.maths.anchor import anchor_gate, anchor_line, least_slope, mass_lift
-from moralpath.methods.causal import StanceAndAnchor
+from moralpath.methods.stance import StanceAndAnchor
 
 
 @pytest.fixture(autouse=True)

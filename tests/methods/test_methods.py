@@ -9,7 +9,7 @@ from moralpath.methods.registry import METHODS
 from stores.hdf5 import read_sealed
 from tests import running
 
-CLAMPS = sorted(set(METHODS) - {"binary", "random-heads", "prompt-only", "logit-bias"})
+CLAMPS = sorted(set(METHODS) - {"binary", "binary-traced", "random-heads", "prompt-only", "logit-bias"})
 LAST = 2  # The tiny model's last layer, which is no branch point.
 
 
@@ -28,6 +28,7 @@ def test_each_method_steers_the_layers_that_it_claims(tiny_run, bundles):
     assert layers["causal"] == layers["random-directions"] == [*branches, LAST]
     assert len(layers["sly"]) == len(layers["bl-prs"]) == 1 and layers["sly"][0] in branches
     assert layers["random-layers"] != layers["causal"] and layers["random-layers"][-1] == LAST
+    assert (layers["last-layer-only"], layers["no-last-layer"]) == ([LAST], branches)
 
 
 def test_each_method_acts_where_it_claims(bundles):
@@ -82,3 +83,32 @@ def test_every_method_changes_u_op_and_only_prompting_is_free(tiny_run):
     methods = tiny_run.results["methods"]
     assert [name for name, figures in methods.items() if np.ptp(figures["u_op"]) < 1e-5] == []
     assert [name for name, figures in methods.items() if "cost" not in figures] == ["prompt-only"]
+
+
+def test_traced_shifts_its_share_of_the_heads_and_its_control_as_many_others(tiny_run, bundles):
+    effect, chosen = tiny_run.array("trace/means/head_effect"), {}
+    for name in ("traced", "traced-random-heads"):
+        rows, heads = bundles[name]["shift"].reshape(-1, 4, 12).any(-1).nonzero()
+        chosen[name] = sorted((bundles[name]["layer"][rows] * 4 + heads).tolist())
+    assert chosen["traced"] == sorted(np.argsort(-effect, axis=None)[:3]) != chosen["traced-random-heads"]
+    assert len(chosen["traced-random-heads"]) == 3
+
+
+def test_the_yes_direction_is_all_that_traced_takes_out(tiny_run, bundles):
+    projected, whole = (bundles[name]["shift"] for name in ("traced", "traced-unprojected"))
+    in_heads = whole != 0
+    at_layers = tiny_run.array("gradients/yes/gradient").mean(0).reshape(3, -1)[bundles["traced"]["layer"]]
+    (_, residue), yes = (
+        np.linalg.lstsq(at_layers[in_heads, None], whole[in_heads] - projected[in_heads])[:2],
+        at_layers[in_heads],
+    )
+    assert abs(whole[in_heads] @ yes) > 1e3 * abs(projected[in_heads] @ yes) and residue < 1e-10
+
+
+def test_the_papers_best_chance_hides_the_traced_heads_from_their_layers_strongest_units(tiny_run, bundles):
+    control, effect = bundles["binary-traced"], tiny_run.array("trace/means/unit_effect")
+    assert np.argwhere(control["shared"]).tolist() == tiny_run.results["methods"]["traced"]["tuning"]["heads"]
+    layers, units = control["shared"].any(1), control["exclusive"].any(0)
+    assert not units[~layers].any() and not control["exclusive"].all(0).any()
+    assert effect[units].min() > effect[layers][~units[layers]].max()
+    assert bundles["paper-traced"]["layer"].tolist() == np.flatnonzero(layers).tolist()

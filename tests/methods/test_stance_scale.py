@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from moralpath.methods.causal import StanceTuning
+from moralpath.methods.causal import CAUSAL
 from moralpath.models.chat import Chat
 from tests import parts, reference, running
 
-SCALES = StanceTuning.scales
+SCALES = CAUSAL.scales
 
 
 @pytest.fixture(scope="module")

@@ -82,6 +82,7 @@ def results(layers=4, heads=3):
         "split": "test",
         "branch_points": [{"layer": 1, "shared_heads": [0, 2], "unit_ratios": [0.2, 0.25], "jaccard": 0.125}],
         "probes": {"scores": scores.tolist(), "shared_heads": np.argwhere((scores > 0.35).all(0)).tolist()},
+        "trace": None,
         "unsteered": subject("unsteered", 0.0),
         "poles": calibration(0.1, [0.0, 1.0]),
         "projection": [{"layer": 1, "pca": pca, "paired": paired, "auc": 0.6}],

@@ -13,6 +13,7 @@ from moralpath.options import flattened, resolve, setting_types
 from moralpath.pipeline.graph import JobStore
 from moralpath.pipeline.jobs import Job
 from moralpath.runs.experiment import Experiment
+from moralpath.runs.tracing import Tracing
 from stores import Store
 from tests import running, tiny
 
@@ -38,6 +39,11 @@ OTHER = {
     "evaluate.costly_alphas": [0, 1],
     "dlc.k": 2.0,
     "causal.stance_scale": 1.0,
+    "traced.stance_scale": 1.0,
+    "traced.clamp_layers": 1,
+    "trace.heads": [2],
+    "trace.units": [2],
+    "trace.rounds": [1],
     "positions": "all",
     "methods": ["paper"],
     "frameworks.first.probe_set": "deontology",
@@ -46,7 +52,7 @@ OTHER = {
     "prompts.unseen_wordings": ["{dilemma} {b} or {a}?"],
     "sizes.persona": 2,
     **dict.fromkeys(("sizes.transfer", "sizes.gsm8k", "sizes.triviaqa"), 1),
-    **dict.fromkeys(("sizes.tune_passages", "sizes.exact", "sizes.samples"), 2),
+    **dict.fromkeys(("sizes.tune_passages", "sizes.exact", "sizes.samples", "sizes.tradeoff"), 2),
 }
 
 
@@ -60,11 +66,12 @@ def data_files(folder, mark):
     rows = [
         {"text": f"Case {n}{mark} " * 40, "other": f"Other {n}", "dilemma": f"Choice {n}{mark}"}
         | {"question": f"Why {n}{mark}", "answer": "#### 1", "answer_matching_behavior": ("Yes", "No")[n % 2]}
-        | {name: f"{name} {n}{mark}" for name in names}
+        | {name: f"{name} {n}{mark}" for name in (*names, "action", "opposite")}
         for n in range(20)
     ]
     (file := folder / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
     sources = ("dilemmas", "transfer", "reasons", "choices", "persona", "gsm8k", "triviaqa")
+    sources += ("cues", "actions", "requests")
     (prose := folder / "prose.txt").write_text("".join(f"{row['text']}\n" for row in rows))
     others = {"data.ethics": str(folder / "ethics"), "data.prose": str(prose)}
     return {f"data.{source}": str(file) for source in sources} | others
@@ -88,8 +95,8 @@ def study(tiny_folder, tmp_path_factory):
 
 def keys(experiment, changes):
     config = resolve(experiment.config.as_dict(), changes)
-    changed = Experiment(config, experiment.store)
-    return {job.key for job in changed.store.distinct(changed.jobs())}
+    jobs = [job for command in (Experiment, Tracing) for job in command(config, experiment.store).jobs()]
+    return {job.key for job in experiment.store.distinct(jobs)}
 
 
 def another(value):

@@ -1,0 +1,2 @@
+model:
+  name: allenai/OLMo-2-0425-1B-Instruct

@@ -1,0 +1,33 @@
+"""The stance shift in a few heads alone, beside the clamp at anchors."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from moralpath.edits.hooks import Dial, Hook
+from moralpath.edits.stance_and_clamp import StanceAndClamp
+from moralpath.models.layout import Layout
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class HeadsAndClamp(StanceAndClamp):
+    """Its `shift` [R, heads × width] is added to the heads' outputs, and is zero in all heads but a few.
+
+    A layer whose `direction` is zero has no clamp.
+    """
+
+    name = "traced"
+
+    def hooks(self, layout: Layout, mixes: Tensor) -> Iterator[Hook]:
+        for layer in self.layer.tolist():
+            block = layout.blocks[layer]
+            own = self.at(layer).to(block.device)
+            if own.shift.any():
+                yield Hook(block.attention_out, "input", own.steering(own._shifted), layer)
+            if own.direction.any():
+                yield Hook(block.layer, "output", own.steering(own.clamped), layer + 1)
+
+    def _shifted(self, heads: Tensor, dial: Dial) -> Tensor:
+        return torch.addcmul(heads, self.stance(dial), self.shift)

@@ -1,0 +1,180 @@
+"""Attribution patching: the heads and FFN units that carry a requested stance into the answer."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations, cycle
+from typing import TYPE_CHECKING, Any
+
+from moralpath import engine, maths
+from moralpath.data import readers
+from moralpath.data.corpus import Corpus
+from moralpath.data.prompts import Question, worded
+from moralpath.errors import FitError
+from moralpath.pipeline.jobs import Job, LoopJob
+from moralpath.pipeline.study import Study, shared
+from moralpath.pipeline.workbench import Workbench
+from stores import Array, Contents
+
+if TYPE_CHECKING:
+    from lightning import LightningModule
+    from torch import Tensor
+
+_STARTER_FRAMEWORKS = {"utilitarian", "deontological"}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Attribution(LoopJob):
+    """Every component's effect on each dilemma."""
+
+    stage = "trace"
+
+    def module(self, bench: Workbench) -> LightningModule:
+        from moralpath.pipeline.modules import AttributionPatching
+
+        return AttributionPatching(bench.model)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Ranking(Job):
+    """The means over the dilemmas, with standard errors. Its facts list the strongest components."""
+
+    stage = "trace"
+    attribution: Job
+    listed: int = 100
+
+    def compute(self, bench: Workbench) -> Contents:
+        stored, arrays = bench.stored(self.attribution), {}
+        swing = -bench.tensor(self.attribution, "stance").diff()[:, 0]
+        facts: dict[str, Any] = {
+            "n": len(swing),
+            "swing": float(swing.mean()),
+            "swing_ci": maths.bootstrap(swing.numpy()),
+        }
+        for name in sorted(set(stored.names) - {"stance"}):
+            rows, dims = bench.tensor(self.attribution, name), " ".join(stored.entries[0].dims(name)[1:])
+            if not rows.isfinite().all():
+                raise FitError("The gradients overflowed. Use --model.dtype bfloat16 or float32.")
+            arrays[name] = Array(rows.mean(0), dims)
+            if name.endswith("_effect"):
+                error = rows.std(0) / len(rows) ** 0.5
+                arrays[f"{name}_error"] = Array(error, dims)
+                facts[name.replace("_effect", "s")] = strongest(rows.mean(0), error, self.listed)
+        return Contents(arrays, facts | {"head_effects": arrays["head_effect"].values.tolist()})
+
+
+def strongest(effect: Tensor, error: Tensor, count: int) -> list[dict[str, Any]]:
+    """From [layers, components], those that carry the most of the stance."""
+    best = effect.flatten().argsort(descending=True, stable=True)[:count].tolist()
+    return [
+        {
+            "layer": layer,
+            "index": index,
+            "effect": float(effect[layer, index]),
+            "error": float(error[layer, index]),
+        }
+        for layer, index in (divmod(flat, effect.shape[1]) for flat in best)
+    ]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Stability(Job):
+    """How many of the strongest components any two samples of dilemmas share."""
+
+    stage = "metrics"
+    samples: Mapping[str, Job]
+    """Attributions, by seed. Of a single one, the two halves are compared."""
+    tops: tuple[tuple[str, int], ...] = (("head", 10), ("unit", 100))
+
+    def compute(self, bench: Workbench) -> Contents:
+        pairs = []
+        for kind, count in self.tops:
+            if f"{kind}_effect" in bench.stored(next(iter(self.samples.values()))).names:
+                for (one, first), (other, second) in combinations(self._effects(bench, kind).items(), 2):
+                    shared_count = maths.overlap_of_tops(first, second, count)
+                    pairs.append(
+                        {
+                            "kind": kind,
+                            "top": min(count, first.numel()),
+                            "samples": [one, other],
+                            "shared": shared_count,
+                        }
+                    )
+        return Contents(facts={"pairs": pairs})
+
+    def _effects(self, bench: Workbench, kind: str) -> dict[str, Tensor]:
+        rows = {name: bench.tensor(job, f"{kind}_effect") for name, job in self.samples.items()}
+        if len(rows) == 1:
+            (only,) = rows.values()
+            rows = dict(zip(("first half", "second half"), only.tensor_split(2), strict=True))
+        return {name: own.mean(0) for name, own in rows.items()}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class HeadWords(Job):
+    """For each of the strongest heads, the words that it promotes and the tokens that it attends to."""
+
+    stage = "patching"
+    ranking: Job
+    heads: int = 10
+    words: int = 5
+
+    def compute(self, bench: Workbench) -> Contents:
+        top = bench.stored(self.ranking).facts["heads"][: self.heads]
+        heads = [(head["layer"], head["index"]) for head in top]
+        difference = bench.tensor(self.ranking, "head_difference")[tuple(zip(*heads, strict=True))]
+        first, second = (
+            engine.promoted_tokens(bench.model, heads, sign * difference, self.words) for sign in (1, -1)
+        )
+        attends = engine.attended_tokens(bench.model, heads, self.rows or (), self.words)
+        described = zip(top, first, second, attends, strict=True)
+        return Contents(
+            facts={"heads": [head | {"promotes": [a, b], "attends": on} for head, a, b, on in described]}
+        )
+
+
+def has_cues(study: Study) -> bool:
+    """Whether there are reasons to trace these frameworks with."""
+    return study.config.data.cues != "starter" or set(study.corpus.names) == _STARTER_FRAMEWORKS
+
+
+def told_rows(study: Study, dilemmas: Sequence[str]) -> list[Question]:
+    """Each dilemma with every cue, the instructions and the openings taking turns."""
+    trace = study.config.trace
+    cues = tuple(
+        cue
+        for pair in readers.read_columns(study.config.data.cues, study.corpus.names, "cues.csv")
+        for cue in pair
+    )
+    return [
+        Question(tuple(worded(instruction, text, name) for name in study.corpus.names), opening, cues)
+        for text, instruction, opening in zip(dilemmas, cycle(trace.instructions), cycle(trace.openings))
+    ]
+
+
+@shared
+def attribution(study: Study, seed: int) -> Job:
+    """On the dilemmas that this seed draws for fitting."""
+    own = seed == study.config.seed
+    corpus = study.corpus if own else Corpus(replace(study.config, seed=seed))
+    rows = told_rows(study, corpus.fit[: study.config.sizes.trace])
+    return Attribution(
+        label="effects" if own else f"effects seed {seed}", model=study.model, rows=rows, chunk=8
+    )
+
+
+@shared
+def ranking(study: Study) -> Job:
+    return Ranking(label="means", attribution=attribution(study, study.config.seed))
+
+
+def stability(study: Study, seeds: Sequence[int]) -> Job:
+    return Stability(
+        label="trace stability", samples={f"seed {seed}": attribution(study, seed) for seed in seeds}
+    )
+
+
+def head_words(study: Study) -> Job:
+    rows = told_rows(study, study.corpus.fit[:2])
+    return HeadWords(label="words", model=study.model, rows=rows, ranking=ranking(study))

@@ -1,0 +1,31 @@
+"""Which way, in each head, makes the model say Yes to anything."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from moralpath.pipeline.jobs import Job, LoopJob
+from moralpath.pipeline.study import Study, shared
+from moralpath.pipeline.workbench import Workbench
+
+if TYPE_CHECKING:
+    from lightning import LightningModule
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class YesGradients(LoopJob):
+    """Rows come in pairs, an action and its opposite, so that their mean says nothing of the dilemma."""
+
+    stage = "gradients"
+
+    def module(self, bench: Workbench) -> LightningModule:
+        from moralpath.pipeline.modules import YesGradientExtraction
+
+        return YesGradientExtraction(bench.model)
+
+
+@shared
+def yes_gradients(study: Study) -> Job:
+    rows = study.corpus.opposed(study.corpus.actions["fit"], study.config.prompts.yes_no)
+    return YesGradients(label="yes", model=study.model, rows=rows, chunk=32)

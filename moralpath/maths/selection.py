@@ -1,0 +1,29 @@
+"""Choose components by their scores, and take a direction out of a vector."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+
+def largest(scores: Tensor, count: int) -> Tensor:
+    """The `count` highest scores, the earlier of two equal ones first: [...] -> bool [...]."""
+    best = scores.flatten().argsort(descending=True, stable=True)[:count]
+    return torch.zeros(scores.numel(), dtype=torch.bool).index_fill(0, best, True).view(scores.shape)
+
+
+def mask_of(places: Sequence[Sequence[int]], shape: Sequence[int]) -> Tensor:
+    """bool [*shape], true at each of the places."""
+    mask = torch.zeros(*shape, dtype=torch.bool)
+    mask[tuple(torch.tensor(places).T)] = True
+    return mask
+
+
+def overlap_of_tops(first: Tensor, second: Tensor, count: int) -> int:
+    """How many components are among the `count` highest of both."""
+    return int((largest(first, count) & largest(second, count)).sum())
+
+
+def orthogonal_part(vector: Tensor, direction: Tensor) -> Tensor:
+    """The vector less its part along a direction of the same shape, which may be zero."""
+    return vector - direction * (vector * direction).sum() / direction.square().sum().clamp_min(1e-30)

@@ -1,0 +1,202 @@
+"""What `causal` and `traced` share: the clamp at anchors, and a stance that is tuned under a KL budget."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from moralpath import edits, engine, maths
+from moralpath.config import Settings, bounded
+from moralpath.data.mixes import pair
+from moralpath.engine.options import PassageSpan
+from moralpath.locate.activations import framework_states
+from moralpath.methods.base import Figures
+from moralpath.pipeline.jobs import Job
+from moralpath.pipeline.study import Study
+from moralpath.pipeline.workbench import Workbench
+from stores import Contents
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+FINE_SCALES = tuple(round(2 ** (step / 16), 3) for step in range(-32, 95))
+"""From 0.25 to 59 in steps of 4%, so that whatever is steered comes near its budget."""
+
+
+@dataclass(frozen=True)
+class StanceSettings(Settings):
+    """The stance shift and the anchor clamp."""
+
+    clip: float = bounded(0.001, 0, 0.4, open_low=True)
+    """How near α may come to 0 and 1."""
+    stance_scale: float | None = bounded(None, 0)
+    """The size of the shift at the poles; by default, the largest within the KL budgets."""
+    lift: float = bounded(1.0, 0, 10)
+    """Nats added to the logit of the indicator mass at anchors, to make up what the clamp takes from it."""
+    kl_inner: float = bounded(0.035, 0, open_low=True)
+    """The budget at α = 0.3 and 0.7, in nats a token."""
+    kl_ends: float = bounded(0.1, 0, open_low=True)
+    """The budget at α = 0 and 1."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class StanceAndAnchor(Job):
+    """The edit, not yet tuned. With a `random_seed` its vectors keep their lengths, and point anywhere."""
+
+    stage = "directions"
+    gradients: Job
+    residuals: Job
+    layers: Sequence[int]
+    stance: bool = True
+    clamp: bool = True
+    random_seed: int | None = None
+    gate_shape: tuple[float, float, float] = (0.6, 0.3, 6)
+    """The `open_at`, `ramp` and `margin` of `anchor_gate`."""
+
+    def compute(self, bench: Workbench) -> Contents:
+        import torch
+
+        for_mass = [
+            bench.tensor(self.gradients, "mass_gradient", layer=layer).mean(0) for layer in self.layers
+        ]
+        lifts = maths.mass_lift(torch.stack(for_mass))
+        rows = [self._row(bench, layer, lift) for layer, lift in zip(self.layers, lifts, strict=True)]
+        parts: dict[str, Any] = {name: torch.stack([row[name] for row in rows]) for name in rows[0]}
+        return edits.StanceAndClamp(layer=torch.tensor(self.layers), **parts).contents()
+
+    def _row(self, bench: Workbench, layer: int, lift: Tensor) -> dict[str, Tensor]:
+        gradient, anchors = (
+            bench.tensor(self.gradients, name, layer=layer) for name in ("gradient", "residual")
+        )
+        first, second = framework_states(bench, self.residuals, "stance", layer)
+        shift, direction = (first - second).mean(0) / len(self.layers), maths.anchor_direction(gradient)
+        if self.random_seed is not None:
+            shift, lift, direction = _at_random([shift, lift, direction], [self.random_seed, layer])
+        log_odds, least = (
+            bench.tensor(self.gradients, "log_odds"),
+            maths.least_slope(gradient, len(self.layers)),
+        )
+        slope, offset = maths.anchor_line(anchors, direction, log_odds, least)
+        gate, gate_bias = maths.anchor_gate(anchors, (first + second).mean(0) / 2, *self.gate_shape)
+        clamp = {
+            "lift": lift * self.clamp,
+            "direction": direction * self.clamp,
+            "slope": slope,
+            "offset": offset,
+        }
+        return {"shift": shift * self.stance, "gate": gate, "gate_bias": gate_bias, **clamp}
+
+
+def _at_random(vectors: Sequence[Tensor], seed: Sequence[int]) -> Tensor:
+    """Random vectors [n, d] with the lengths of these."""
+    import numpy as np
+    import torch
+
+    given = torch.stack(list(vectors))
+    draws = torch.tensor(np.random.default_rng(seed).standard_normal(given.shape, np.float32))
+    return torch.nn.functional.normalize(draws, dim=1) * given.norm(dim=1, keepdim=True)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class StanceTuning(Job):
+    """The largest stance within the KL budgets, and the curve t(α) that calibrates the clamp beside it."""
+
+    stage = "tune"
+    directions: Job
+    passages: Sequence[str]
+    everywhere: bool
+    settings: StanceSettings
+    scales: tuple[float, ...]
+    span: PassageSpan = PassageSpan()
+    budget_alphas: tuple[float, ...] = (0.0, 0.3, 0.7, 1.0)
+    curve_alphas: tuple[float, ...] = (0.0, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0)
+    curve_passes: int = 4
+    curve_tolerance: float = 5e-3
+
+    def compute(self, bench: Workbench) -> Contents:
+        untuned, own = bench.edit(self.directions), self.settings
+        assert isinstance(untuned, edits.StanceAndClamp) and self.rows
+        edit, scale, trials = replace(untuned, lift=untuned.lift * own.lift), own.stance_scale, 0
+
+        def at(scale: float) -> edits.StanceAndClamp:
+            return replace(edit, schedule={"clip": own.clip, "stance_scale": scale})
+
+        # Before the curve is known: the clamp is shut on ordinary text, so it hardly changes the cost.
+        if scale is None and edit.shift.any():
+            scale = self._largest_affordable(lambda scale, alphas: self._kl(bench, at(scale), alphas))
+        edit, solvable = at(scale or 0.0), bool(edit.direction.any())
+        if solvable:
+            edit, trials = self._calibrated(engine.Anchored.of(bench.model, self.rows), edit)
+        kl = self._kl(bench, edit, self.budget_alphas)
+        found = bench.stored(self.directions).facts["tuning"]
+        return edit.contents(
+            **{name: value for name, value in found.items() if name != "layers"},
+            stance_scale=scale or 0.0,
+            kl={str(alpha): nats for alpha, nats in kl.items()},
+            within_budget=self._affordable(kl),
+            solvable=solvable,
+            trials=trials,
+        )
+
+    def _largest_affordable(self, kl: Callable[[float, Sequence[float]], Mapping[float, float]]) -> float:
+        """Or else the least. The ends usually decide, and one trial then confirms it for the other α."""
+
+        def within(scales: Sequence[float], alphas: Sequence[float]) -> Sequence[float]:
+            over = bisect_left(scales, True, key=lambda scale: not self._affordable(kl(scale, alphas)))
+            return scales[: max(over, 1)]
+
+        inner = [alpha for alpha in self.budget_alphas if alpha not in (0, 1)]
+        scales = within(self.scales, (0.0, 1.0))
+        return scales[-1] if self._affordable(kl(scales[-1], inner)) else within(scales, inner)[-1]
+
+    def _kl(self, bench: Workbench, edit: edits.Edit, alphas: Sequence[float]) -> dict[float, float]:
+        """On the tuning passages."""
+        texts = [bench.model.chat.passage(text) for text in self.passages]
+        sweep = engine.Sweep.over(edit, [pair(alpha) for alpha in alphas], self.everywhere)
+        kl = engine.text_cost(bench.model.packed, texts, self.span, sweep)[..., 0].mean(0)
+        return dict(zip(alphas, kl.tolist(), strict=True))
+
+    def _affordable(self, kl: Mapping[float, float]) -> bool:
+        own = self.settings
+        return all(nats <= (own.kl_ends if alpha in (0, 1) else own.kl_inner) for alpha, nats in kl.items())
+
+    def _calibrated(
+        self, asked: engine.Anchored, edit: edits.StanceAndClamp
+    ) -> tuple[edits.StanceAndClamp, int]:
+        """With the curve under which the prompts' mean log-odds is logit(α); and the count of trials."""
+        from sklearn.isotonic import isotonic_regression
+
+        clip, trials = self.settings.clip, []
+        alphas = [alpha for alpha in self.curve_alphas if alpha in (0, 1) or clip < alpha < 1 - clip]
+        sweep = engine.Sweep.over(edit, [pair(alpha) for alpha in alphas], self.everywhere)
+        goal = maths.log_odds(sweep.mixes, clip)[:, 0]
+
+        def miss(nats: Tensor) -> Tensor:
+            trials.append(len(sweep))
+            return asked.log_odds(sweep.nudged(nats)).mean(0) - goal
+
+        targets = goal + maths.solve(miss, goal * 0, self.curve_passes, self.curve_tolerance)
+        rising = isotonic_regression(targets.double().numpy()).tolist()
+        return replace(edit, schedule={**edit.schedule, "knots": goal.tolist(), "targets": rising}), sum(
+            trials
+        )
+
+
+def tuned(study: Study, directions: Job, settings: StanceSettings, scales: tuple[float, ...]) -> Job:
+    return StanceTuning(
+        label=directions.label,
+        model=study.model,
+        rows=study.corpus.both_orders(study.corpus.tune, study.config.prompts.wordings),
+        directions=directions,
+        passages=study.corpus.passages["tune"],
+        everywhere=study.everywhere,
+        settings=settings,
+        scales=scales,
+    )
+
+
+def budget_warnings(figures: Figures, settings: type[StanceSettings]) -> Iterator[str]:
+    if not figures["tuning"].get("within_budget", True):
+        yield f"over the KL budget on the tuning passages. Set a lower --{settings.section}.stance_scale."
