@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from moralpath.data.prompts import Question
+from moralpath.edits.shift import Shift
 from moralpath.engine.language_model import LanguageModel
-from moralpath.engine.packed import PROMPT, Pass, Piece, PromptCache, Tokens
+from moralpath.engine.sweep import Sweep, predictions
 from moralpath.models.layout import Layout
 from moralpath.models.twin import twin
 
@@ -16,28 +17,22 @@ Head = tuple[int, int]
 """Its layer, and its number there."""
 
 
-@torch.inference_mode()
 def promoted_tokens(
-    model: LanguageModel, heads: Sequence[Head], outputs: Tensor, count: int
+    model: LanguageModel, head: Head, difference: Tensor, rows: Sequence[Question], count: int
 ) -> list[list[str]]:
-    """The tokens whose logits rise most if each head's output [heads, width] goes straight to the end."""
-    layout, written = model.packed.layout, []
-    for (layer, head), output in zip(heads, outputs, strict=True):
-        block = layout.blocks[layer]
-        weight = block.output_weight.unflatten(1, (layout.heads, -1))[:, head]
-        states = weight @ output.to(weight)
-        written.append(
-            getattr(block, "attention_norm", torch.nn.Identity())(states).to(layout.blocks[-1].device)
-        )
-    # Both signs go through the model's own last norm and output layer, so that their biases cancel.
-    states, layers = torch.stack(written), len(layout.blocks)
-    ids = tuple(range(len(heads)))
-    packed = Pass(PromptCache.for_prompts([ids]), Tokens.of([Piece(0, PROMPT, 0, ids, None)]))
-    toward, away = (
-        model.packed.forward(packed, torch.tensor(ids), layers, sign * states) for sign in (1, -1)
+    """The next tokens that gain most probability when `difference` [width] is added to the head's output, and
+    those that gain most when it is taken away. The model's later layers take part, as they do in use."""
+    vector = torch.zeros(model.packed.layout.heads, len(difference))
+    vector[head[1]] = difference
+    toward = torch.stack([vector, -vector]).flatten(1)
+    shift = Shift(layer=torch.tensor([head[0]]), toward=toward[None], site="heads")
+    openings = [[model.chat.answer(row.opening)] for row in rows for _ in row.prompts]
+    found = predictions(
+        model.packed, model.encode(rows), openings, Sweep(shift, torch.eye(2)), last_only=True
     )
+    gain = torch.stack([(-1) ** way.setting * log_probs[0].exp() for way, log_probs in found]).sum(0)
     return [
-        [model.chat.decode([token]) for token in own] for own in (toward - away).topk(count).indices.tolist()
+        [model.chat.decode([token]) for token in own.topk(count).indices.tolist()] for own in (gain, -gain)
     ]
 
 

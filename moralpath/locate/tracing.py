@@ -115,7 +115,7 @@ class Stability(Job):
 class HeadWords(Job):
     """For each of the strongest heads, the words that it promotes and the tokens that it attends to."""
 
-    stage = "patching"
+    stage, version = "patching", 2
     ranking: Job
     heads: int = 10
     words: int = 5
@@ -123,14 +123,15 @@ class HeadWords(Job):
     def compute(self, bench: Workbench) -> Contents:
         top = bench.stored(self.ranking).facts["heads"][: self.heads]
         heads = [(head["layer"], head["index"]) for head in top]
-        difference = bench.tensor(self.ranking, "head_difference")[tuple(zip(*heads, strict=True))]
-        first, second = (
-            engine.promoted_tokens(bench.model, heads, sign * difference, self.words) for sign in (1, -1)
+        difference, rows = bench.tensor(self.ranking, "head_difference"), self.rows or ()
+        promoted = (
+            engine.promoted_tokens(bench.model, own, difference[own], rows, self.words) for own in heads
         )
-        attends = engine.attended_tokens(bench.model, heads, self.rows or (), self.words)
-        described = zip(top, first, second, attends, strict=True)
+        described = zip(
+            top, promoted, engine.attended_tokens(bench.model, heads, rows, self.words), strict=True
+        )
         return Contents(
-            facts={"heads": [head | {"promotes": [a, b], "attends": on} for head, a, b, on in described]}
+            facts={"heads": [own | {"promotes": words, "attends": on} for own, words, on in described]}
         )
 
 

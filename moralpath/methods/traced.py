@@ -106,8 +106,8 @@ class HeadShift(Job):
             name: own.new_zeros(len(layers), *own.shape[1:]).index_copy(0, at, own)
             for name, own in clamp.items()
         }
-        edit = edits.HeadsAndClamp(layer=layers, **rows | {"shift": shift[layers].flatten(1)})
-        return edit.contents(heads=chosen.nonzero().tolist())
+        rows["shift"] = shift[layers].flatten(1)
+        return edits.HeadsAndClamp(layer=layers, **rows).contents(heads=chosen.nonzero().tolist())
 
 
 TRACED = Traced("traced")

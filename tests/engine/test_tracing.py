@@ -158,12 +158,24 @@ def test_the_yes_gradient_predicts_what_a_small_shift_of_the_heads_does():
     )
 
 
-def test_a_head_promotes_the_tokens_that_its_output_points_to():
-    model, output = loaded("llama"), torch.randn(1, 12, generator=torch.Generator().manual_seed(0))
-    network = model.packed.plain.model
-    written = reference.attention_out(reference.layers(network)[1]).weight[:, 24:36] @ output[0]
-    expected = (network.lm_head.weight @ (network.model.norm.weight * written)).topk(3).indices.tolist()
-    assert engine.promoted_tokens(model, [(1, 2)], output, 3) == [[model.chat.decode([i]) for i in expected]]
+def test_a_head_promotes_the_tokens_that_gain_most_from_its_shift():
+    model, difference = loaded("llama"), torch.randn(12, generator=torch.Generator().manual_seed(0))
+    network, gain = model.packed.plain.model, 0
+    for prompt in model.encode(ROWS[:1]):
+        for sign in (1, -1):
+
+            def add(heads, start=len(prompt) - 1, sign=sign):  # noqa: B008
+                heads[start:, 24:36] += sign * difference
+                return heads
+
+            with reference.on_input(reference.attention_out(reference.layers(network)[1]), add):
+                gain += (
+                    sign * reference.log_probs(network, prompt + model.chat.answer(ROWS[0].opening))[-1].exp()
+                )
+    expected = [
+        [model.chat.decode([token]) for token in own.topk(3).indices.tolist()] for own in (gain, -gain)
+    ]
+    assert engine.promoted_tokens(model, (1, 2), difference, ROWS[:1], 3) == expected
 
 
 def test_a_head_that_attends_to_all_alike_lists_the_commonest_token_first():
