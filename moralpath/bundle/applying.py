@@ -4,7 +4,10 @@ The model only carries hooks that do nothing by themselves. What steers a pass i
 the thread that runs it, so calls in several threads never meet.
 """
 
+import sys
 import threading
+import traceback
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -26,6 +29,11 @@ Solver = Callable[[Sequence[Ids]], Tensor]
 _LOCK = threading.Lock()
 _OPEN: dict[int, "_OpenBlocks"] = {}
 """By the id of the model."""
+_ONLY_LAST_STEERED = (
+    "This forward pass returns logits for several tokens, but only its last token is steered, so a loss or a "
+    "log-likelihood from it is almost unsteered. Pass `start` to `apply` (start=-1 steers only the last "
+    "token, with no warning), or use moralpath.harness for lm-evaluation-harness."
+)
 
 
 @contextmanager
@@ -43,6 +51,9 @@ def applied(
                 Guest(partial(block.before_pass, blocks)), with_kwargs=True
             )
         )
+        # The head sees which logits a pass will return, whether by `labels`, `logits_to_keep` or default.
+        if (head := layout.model.get_output_embeddings()) is not None:
+            stack.enter_context(head.register_forward_pre_hook(Guest(block.before_logits)))
         yield
 
 
@@ -102,6 +113,8 @@ class _Generation:
 class _ThreadState(threading.local):
     generation: _Generation | None = None
     dial: Dial | None = None
+    only_last_by_default = False
+    """Whether the pass steers only its last token, for want of a `start`."""
 
 
 class _Block:
@@ -111,6 +124,7 @@ class _Block:
         self.layout, self.everywhere, self.start, self.solver = layout, sweep.everywhere, start, solver
         self.mixes = sweep.mixes.to(layout.device)[:, None]
         self.no_nudges, self.thread = torch.zeros_like(self.mixes), _ThreadState()
+        self.warned = False
 
     @contextmanager
     def generating(self, arguments: tuple, options: dict[str, Any]) -> Iterator[None]:
@@ -125,6 +139,7 @@ class _Block:
 
     def before_pass(self, blocks: _OpenBlocks, decoder: Any, arguments: tuple, options: Any = None) -> None:
         self.thread.dial, generation = None, self.thread.generation
+        self.thread.only_last_by_default = False
         # A twin of the model carries this hook too.
         if decoder is not self.layout.decoder or not (generation or blocks.current() is self):
             return
@@ -137,6 +152,16 @@ class _Block:
             mask = (torch.arange(inputs.shape[1], device=inputs.device)[None] >= first)[..., None]
         nudges = generation.nudges if generation else self.no_nudges
         self.thread.dial = Dial(_spread(self.mixes, len(inputs)), _spread(nudges, len(inputs)), mask)
+        self.thread.only_last_by_default = mask is not None and not generation and self.start is None
+
+    def before_logits(self, head: Any, arguments: tuple) -> None:
+        if self.warned or not self.thread.only_last_by_default:
+            return
+        if head is not self.layout.model.get_output_embeddings():  # A twin's.
+            return
+        if arguments and arguments[0].ndim == 3 and arguments[0].shape[1] > 1:
+            self.warned = True
+            warnings.warn(_ONLY_LAST_STEERED, stacklevel=_level_of_caller())
 
     def _generation(self, prompts: Tensor | None, options: dict[str, Any]) -> _Generation:
         mask = options.get("attention_mask")
@@ -174,6 +199,13 @@ class _Block:
     def _check_rows(self, rows: int) -> None:
         if len(self.mixes) not in (1, rows):
             raise MoralpathError(f"There are {len(self.mixes)} values of alpha for a batch of {rows} rows.")
+
+
+def _level_of_caller() -> int:
+    """The `stacklevel` of the line that called the model."""
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe(1))]
+    between = ("moralpath.", "torch.", "transformers.", "accelerate.")
+    return next((level for level, name in enumerate(modules, 1) if not name.startswith(between)), 1)
 
 
 def _unpadded(prompts: Tensor | None, mask: Tensor | None) -> list[Ids]:
