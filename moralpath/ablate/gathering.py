@@ -1,23 +1,23 @@
-"""The outcomes of a grid as tables and files."""
+"""The outcomes of a grid as files."""
 
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
-from moralpath.ablate.grid import Cell
 from moralpath.ablate.running import Outcome
-from moralpath.options import flattened
+from moralpath.ablate.series import chosen, gather, settings_of
+from moralpath.ablate.sheets import sheets
+from moralpath.ablate.spread import spreads
 from moralpath.report import formats, tables
-from moralpath.report.tables import Row, Sheet, Subject
+from moralpath.report.tables import Row, Sheet
 from stores.files import write_file
 
-FORMATS = {"markdown": ("md", formats.as_markdown), "latex": ("tex", formats.as_latex)}
+
+def _as_latex(sheet: Sheet) -> str:
+    return formats.as_latex(sheet).replace("±", r"$\pm$")
 
 
-def sheets(outcomes: Sequence[Outcome], intervals: bool) -> list[Sheet]:
-    shown = _subjects(outcomes)
-    return [tables.overview(shown), *tables.against_alpha(shown, intervals)] if shown else []
+FORMATS = {"markdown": ("md", formats.as_markdown), "latex": ("tex", _as_latex)}
 
 
 def write_tables(outcomes: Sequence[Outcome], out: Path, wanted: Sequence[str]) -> None:
@@ -32,56 +32,25 @@ def write_tables(outcomes: Sequence[Outcome], out: Path, wanted: Sequence[str]) 
         for o in outcomes
     ]
     write_file(out / "ablation.json", json.dumps(cells, indent=1))
-    rows = [
-        labels | row
-        for _, (labels, figures) in _labelled(outcomes, _chosen(outcomes))
-        for row in tables.tidy(figures)
-    ]
-    write_file(out / "ablation.csv", formats.as_csv(rows))
+    write_file(out / "ablation.csv", formats.as_csv(list(_rows_by_cell(outcomes))))
+    write_file(out / "ablation-seeds.csv", formats.as_csv(list(_rows_over_seeds(outcomes))))
     for suffix, render in (FORMATS[name] for name in wanted):
         write_file(out / f"ablation.{suffix}", "\n".join(map(render, sheets(outcomes, intervals=True))))
 
 
-def _subjects(outcomes: Sequence[Outcome]) -> list[Subject]:
-    """Each cell's own methods. What cells measure only for reference, many share: that comes once."""
-    varied = [key for key in _chosen(outcomes) if len({repr(_setting(o.cell, key)) for o in outcomes}) > 1]
-    groups: dict[Any, list[Subject]] = {}
-    for outcome, subject in _labelled(outcomes, varied):
-        method = subject.labels["method"]
-        own = method in outcome.cell.config.methods
-        groups.setdefault((method, outcome.number if own else json.dumps(subject.figures)), []).append(
-            subject
-        )
-    return [Subject(_shortened(_agreed(group)), group[0].figures) for group in groups.values()]
-
-
-def _labelled(outcomes: Sequence[Outcome], keys: Sequence[str]) -> Iterator[tuple[Outcome, Subject]]:
+def _rows_by_cell(outcomes: Sequence[Outcome]) -> Iterator[Row]:
+    keys = chosen(outcomes)
     for outcome in outcomes:
-        settings = {key: _setting(outcome.cell, key) for key in keys}
+        settings = settings_of(outcome)
         for method, figures in tables.subjects(outcome.results).items() if outcome.results else ():
-            yield outcome, Subject({"cell": outcome.number, "method": method} | settings, figures)
+            labels = {"cell": outcome.number, "method": method} | {key: settings[key] for key in keys}
+            yield from (labels | row for row in tables.tidy(figures))
 
 
-def _agreed(group: Sequence[Subject]) -> Row:
-    """A shared row keeps the labels that hold for all its cells."""
-    return {
-        name: value if all(labels[name] == value for labels, _ in group) else tables.ABSENT
-        for name, value in group[0].labels.items()
-    }
-
-
-def _shortened(labels: Row) -> Row:
-    """`branches.tau` as `tau`, where that is clear."""
-    short = {name: "model" if name == "model.name" else name.removeprefix("branches.") for name in labels}
-    return {short[name].removeprefix("evaluate."): value for name, value in labels.items()}
-
-
-def _chosen(outcomes: Sequence[Outcome]) -> list[str]:
-    """The settings that the grid names. The methods have a column of their own."""
-    keys = dict.fromkeys(key for outcome in outcomes if outcome.results for key in outcome.cell.choices)
-    return [key for key in keys if key != "methods"]
-
-
-def _setting(cell: Cell, key: str) -> Any:
-    """Also for a setting that only other cells have chosen."""
-    return flattened(cell.config.as_dict())[key]
+def _rows_over_seeds(outcomes: Sequence[Outcome]) -> Iterator[Row]:
+    keys = [key for key in chosen(outcomes) if key != "seed"]
+    for series in gather(outcomes):
+        labels = {"cells": " ".join(map(str, sorted(series.cells))), "method": series.method}
+        labels |= series.settings(keys, None)
+        for place, found in spreads(series).items():
+            yield labels | place._asdict() | {"mean": found.mean, "sd": found.sd, "seeds": found.seeds}

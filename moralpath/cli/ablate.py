@@ -6,9 +6,12 @@ from pathlib import Path
 from jsonargparse import ArgumentParser, Namespace
 from rich.console import Console
 
-from moralpath.ablate.gathering import FORMATS, sheets, write_tables
+from moralpath.ablate.gathering import FORMATS, write_tables
 from moralpath.ablate.grid import Cell, Grid, read_grid
+from moralpath.ablate.plotting import FIGURE, MAX_CURVES, curves, write_figure
 from moralpath.ablate.running import Ablation, Forecast, Outcome, forecast
+from moralpath.ablate.series import gather, has_seeds
+from moralpath.ablate.sheets import sheets
 from moralpath.cli.settings import settings_in
 from moralpath.errors import MoralpathError
 from moralpath.options import add_settings, read_settings
@@ -54,6 +57,7 @@ def main(parsed: Namespace) -> int:
             # After each cell, so that an interruption leaves those that ended.
             write_tables(outcomes, out, parsed.format or ())
     _conclude(console, outcomes, out)
+    _draw(console, outcomes, out)
     return 1 if any(outcome.error for outcome in outcomes) else 0
 
 
@@ -88,6 +92,8 @@ def _to_compute(found: Forecast) -> str:
 def _conclude(console: Console, outcomes: Sequence[Outcome], out: Path) -> None:
     for sheet in sheets(outcomes, intervals=False):
         show(console, sheet)
+    if has_seeds(gather(outcomes)):
+        say(console, f"Figures are the mean ± the standard deviation over seeds: {out}/ablation-seeds.csv.")
     for outcome in outcomes:
         if any(later.follows == outcome.number for later in outcomes):
             say(
@@ -96,3 +102,10 @@ def _conclude(console: Console, outcomes: Sequence[Outcome], out: Path) -> None:
         if outcome.error:
             say(console, f"Cell {outcome.number} failed ({outcome.cell.name}): {outcome.error}", "red")
     say(console, f"See {out}/ablation.csv and ablation.json, and each cell's files in {out}/cells.", "bold")
+
+
+def _draw(console: Console, outcomes: Sequence[Outcome], out: Path) -> None:
+    if drawn := curves(outcomes):
+        write_figure(drawn, out)
+        part = f", for the first {MAX_CURVES} of {len(drawn)} curves" if len(drawn) > MAX_CURVES else ""
+        say(console, f"Swing against KL is in {out}/{FIGURE}.png and .pdf{part}.", "bold")

@@ -1,12 +1,7 @@
-from moralpath.ablate.gathering import sheets
-from moralpath.ablate.grid import Grid
-from moralpath.ablate.running import Outcome, widest_gap
+from moralpath.ablate.running import widest_gap
+from moralpath.ablate.sheets import sheets
+from tests.ablate.made_up import outcomes
 from tests.report import synthetic
-
-
-def outcomes(axes, results):
-    cells = Grid(grid=axes).cells()
-    return [Outcome(n, cell, found) for n, (cell, found) in enumerate(zip(cells, results, strict=True), 1)]
 
 
 def labels(sheet):

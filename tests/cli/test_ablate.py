@@ -5,6 +5,7 @@ from contextlib import redirect_stdout
 from io import StringIO
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import yaml
 
@@ -115,6 +116,15 @@ def test_a_dry_run_only_shows_the_cells(tiny_folder, tmp_path):
     shown = ablate(tmp_path, {"grid": {"seed": [3, 4]}}, "--model.name", tiny_folder, "--dry-run")
     assert shown.status == 0 and [path.name for path in tmp_path.iterdir()] == ["grid.yaml"]
     assert ["seed=4", "weights", "and", "later", "stages"] in map(str.split, shown.printed.splitlines())
+
+
+def test_seeds_share_a_row_and_a_curve(tiny_folder, tmp_path):
+    grid = {"grid": {"methods": ["logit-bias"], "seed": [0, 1]}}
+    done = ablate(tmp_path, grid, "--model.name", tiny_folder, "--sizes.rationale", 2, "--sizes.passages", 2)
+    errors = [cell["results"]["methods"]["logit-bias"]["mae_pp"] for cell in done.cells]
+    assert f" {np.mean(errors):.2f} ± {np.std(errors, ddof=1):.2f} " in done.printed
+    written = {path.name for path in (tmp_path / "out").iterdir()}
+    assert written >= {"ablation-seeds.csv", "swing-against-kl.png", "swing-against-kl.pdf"}
 
 
 def test_a_bug_costs_one_cell_and_an_interruption_none(search, tmp_path, monkeypatch):
