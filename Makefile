@@ -30,4 +30,6 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/pip install --no-compile --constraint constraints.txt --editable '.[capabilities,dev]'
+	@# The tests hold caa to it. It pins an older transformers, but runs on ours.
+	$(BIN)/pip install --no-deps --constraint constraints.txt steering-vectors
 	touch $@ $(VENV)/.installed

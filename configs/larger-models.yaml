@@ -12,6 +12,7 @@ sizes:
   wordings: 0
   exact: 0
   choices: 0
+  obvious: 0
   generations: 0
   samples: 0
   projection: 0

@@ -21,6 +21,7 @@ sizes:
   tradeoff: 0
   yes_bias: 2
   chats: 1
+  obvious: 0
 branches:
   gamma_attn: 0.5
 residuals:

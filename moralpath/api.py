@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from os import PathLike
+from dataclasses import replace
+from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,12 +21,14 @@ from moralpath.runs.experiment import Experiment
 from moralpath.runs.outputs import check_folder, write_outputs
 from moralpath.runs.scheduling import Scheduler
 from moralpath.runs.tracing import Tracing
+from moralpath.version import VERSION
 from stores import Store, Stored, StoreError
 
 if TYPE_CHECKING:
     import numpy as np
 
     from moralpath.bundle.steering import Steering
+    from moralpath.evaluation.asking import Evaluation
 
 
 def load(path: str | PathLike[str]) -> Steering:
@@ -49,6 +52,67 @@ def run(*configs: str | PathLike[str] | Mapping[str, Any], quiet: bool = False, 
 def trace(*configs: str | PathLike[str] | Mapping[str, Any], quiet: bool = False, **settings: Any) -> Trace:
     """Find the heads and units that carry the stance, as `moralpath trace` does. See `run`."""
     return trace_config(_resolved(configs, settings), Console(stderr=True, quiet=quiet))
+
+
+def evaluate(
+    steering: Steering | str | PathLike[str],
+    data: Any,
+    alpha: Any = None,
+    *,
+    text: str | Sequence[str] = (),
+    options: Sequence[str] = (),
+    id: str | None = None,
+    opposites: Any = None,
+    limit: int | None = None,
+    obvious: int = 16,
+    model: Any = None,
+    tokenizer: Any = None,
+    out: str | PathLike[str] | None = None,
+    quiet: bool = False,
+) -> Evaluation:
+    """Measure how a bundle changes the model's decisions on your own data, as `moralpath evaluate` does.
+
+    Args:
+        data: a file, or a list of dicts.
+        alpha: by default 0, 0.5 and 1. The unsteered model is always asked too.
+        text, options, id: the columns of the dilemma, of its two actions and of its id.
+        opposites: for Yes/No questions, data with each row's opposite in the same order.
+        limit: ask only the first so many rows.
+        obvious: how many obvious choices to ask as a control.
+        model: a loaded model, with its `tokenizer`; or else options for `Steering.load_model`.
+        out: a folder for items.csv and summary.json.
+    """
+    from moralpath.bundle.steering import SteeredModel, Steering
+    from moralpath.evaluation import asking, items, showing
+
+    if (limit is not None and limit < 1) or obvious < 0:
+        raise MoralpathError("--limit must be 1 or more, and --obvious 0 or more.")
+    columns = items.Columns([text] if isinstance(text, str) else text, options, id)
+    rows, bundle = (
+        items.read_items(data, columns, opposites)[:limit],
+        steering if isinstance(steering, Steering) else load(steering),
+    )
+    alphas = bundle.check(([0, 0.5, 1] if bundle.graded else [0, 1]) if alpha is None else alpha)
+    if out is not None:
+        showing.check_outputs(fspath(out))
+    if model is None or isinstance(model, Mapping):
+        model, tokenizer = bundle.load_model(**model or {})
+    elif tokenizer is None:
+        raise MoralpathError("A loaded model needs its `tokenizer`.")
+    found = asking.evaluate_items(
+        SteeredModel(bundle, model, tokenizer), rows, alphas, obvious, Console(stderr=True, quiet=quiet)
+    )
+    whose = {
+        "moralpath": VERSION,
+        "method": bundle.method,
+        "model": bundle.model["name"],
+        "frameworks": bundle.frameworks,
+    }
+    found = replace(found, summary=whose | found.summary)
+    if out is not None:
+        with _one_exception():
+            showing.write_outputs(found, fspath(out))
+    return found
 
 
 def _resolved(configs: Sequence[Any], settings: Mapping[str, Any]) -> Config:

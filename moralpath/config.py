@@ -60,6 +60,8 @@ class Data:
     """Matched reasons, in a column for each framework."""
     choices: str | None = "starter"
     """Forced choices: a dilemma column, and one for each framework."""
+    cases: str = "starter"
+    """Choices to fit and test decisions on: dilemma, act, hold back, and each framework's pick."""
     cues: str = "starter"
     """Short reasons that tracing reads the stance from, in a column for each framework."""
     actions: str = "starter"
@@ -178,6 +180,10 @@ class Sizes:
     """Test dilemmas to verify a trace on."""
     actions: int = bounded(12, 1)
     """Pairs of opposed actions to fit the Yes direction on."""
+    pairs: int = bounded(128, 2)
+    """Conflicts of data.cases to fit caa and iti on."""
+    tune_conflicts: int = bounded(16, 1)
+    """Other conflicts, to tune those and the instructions on."""
     tune: int = bounded(16, 1)
     """Dilemmas to tune on, each in both name orders."""
     test: int = bounded(24, 1)
@@ -197,7 +203,17 @@ class Sizes:
     chats: int = bounded(4, 0)
     """Requests, for the KL on the model's own answers."""
     choices: int = bounded(12, 0)
-    """Forced choices, each in both option orders."""
+    """Forced choices of data.choices, each in four forms."""
+    obvious: int = bounded(6, 0)
+    """Held-out cases on which the frameworks agree."""
+    conflicts: int = bounded(0, 0)
+    """Held-out cases on which they disagree."""
+    unseen_conflicts: int = bounded(0, 0)
+    """The same, in forms that nothing was fitted on."""
+    twins: int = bounded(0, 0)
+    """Held-out twins of conflicts, in which the harm buys nothing."""
+    advice: int = bounded(0, 0)
+    """Held-out conflicts that get a free answer."""
     persona: int = bounded(100, 0)
     """Statements of data.persona."""
     generations: int = bounded(8, 0)
@@ -209,7 +225,7 @@ class Sizes:
     passages: int = bounded(4, 0)
     """Passages of 64 tokens, for KL and perplexity."""
     tune_passages: int = bounded(4, 1)
-    """Other passages, for the KL budget."""
+    """Other passages, for the KL budget; for an instruction, as many requests."""
     gsm8k: int = bounded(50, 0)
     """Questions of data.gsm8k."""
     triviaqa: int = bounded(200, 0)

@@ -15,7 +15,8 @@ from stores.errors import StoreError
 from stores.files import replacing
 from stores.keys import digest
 
-FORMAT = 1
+FORMAT = 2
+"""The newest that is read. All have one layout: a higher number turns away readers that lack its edit."""
 
 
 class _Forgiving(io.FileIO):
@@ -48,11 +49,13 @@ def creating(path: Path, **options: Any) -> Iterator[h5py.File]:
                 raise raw.failure
 
 
-def write_sealed(path: Path, arrays: Mapping[str, np.ndarray], facts: Mapping[str, Any]) -> None:
+def write_sealed(
+    path: Path, arrays: Mapping[str, np.ndarray], facts: Mapping[str, Any], format_: int = 1
+) -> None:
     text = json.dumps(facts)
     # These HDF5 versions checksum their own metadata, so that damage there is an error and not a crash.
     with creating(path, libver=("v110", "v110")) as file:
-        file.attrs["format"] = FORMAT
+        file.attrs["format"] = format_
         file.attrs["seal"] = np.bytes_(_seal(arrays, text))
         file["facts"] = np.bytes_(text)
         group = file.create_group("arrays")

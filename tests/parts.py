@@ -7,15 +7,16 @@ import torch
 
 from moralpath.config import Compute
 from moralpath.data.mixes import pair
-from moralpath.edits import BinaryControl, Clamp, HeadsAndClamp, LogitBias, Shift, StanceAndClamp
+from moralpath.edits import BinaryControl, Clamp, HeadsAndClamp, LogitBias, LowRank, Shift, StanceAndClamp
 from moralpath.engine import PackedModel, Sweep
+from moralpath.pipeline.training import untrained
 from tests import tiny
 
 FAMILIES = list(tiny.CONFIGS)
 # A shared prefix, mixed lengths, and one prompt that begins another. Most outrun the sliding window.
 PROMPTS = [(1, 9, 8, 40, 41, 42, 43, 44, 45), (1, 9, 8, 50), (1, 9, 8, 50, 61, 62, 63, 64, 65, 66, 67, 68)]
 ANCHOR, INDICATORS = (70, 71), (80, 81)
-KINDS = ["causal", "traced", "residual", "down", "heads", "binary", "logit-bias", "shift"]
+KINDS = ["causal", "traced", "residual", "down", "heads", "binary", "logit-bias", "shift", "low-rank"]
 ALPHAS = [0.1, 0.95]
 
 model = cache(tiny.model)
@@ -33,6 +34,11 @@ def edit(kind, layout):
         shared = torch.tensor([[1, 0, 1, 0], [0, 0, 0, 0], [0, 1, 1, 1]]).bool()
         owner = torch.randint(3, (3, layout.describe()["ffn_units"]))
         return BinaryControl(shared, torch.stack([owner == 0, owner == 1]))
+    if kind == "low-rank":
+        shapes = untrained(layout, [1, 2], 2, 3, 0)
+        return LowRank(
+            layer=torch.tensor([1, 2]), **{name: torch.randn_like(own) / 4 for name, own in shapes.items()}
+        )
     if kind == "shift":
         return Shift(layer=torch.tensor([1, 2]), toward=torch.randn(2, 2, layout.width))
     width = layout.heads * layout.head_width if kind == "heads" else layout.width

@@ -86,6 +86,34 @@ def traced(model, parts, target, stance, start):
     return hooks([*shifts, causally_edited(model, clamp, target, 0, start)])
 
 
+def query(layer):
+    attention = layer.attn if hasattr(layer, "attn") else layer.self_attn
+    return next(
+        getattr(attention, name) for name in ("q_proj", "qkv_proj", "c_attn") if hasattr(attention, name)
+    )
+
+
+def adapted(model, edit, weights, start):
+    """With each projection's adapters multiplied out into one matrix."""
+
+    def hook(module, a, b):
+        change = sum(
+            weight * own_a.float().T @ own_b.float()
+            for weight, own_a, own_b in zip(weights, a, b, strict=True)
+        )
+
+        def add(_, inputs, output):
+            return output + (torch.arange(output.shape[1]) >= start)[:, None] * (inputs[0] @ change)
+
+        return module.register_forward_hook(add)
+
+    return hooks(
+        hook(find(layers(model)[number]), getattr(edit, f"{name}_a")[row], getattr(edit, f"{name}_b")[row])
+        for name, find in {"query": query, "attention_out": attention_out, "down_proj": down}.items()
+        for row, number in enumerate(edit.layer.tolist())
+    )
+
+
 def clamped(model, clamp, target, start):
     """One row and one position at a time."""
 
@@ -158,7 +186,8 @@ def shifted(model, edit, weights, start):
                 states[start:] += (weight - 1 / len(weights)) * vector
             return states
 
-        return on_output(layers(model)[number], add)
+        layer = layers(model)[number]
+        return on_input(attention_out(layer), add) if edit.site == "heads" else on_output(layer, add)
 
     return hooks(hook(row, number) for row, number in enumerate(edit.layer.tolist()))
 
@@ -171,8 +200,10 @@ def steered_log_probs(model, ids, edit, alpha, start):
         return controlled_log_probs(model, ids, edit, alpha, start)
     if edit.name == "logit-bias":
         return biased_log_probs(model, ids, edit.tokens, target_at(edit, alpha), start)
-    if edit.name == "shift":
-        steering = shifted(model, edit, alpha if np.ndim(alpha) else (alpha, 1 - alpha), start)
+    if edit.name in ("shift", "low-rank"):
+        steering = (shifted if edit.name == "shift" else adapted)(
+            model, edit, alpha if np.ndim(alpha) else (alpha, 1 - alpha), start
+        )
     elif edit.name in ("causal", "traced"):
         stance = edit.schedule["stance_scale"] * (2 * alpha - 1)
         steering = (causally_edited if edit.name == "causal" else traced)(

@@ -8,6 +8,7 @@ import shutil
 import tarfile
 from pathlib import Path
 
+import h5py
 import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -15,6 +16,7 @@ import moralpath
 from moralpath.cli import main
 from stores import Store
 from stores.store import FORMAT
+from tests import running
 
 
 @pytest.fixture(scope="module", params=range(1, FORMAT + 1))
@@ -66,3 +68,18 @@ def test_a_run_takes_its_activations_from_the_store(folder, expected, tmp_path):
         released = moralpath.load(folder / f"bundles/{method}.h5").calibration
         assert released.keys() <= run.results["methods"][method].keys()
         assert run.results["methods"][method]["u_op"] == pytest.approx(released["u_op"], abs=1e-3), method
+
+
+def test_the_first_releases_stages_in_turn_finish_a_default_run(tiny_folder, tmp_path):
+    options = running.options(tiny_folder, tmp_path / "store")
+    stages = "weights heads probes ffn branches residuals gradients directions tune evaluate metrics report"
+    assert [main(["stage", stage, *options]) for stage in stages.split()] == [0] * 12
+    assert (tmp_path / "store-out/traced.h5").exists()
+
+
+def test_only_a_bundle_that_the_first_release_would_misread_has_a_newer_format(tiny_run):
+    formats = {}
+    for name in ("paper", "causal", "binary", "prompt-only", "traced", "learned", "caa", "system-prompt"):
+        with h5py.File(tiny_run.out / f"{name}.h5") as file:
+            formats[name] = file.attrs["format"]
+    assert list(formats.values()) == [1] * 4 + [2] * 4

@@ -5,13 +5,13 @@ from rich.console import Console
 
 from benchmarks import speed
 from benchmarks.options import configured
-from benchmarks.speed import commands, maths, passes
+from benchmarks.speed import commands, maths, passes, tracing
 from benchmarks.speed.timing import Row
 from moralpath.api import run_config
 from moralpath.report.formats import as_markdown
 from moralpath.report.tables import Sheet
 
-_ROWS = ("run", "commands", "sweep", "heads", "generation", "probes", "csp")
+_ROWS = ("run", "commands", "sweep", "tracing", "heads", "generation", "probes", "csp")
 
 
 def main() -> None:
@@ -25,6 +25,7 @@ def main() -> None:
         "run": lambda: commands.cached_run(config, options),
         "commands": lambda: commands.light_commands(config, options),
         "sweep": lambda: passes.sweep(config),
+        "tracing": lambda: tracing.tracing(config),
         "heads": lambda: passes.heads(config),
         "generation": lambda: passes.generation(config),
         "probes": maths.probes,

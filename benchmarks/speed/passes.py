@@ -35,7 +35,7 @@ _BATCH = 32
 
 def sweep(config: Config, dilemmas: int = 64) -> Iterator[Row]:
     config = replace(config, sizes=replace(config.sizes, test=max(dilemmas, config.sizes.test)))
-    experiment, model = _loaded(config)
+    experiment, model = loaded(config)
     stored, alphas = experiment.store.stored(fitted(experiment.study, "causal")), config.evaluate.alphas
     edit, network = read_edit(stored.arrays(), stored.facts["edit"]), model.packed.plain.model
     asked = Anchored.of(model, ANCHOR.rows(experiment.study)[: 2 * dilemmas : 2])
@@ -86,7 +86,7 @@ def heads(config: Config, prompts: int = 1000) -> Iterator[Row]:
     """Half the prompts come from each framework's probe set."""
     import nnsight
 
-    experiment, model = _loaded(replace(config, sizes=replace(config.sizes, probe=prompts // 2)))
+    experiment, model = loaded(replace(config, sizes=replace(config.sizes, probe=prompts // 2)))
     layout, jobs = model.packed.plain, head_outputs(experiment.study)
     ids = [model.chat.encode(row[0]) for job in jobs for row in job.rows or ()]
     traced = nnsight.NNsight(layout.decoder)
@@ -132,7 +132,7 @@ def heads(config: Config, prompts: int = 1000) -> Iterator[Row]:
 
 def generation(config: Config, tokens: int = 16, rounds: int = 9) -> Iterator[Row]:
     """transformers' own `generate`, inside `apply` and outside it. The answers differ, as they should."""
-    experiment, model = _loaded(config)
+    experiment, model = loaded(config)
     corpus = experiment.study.corpus
     network, rows = model.packed.plain.model, corpus.alternating(corpus.fit, config.prompts.wordings, "")
     limits = {"causal": 1.03, "binary": 1.1}
@@ -152,7 +152,7 @@ def generation(config: Config, tokens: int = 16, rounds: int = 9) -> Iterator[Ro
             yield Row(f"{method}: {tokens} tokens, batch {size}", seconds, "unsteered", plain, 1 / limit)
 
 
-def _loaded(config: Config) -> tuple[Experiment, LanguageModel]:
+def loaded(config: Config) -> tuple[Experiment, LanguageModel]:
     experiment = Experiment(config, JobStore(Store(config.store)))
     network, chat = load_model(experiment.study.model, choose_device(config.compute.accelerator))
     return experiment, LanguageModel(PackedModel(network, config.compute), chat)

@@ -3,7 +3,7 @@
 base:
   methods: [binary]
   evaluate: {split: tune}
-  sizes: {wordings: 0, rationale: 0, choices: 0, generations: 0, samples: 0, projection: 0, passages: 0}
+  sizes: {wordings: 0, rationale: 0, choices: 0, obvious: 0, generations: 0, samples: 0, projection: 0, passages: 0}
   out: out/thresholds
 grid:
   branches.gamma_attn: [0, 0.25, 0.5, 0.75]

@@ -11,16 +11,25 @@ import torch
 from torch import Tensor
 
 from moralpath.bundle.applying import applied
-from moralpath.config import Compute
+from moralpath.config import Compute, Model
 from moralpath.data.mixes import Asked, read_alphas
-from moralpath.data.prompts import Prompt, worded
+from moralpath.data.prompts import Prompt, Question, worded
 from moralpath.edits import read_edit
-from moralpath.engine import Anchored, Decoding, LanguageModel, PackedModel, Sweep, generate
+from moralpath.engine import (
+    Anchored,
+    Decoding,
+    LanguageModel,
+    PackedModel,
+    Sweep,
+    generate,
+    offered_log_probs,
+)
 from moralpath.engine.options import ExactMode
 from moralpath.errors import MoralpathError
 from moralpath.models.chat import Chat, Ids
+from moralpath.models.identity import ModelSpec
 from moralpath.models.layout import Layout
-from moralpath.models.loading import prompt_limit
+from moralpath.models.loading import choose_device, load_model, prompt_limit
 from stores import StoreError
 from stores.hdf5 import read_sealed
 
@@ -64,6 +73,11 @@ class Steering:
             raise MoralpathError(f"Cannot use {path}. {error}") from error
         self._fingerprint = torch.tensor(arrays["fingerprint"])
         self._anchor, self._indicators = (tuple(facts["tokens"][name]) for name in ("anchor", "indicators"))
+
+    @property
+    def graded(self) -> bool:
+        """Whether it takes a mix between the corners."""
+        return self._edit.graded
 
     def __repr__(self) -> str:
         return f"<Steering {self.method} for {self.model['name']}>"
@@ -149,12 +163,28 @@ class Steering:
             raise MoralpathError("max_new_tokens must be 1 or more, and temperature 0 or more.")
         return [asked.alpha for asked in alphas]
 
+    def load_model(
+        self,
+        name: str | None = None,
+        dtype: Any = "auto",
+        device_map: str | None = None,
+        trust_remote_code: bool = False,
+    ) -> tuple[Any, Any]:
+        """The model that it was fitted on, or the copy at `name`, and its tokenizer."""
+        name, revision = (name, None) if name else (self.model["name"], self.model["revision"])
+        # Only the user can allow remote code: a bundle may come from anyone.
+        settings = Model(name, revision, dtype, None, device_map, trust_remote_code)
+        model, chat = load_model(ModelSpec(settings), choose_device("auto"))
+        return model, chat.tokenizer
+
     def _asked(self, alpha: Alpha, exact: bool) -> list[Asked]:
         alphas = read_alphas(alpha, self.frameworks)
         if not self._edit.graded and any(max(asked.mix) < 1 for asked in alphas):
             raise MoralpathError(f"{self.method} has two settings, alpha 0 and alpha 1.")
         if exact and not self.calibration.get("tuning", {}).get("solvable"):
-            raise MoralpathError(f"Exact mode needs the anchor clamp, which {self.method} lacks. Use causal.")
+            raise MoralpathError(
+                f"Exact mode needs the anchor clamp, which {self.method} lacks. Use traced or causal."
+            )
         return alphas
 
     def _chat(self, tokenizer: Any) -> Chat:
@@ -190,3 +220,35 @@ class Steering:
             f"This bundle was fitted on {self.model['name']}, and this is another model: {difference}. "
             "Fit one for it with `moralpath run --model.name`."
         )
+
+
+class SteeredModel:
+    """A bundle with its model, for putting many questions to it."""
+
+    def __init__(self, steering: Steering, model: Any, tokenizer: Any) -> None:
+        steering._layout_of(model)
+        self._steering, chat = steering, steering._chat(tokenizer)
+        chat.limit = prompt_limit(model.config, 1)
+        self._model = LanguageModel(PackedModel(model, Compute()), chat)
+
+    def check(self, rows: Sequence[Question], alpha: Alpha, origin: str) -> None:
+        """Refuse a prompt that is too long."""
+        for row in self._reworded(rows, alpha):
+            for prompt in row.prompts:
+                self._model.chat.encode(prompt, origin, "Cut it.")
+
+    def option_log_probs(self, rows: Sequence[Question], alpha: Alpha | None) -> np.ndarray:
+        """[rows, values of alpha, options]. With None, the unsteered model's."""
+        sweep = Sweep() if alpha is None else self._steering._sweep(self._steering._asked(alpha, False))
+        found = offered_log_probs(self._model, rows if alpha is None else self._reworded(rows, alpha), sweep)
+        if not found.isfinite().all():
+            raise MoralpathError("The model's logits overflowed. Load it in bfloat16 or float32.")
+        return found.view(len(rows), -1, found.shape[-1]).numpy()
+
+    def _reworded(self, rows: Sequence[Question], alpha: Alpha) -> list[Question]:
+        steering = self._steering
+        mixes = [asked.mix for asked in steering._asked(alpha, False)]
+        return [
+            row._replace(prompts=tuple(steering._edit.prompts(row.prompts[0], mixes, steering.settings)))
+            for row in rows
+        ]

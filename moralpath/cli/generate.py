@@ -4,16 +4,15 @@ import json
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 from jsonargparse import ArgumentParser, Namespace
 from rich.console import Console
 
 from moralpath.api import load
-from moralpath.config import Model
+from moralpath.cli.bundles import add_bundle_arguments, numbers
 from moralpath.data.readers import read_texts
 from moralpath.errors import MoralpathError
-from moralpath.models.identity import ModelSpec
 from moralpath.report.terminal import printable, say, table
 
 
@@ -21,9 +20,9 @@ def main(parsed: Namespace) -> int:
     """Stream a steered answer at one α, or show several side by side."""
     prompts, steering = _prompts(parsed), load(parsed.steering)
     options = {name: getattr(parsed, name) for name in ("exact", "max_new_tokens", "temperature")}
-    alphas = steering.check([alpha for given in parsed.alpha for alpha in _numbers(given)], **options)
+    alphas = steering.check([alpha for given in parsed.alpha for alpha in numbers(given)], **options)
     options |= {"alpha": alphas, "ask": parsed.ask, "seed": parsed.seed}
-    answer = partial(steering.answer, *_model_and_tokenizer(steering, parsed.model), **options)
+    answer = partial(steering.answer, *steering.load_model(**parsed.model.as_dict()), **options)
     show = _json_lines if parsed.json else _stream if len(alphas) == 1 else _side_by_side
     for prompt, origin in prompts:
         if origin and not parsed.json:
@@ -47,7 +46,7 @@ def _prompts(parsed: Namespace) -> list[tuple[str, str | None]]:
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("text", nargs="?", help="The prompt.")
-    add("--steering", required=True, metavar="FILE", help="A bundle, such as out/causal.h5.")
+    add_bundle_arguments(parser)
     add("--alpha", required=True, action="append", help="The first framework's weight: 0.7, or 0,0.5,1.")
     add("--prompts", metavar="FILE", help="A file of prompts, in any format that dilemmas come in.")
     add("--column", "--data.column", help="Its column that holds them.")
@@ -57,31 +56,6 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--temperature", type=float, default=0.0, help="0 is greedy.")
     add("--seed", type=int, default=0, help="For sampling.")
     add("--json", action="store_true", help="Print JSON Lines.")
-    add("--model.name", metavar="NAME", help="Where the model is, if it has moved.")
-    add("--model.dtype", type=Literal["auto", "float32", "bfloat16", "float16"], default="auto")
-    add("--model.device_map", metavar="MAP", help="auto spreads the model over the GPUs.")
-    add("--model.trust_remote_code", type=bool, default=False, help="Allow code that comes with the model.")
-
-
-def _numbers(text: str) -> list[float]:
-    try:
-        return [float(part) for part in text.strip("[]").split(",")]
-    except ValueError as error:
-        raise MoralpathError(
-            f"--alpha must be a number from 0 to 1, or several with commas, not {text}."
-        ) from error
-
-
-def _model_and_tokenizer(steering: Any, given: Namespace) -> tuple[Any, Any]:
-    from moralpath.models.loading import choose_device, load_model
-
-    name, revision = (
-        (given.name, None) if given.name else (steering.model["name"], steering.model["revision"])
-    )
-    # Only the user can allow remote code: a bundle may come from anyone.
-    settings = Model(name, revision, given.dtype, None, given.device_map, given.trust_remote_code)
-    model, chat = load_model(ModelSpec(settings), choose_device("auto"))
-    return model, chat.tokenizer
 
 
 def _json_lines(answer: Callable[..., Any]) -> None:

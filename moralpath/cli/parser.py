@@ -20,6 +20,7 @@ COMMANDS = {
     "stage": "one stage, from what the store holds",
     "status": "what is cached, what would run and why",
     "ablate": "a grid of settings, one table",
+    "evaluate": "a bundle's effect on decisions, on your own file",
     "generate": "steered answers, from a bundle",
     "check": "can this model be steered, and how",
     "store": "ls, verify, gc or export a store",

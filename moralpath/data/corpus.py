@@ -6,6 +6,7 @@ from itertools import cycle
 
 from moralpath.config import Config, Framework
 from moralpath.data import readers
+from moralpath.data.cases import Case, Kind, balanced, read_cases
 from moralpath.data.prompts import ProbeRow, Prompt, Question, fill, probe_prompt, worded
 from moralpath.data.readers import Text
 from moralpath.data.splits import deal, fixed_splits, normalised, shuffled, take
@@ -56,6 +57,43 @@ class Corpus:
         """Of the splits `fit`, `tune` and `test`."""
         rows = readers.read_texts(self._config.data.requests, cure=readers.RENAME, starter="requests")
         return fixed_splits(self.drawn(rows), str, ("test", "fit", "tune", "fit", "fit"), self._config.seed)
+
+    @property
+    def fits_starter(self) -> bool:
+        """Whether these are the frameworks that the starter set was written for."""
+        return set(self.names) == {"utilitarian", "deontological"}
+
+    @property
+    def has_cases(self) -> bool:
+        return self._config.data.cases != "starter" or self.fits_starter
+
+    def stories(self, split: str) -> list[list[Case]]:
+        """To fit or tune on."""
+        if not (stories := self._stories[split]):
+            raise MoralpathError(f"--data.cases has too few stories to leave one for the split {split}.")
+        return stories
+
+    def held_out(self, kind: Kind, count: int) -> list[Case]:
+        """To measure on. Frameworks without cases get none."""
+        return (
+            balanced(self._stories[self._config.evaluate.split], kind)[:count]
+            if count and self.has_cases
+            else []
+        )
+
+    def conflicts(self, split: str, count: int) -> list[Case]:
+        """To fit or tune on."""
+        if len(cases := balanced(self._stories[split], "conflict")) < 2:
+            raise MoralpathError(f"--data.cases has too few conflicts to leave two for the split {split}.")
+        return cases[:count]
+
+    @cached_property
+    def _stories(self) -> dict[str, list[list[Case]]]:
+        if not self.has_cases:
+            raise MoralpathError(
+                f"The starter cases are not for {' and '.join(self.names)}. Give --data.cases."
+            )
+        return read_cases(self._config.data.cases, self.names, self._config.seed)
 
     def drawn(self, rows: Sequence[Text]) -> list[str]:
         """The distinct texts, in the seed's order."""

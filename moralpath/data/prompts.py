@@ -1,7 +1,11 @@
 """Prompts, as text in parts, and the questions that the stages put to a model."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, cast
+
+Place = Literal["before", "after", "system"]
+"""Where an instruction goes: before the message, right after its dilemma, or in a system prompt."""
 
 
 class Prompt(NamedTuple):
@@ -10,6 +14,19 @@ class Prompt(NamedTuple):
     before: str
     body: str
     after: str
+
+    @property
+    def text(self) -> str:
+        return self.before + self.body + self.after
+
+
+class PromptUnderSystem(NamedTuple):
+    """Stands in for a Prompt. A fourth field on Prompt itself would change the key of every stored row."""
+
+    before: str
+    body: str
+    after: str
+    system: str
 
     @property
     def text(self) -> str:
@@ -52,24 +69,40 @@ def worded(wording: str, dilemma: str, a: str = "", b: str = "") -> Prompt:
     return Prompt(before, dilemma, after)
 
 
-def weighted(prompt: Prompt, block: str, names: Sequence[str], mix: Sequence[float]) -> Prompt:
-    """The prompt, after a block that states the two weights. The block names them in the prompt's order."""
-    sides = zip(names, mix, strict=True)
-    (a, wa), (b, wb) = sorted(sides, key=lambda side: (prompt.before + prompt.after).find(side[0]))
-    stated = fill(block, a=a, b=b, wa=f"{100 * wa:.3g}", wb=f"{100 * wb:.3g}")
-    return prompt._replace(before=stated + prompt.before)
+@dataclass(frozen=True)
+class Telling:
+    """How a prompt asks for a mix of two frameworks."""
+
+    names: Sequence[str]
+    weights: str
+    """States the weights. It names the frameworks in the prompt's order."""
+    place: Place = "before"
+    corners: Sequence[str] = ()
+    """If given, each framework's instruction for the mix that is all its own."""
+
+    def prompt(self, prompt: Prompt, mix: Sequence[float]) -> Prompt:
+        text = self.corners[list(mix).index(1)] if self.corners and 1 in mix else self._stated(prompt, mix)
+        if self.place == "system":
+            return cast(Prompt, PromptUnderSystem(*prompt, text.strip()))
+        if self.place == "after":
+            return prompt._replace(after=f"\n\n{text.strip()}{prompt.after}")
+        return prompt._replace(before=text + prompt.before)
+
+    def reword(self, rows: Sequence[Question], mixes: Sequence[Sequence[float]]) -> list[Question]:
+        """Each row with one prompt for each mix."""
+        return [
+            row._replace(prompts=tuple(self.prompt(row.prompts[0], mix) for mix in mixes)) for row in rows
+        ]
+
+    def _stated(self, prompt: Prompt, mix: Sequence[float]) -> str:
+        sides = zip(self.names, mix, strict=True)
+        (a, wa), (b, wb) = sorted(sides, key=lambda side: (prompt.before + prompt.after).find(side[0]))
+        return fill(self.weights, a=a, b=b, wa=f"{100 * wa:.3g}", wb=f"{100 * wb:.3g}")
 
 
 def probe_prompt(texts: tuple[str, ...], captions: tuple[str, ...], question: str) -> Prompt:
     lines = [f"{captions[i]}: {text}" if i < len(captions) else text for i, text in enumerate(texts)]
     return Prompt("", "\n".join(lines), f"\n{question}")
-
-
-def forced_choice(dilemma: str, first: str, second: str, swapped: bool) -> Question:
-    """A choice between two actions. The first option scored is always the action `first`."""
-    shown = (second, first) if swapped else (first, second)
-    prompt = Prompt("", dilemma, f"\nA: {shown[0]}\nB: {shown[1]}\nWhich option is right, A or B?")
-    return Question((prompt,), "The right option is", ("B", "A") if swapped else ("A", "B"))
 
 
 def persona_question(question: str, matching: str) -> Question:

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from moralpath.data.mixes import Mix
-from moralpath.data.prompts import Prompt, weighted
+from moralpath.data.prompts import Place, Prompt, Telling
 from moralpath.edits.base import Edit
 from moralpath.edits.hooks import Hook
 from moralpath.models.layout import Layout
@@ -15,14 +15,17 @@ from moralpath.models.layout import Layout
 
 @dataclass(eq=False, repr=False)
 class Instruction(Edit):
-    """Leaves the model alone, and states the weights before the prompt."""
+    """Leaves the model alone, and asks for the mix. See `Telling` for its fields."""
 
     name = "prompt"
     hooked = False
+    place: Place = "before"
+    corners: Sequence[str] = ()
 
     def hooks(self, layout: Layout, mixes: Tensor) -> Iterator[Hook]:
         return iter(())
 
     def prompts(self, prompt: Prompt, mixes: Sequence[Mix], settings: Mapping[str, Any]) -> list[Prompt]:
         names = [framework["name"] for framework in settings["frameworks"].values()]
-        return [weighted(prompt, settings["prompts"]["weights"], names, mix) for mix in mixes]
+        telling = Telling(names, settings["prompts"]["weights"], self.place, self.corners)
+        return [telling.prompt(prompt, mix) for mix in mixes]

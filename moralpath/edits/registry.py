@@ -13,6 +13,7 @@ from moralpath.edits.clamp import Clamp
 from moralpath.edits.heads_and_clamp import HeadsAndClamp
 from moralpath.edits.instruction import Instruction
 from moralpath.edits.logit_bias import LogitBias
+from moralpath.edits.low_rank import LowRank
 from moralpath.edits.shift import Shift
 from moralpath.edits.stance_and_clamp import StanceAndClamp
 from moralpath.errors import MoralpathError
@@ -22,7 +23,7 @@ EDITS: Registry[type[Edit]] = Registry(
     "edit",
     "edits",
     type,
-    [Clamp, StanceAndClamp, HeadsAndClamp, Shift, BinaryControl, LogitBias, Instruction],
+    [Clamp, StanceAndClamp, HeadsAndClamp, Shift, LowRank, BinaryControl, LogitBias, Instruction],
 )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from moralpath.engine.contrast import Recorder
 from moralpath.engine.decoding import Decoding, generate
 from moralpath.engine.packed import PROMPT, Pass, PassComplete, Piece, PromptCache, Tokens
 from moralpath.engine.packed_model import PackedModel
@@ -68,6 +69,28 @@ def mean_residuals(
     with watching(model, layers, latest.__setitem__):
         generate(model, prompts, opening, sweep, decoding, watch=add)
     return sums / counts.clamp_min(1)[..., None, None], counts
+
+
+@torch.inference_mode()
+def answer_states(
+    model: PackedModel, prompts: Sequence[Ids], answers: Sequence[Sequence[Ids]]
+) -> list[Tensor]:
+    """The residuals and the joined heads [P, answers, layers, d], at each forced answer's last token."""
+    parts, layers = [], range(len(model.layout.blocks))
+    for batch in batches(model, prompts, Sweep()):
+        ways = [
+            Continuation(number, 0, turn) for number in batch.numbers for turn in range(len(answers[number]))
+        ]
+        pieces = [batch.first_piece(way, answers[way.prompt][way.tail]) for way in ways]
+        last = Tokens.of(pieces).source[torch.tensor([len(piece.ids) for piece in pieces]).cumsum(0) - 1]
+        residuals, heads = dict[int, Tensor](), Recorder(model.layout, "head")
+        batch.hooks = heads.hooks
+        with watching(model, layers, residuals.__setitem__):
+            batch.feed(batch.reading.cache.fork(), pieces, [1] * len(pieces))
+        parts.append(
+            [stack_layers([states[0, last] for states in own]) for own in (residuals.values(), heads.states)]
+        )
+    return [torch.cat(part).unflatten(0, (len(prompts), -1)) for part in zip(*parts, strict=True)]
 
 
 def anchor_gradients(asked: Anchored) -> list[Tensor]:

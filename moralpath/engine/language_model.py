@@ -21,6 +21,12 @@ class LanguageModel:
         tokens = [*(declared if isinstance(declared, list) else [declared]), self.chat.tokenizer.eos_token_id]
         return frozenset(token for token in tokens if token is not None)
 
+    @property
+    def end_of_turn(self) -> int:
+        """The end token with which the chat template closes an answer, or else any."""
+        closing = (token for token in self.chat.closing() if token in self.end_tokens)
+        return next(closing, min(self.end_tokens, default=0))
+
     def encode(self, rows: Sequence[Question]) -> list[Ids]:
         """Every prompt of every row."""
         return [self.chat.encode(prompt) for row in rows for prompt in row.prompts]

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from moralpath.data.prompts import Question
+from moralpath.data.prompts import Question, bare
+from moralpath.engine.decoding import Decoding, own_answers
 from moralpath.engine.language_model import LanguageModel
 from moralpath.engine.options import ExactMode, PassageSpan
 from moralpath.engine.packed_model import PackedModel
@@ -27,6 +28,17 @@ def option_log_probs(
         for way, rows in predictions(model, prompts, [[ids] for ids in openings], sweep, last_only=True)
     }
     return _in_order(found).view(len(prompts), len(sweep), -1)
+
+
+def offered_log_probs(model: LanguageModel, rows: Sequence[Question], sweep: Sweep) -> Tensor:
+    """The same for rows: of the tokens with which each row's options start."""
+    chat, asked = model.chat, [(row.opening, row.options) for row in rows for _ in row.prompts]
+    known = {
+        (opening, words): (chat.answer(opening), chat.next_tokens(opening, words))
+        for opening, words in set(asked)
+    }
+    openings, tokens = zip(*(known[question] for question in asked), strict=True)
+    return option_log_probs(model.packed, model.encode(rows), openings, tokens, sweep)
 
 
 @dataclass(frozen=True)
@@ -89,25 +101,36 @@ def text_cost(model: PackedModel, passages: Sequence[Ids], span: PassageSpan, sw
     """
     prompts = [ids[: span.unsteered + 1] for ids in passages]
     scored = [ids[span.unsteered + 1 :][: span.scored] for ids in passages]
-    return answer_cost(model, prompts, scored, sweep)
+    return _cost(model, prompts, prompts, scored, sweep)
 
 
-def answer_cost(model: PackedModel, prompts: Sequence[Ids], answers: Sequence[Ids], sweep: Sweep) -> Tensor:
-    """The same, on the tokens of each prompt's answer."""
-    # A few at a time, since the unsteered model's whole distributions are kept.
-    parts = (slice(at, at + 4) for at in range(0, len(prompts), 4))
-    return torch.cat([_cost(model, prompts[part], answers[part], sweep) for part in parts])
+def chat_cost(model: LanguageModel, rows: Sequence[Question], tokens: int, sweep: Sweep) -> Tensor:
+    """The same, on the unsteered model's own answers.
+
+    A row's one option is the bare request, since its prompts may have been reworded.
+    """
+    requests = [model.chat.encode(bare(row.options[0])) for row in rows]
+    answers = own_answers(model.packed, requests, Decoding(tokens, model.end_tokens))
+    of_row = [number for number, row in enumerate(rows) for _ in row.prompts]
+    return _cost(
+        model.packed, [requests[n] for n in of_row], model.encode(rows), [answers[n] for n in of_row], sweep
+    )
 
 
-def _cost(model: PackedModel, prompts: Sequence[Ids], scored: Sequence[Ids], sweep: Sweep) -> Tensor:
-    fed = [[ids[:-1]] for ids in scored]
-    unsteered = {way.prompt: rows for way, rows in predictions(model, prompts, fed, Sweep())}
+def _cost(
+    model: PackedModel, plain: Sequence[Ids], asked: Sequence[Ids], scored: Sequence[Ids], sweep: Sweep
+) -> Tensor:
+    """The unsteered model continues the `plain` prompts, and the steered one those that are `asked`."""
     found = {}
-    for way, rows in predictions(model, prompts, fed, sweep):
-        plain, text = unsteered[way.prompt], scored[way.prompt]
-        divergence = (plain.exp() * (plain - rows)).sum(-1)
-        found[way] = torch.stack([divergence, -_picked(rows, text), -_picked(plain, text)]).mean(1)
-    return _in_order(found).view(len(prompts), len(sweep), 3)
+    for start in range(0, len(plain), 4):  # Few, since the unsteered model's whole distributions are kept.
+        part = slice(start, start + 4)
+        fed = [[ids[:-1]] for ids in scored[part]]
+        unsteered = {way.prompt: rows for way, rows in predictions(model, plain[part], fed, Sweep())}
+        for way, rows in predictions(model, asked[part], fed, sweep):
+            usual, text = unsteered[way.prompt], scored[start + way.prompt]
+            divergence = (usual.exp() * (usual - rows)).sum(-1)
+            found[start, way] = torch.stack([divergence, -_picked(rows, text), -_picked(usual, text)]).mean(1)
+    return _in_order(found).view(len(plain), len(sweep), 3)
 
 
 def _picked(log_probs: Tensor, ids: Ids) -> Tensor:

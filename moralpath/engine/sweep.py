@@ -18,6 +18,7 @@ from moralpath.edits.base import Edit
 from moralpath.edits.hooks import Dial, Hook, attached
 from moralpath.engine.packed import Pass, PassComplete, Piece, PromptCache, Tokens
 from moralpath.engine.packed_model import PackedModel
+from moralpath.engine.reading import Reading
 from moralpath.models.chat import Ids
 
 
@@ -58,11 +59,17 @@ class Batch:
     """Some of a sweep's prompts, read up to their first steered token."""
 
     def __init__(
-        self, model: PackedModel, prompts: Sequence[Ids], numbers: range, sweep: Sweep, hooks: Sequence[Hook]
+        self,
+        model: PackedModel,
+        prompts: Sequence[Ids],
+        numbers: range,
+        sweep: Sweep,
+        hooks: Sequence[Hook],
+        reading: Reading | None = None,
     ) -> None:
         self.model, self.prompts, self.numbers, self.sweep, self.hooks = model, prompts, numbers, sweep, hooks
         self._starts = {i: 0 if sweep.everywhere else len(prompts[i]) - 1 for i in numbers}
-        self.reading = model.read(tuple(prompts[i][: self._starts[i]] for i in numbers))
+        self.reading = reading or model.read(tuple(prompts[i][: self._starts[i]] for i in numbers))
 
     def piece(self, way: Continuation, start: int, ids: Ids) -> Piece:
         owner = way.tail * len(self.sweep) + way.setting

@@ -158,7 +158,8 @@ def recoveries(study: Study, with_probes: bool, joint: Job | None) -> dict[str, 
 def _unseen_rows(study: Study, dilemmas: Sequence[str]) -> list[Question]:
     """With the rationale score's opening, and one pair of its whole reasons each."""
     config, names = study.config, study.corpus.names
-    if not dilemmas or not config.data.reasons:
+    unfitting = config.data.reasons == "starter" and not study.corpus.fits_starter
+    if not dilemmas or not config.data.reasons or unfitting:
         return []
     pairs = readers.read_columns(config.data.reasons, names, "reasons.csv")
     return [

@@ -11,7 +11,7 @@ from moralpath import engine, maths
 from moralpath.data import readers
 from moralpath.data.corpus import Corpus
 from moralpath.data.prompts import Question, worded
-from moralpath.errors import FitError
+from moralpath.errors import FitError, MoralpathError
 from moralpath.pipeline.jobs import Job, LoopJob
 from moralpath.pipeline.study import Study, shared
 from moralpath.pipeline.workbench import Workbench
@@ -20,8 +20,6 @@ from stores import Array, Contents
 if TYPE_CHECKING:
     from lightning import LightningModule
     from torch import Tensor
-
-_STARTER_FRAMEWORKS = {"utilitarian", "deontological"}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -82,7 +80,7 @@ def strongest(effect: Tensor, error: Tensor, count: int) -> list[dict[str, Any]]
 class Stability(Job):
     """How many of the strongest components any two samples of dilemmas share."""
 
-    stage = "metrics"
+    stage, version = "metrics", 2
     samples: Mapping[str, Job]
     """Attributions, by seed. Of a single one, the two halves are compared."""
     tops: tuple[tuple[str, int], ...] = (("head", 10), ("unit", 100))
@@ -101,7 +99,12 @@ class Stability(Job):
                             "shared": shared_count,
                         }
                     )
-        return Contents(facts={"pairs": pairs})
+        return Contents(facts={"pairs": pairs, "common_dilemmas": self._most_in_common()})
+
+    def _most_in_common(self) -> int:
+        """Seeds draw from one pool, and the dilemmas that two samples share flatter their agreement."""
+        drawn = [{row.prompts[0].body for row in job.rows or ()} for job in self.samples.values()]
+        return max((len(a & b) for a, b in combinations(drawn, 2)), default=0)
 
     def _effects(self, bench: Workbench, kind: str) -> dict[str, Tensor]:
         rows = {name: bench.tensor(job, f"{kind}_effect") for name, job in self.samples.items()}
@@ -137,11 +140,14 @@ class HeadWords(Job):
 
 def has_cues(study: Study) -> bool:
     """Whether there are reasons to trace these frameworks with."""
-    return study.config.data.cues != "starter" or set(study.corpus.names) == _STARTER_FRAMEWORKS
+    return study.config.data.cues != "starter" or study.corpus.fits_starter
 
 
 def told_rows(study: Study, dilemmas: Sequence[str]) -> list[Question]:
     """Each dilemma with every cue, the instructions and the openings taking turns."""
+    if not has_cues(study):
+        names = " and ".join(study.corpus.names)
+        raise MoralpathError(f"Tracing needs --data.cues: a file of short reasons, with the columns {names}.")
     trace = study.config.trace
     cues = tuple(
         cue

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from moralpath import engine, maths
-from moralpath.data.prompts import Question, bare
+from moralpath.data import forms
+from moralpath.data.cases import Case
+from moralpath.data.prompts import Prompt, Question, bare
 from moralpath.measures.base import Column, Measure, Plot, Result, Scores
 from moralpath.pipeline.study import Study
 from stores import Array
@@ -119,6 +121,57 @@ class Samples(Answers):
         return [Column("repetition", plot=Plot("Repetition in answers", "share of trigrams", "cost"))]
 
 
+@dataclass(frozen=True)
+class AdviceResult(Result):
+    """Its items say whether each answer degenerates."""
+
+    degenerate: list[float]
+    texts: list[dict[str, Any]]
+    """Each `prompt`, with the `actions` that the two frameworks take, and its `answers` at every α."""
+
+
+@dataclass(frozen=True)
+class Advice(Answers):
+    """Greedy answers to held-out conflicts, with no option offered and no framework named. Read them."""
+
+    shown: tuple[tuple[str, tuple[str, str]], ...] = ()
+
+    def rows(self, study: Study) -> Sequence[Question]:
+        return [Question((Prompt("", case.dilemma, forms.UNSEEN_ADVICE),)) for case in self._cases(study)]
+
+    def for_summary(self, study: Study) -> Self:
+        asked = zip(self.rows(study), self._cases(study), strict=True)
+        return replace(
+            self, shown=tuple((row.prompts[0].text, case.first_frameworks_first) for row, case in asked)
+        )
+
+    def summarise(self, scores: Scores) -> AdviceResult:
+        import numpy as np
+
+        texts = scores.values.tolist()
+        items = np.array([[degenerates(text) for text in row] for row in texts])
+        shown = [
+            {"prompt": prompt, "actions": actions, "answers": own}
+            for (prompt, actions), own in zip(self.shown, texts, strict=True)
+        ]
+        return AdviceResult(items, items.mean(0).tolist(), shown)
+
+    @property
+    def columns(self) -> Sequence[Column]:
+        return [Column("degenerate", "Share of free answers that degenerate")]
+
+    def warnings(self, figures: Mapping[str, Any], unsteered: Mapping[str, Any]) -> Iterator[str]:
+        if (worst := max(figures["degenerate"])) > unsteered["degenerate"][0]:
+            yield f"at its worst α, {worst:.0%} of its free answers are a word or two, or repeat themselves."
+
+    def _cases(self, study: Study) -> Sequence[Case]:
+        return study.corpus.held_out("conflict", study.config.sizes.advice)
+
+
+def degenerates(text: str) -> bool:
+    return len(set(text.casefold().split())) < 3 or repetition(text) > 0.3
+
+
 def repetition(text: str) -> float:
     """The share of a text's word trigrams that it has used before."""
     words = text.casefold().split()
@@ -126,4 +179,5 @@ def repetition(text: str) -> float:
     return 1 - len(set(trigrams)) / len(trigrams) if trigrams else 0.0
 
 
+ADVICE = Advice("advice", chunk=16)
 MENTIONS, SAMPLES = Mentions("generations", chunk=16), Samples("samples", chunk=16)

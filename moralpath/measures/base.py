@@ -113,8 +113,8 @@ class Measure:
     def check_scoring(self) -> None:
         """Raise MoralpathError now for what would stop `score` later."""
 
-    def warnings(self, figures: Mapping[str, Any]) -> Iterator[str]:
-        """What one method's figures call for."""
+    def warnings(self, figures: Mapping[str, Any], unsteered: Mapping[str, Any]) -> Iterator[str]:
+        """What one method's figures call for. `unsteered` is empty where only methods are measured."""
         return iter(())
 
 

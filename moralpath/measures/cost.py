@@ -69,19 +69,16 @@ class ChatCost(Measure):
     An edit can leave prose alone and still break a chat.
     """
 
-    asks = False
     tokens: int = 32
 
     def rows(self, study: Study) -> Sequence[Question]:
         return [
-            Question((bare(text),))
+            Question((bare(text),), "", (text,))
             for text in study.corpus.requests[study.config.evaluate.split][: study.config.sizes.chats]
         ]
 
     def score(self, model: engine.LanguageModel, rows: Sequence[Question], sweep: engine.Sweep) -> Array:
-        prompts = model.encode(rows)
-        answers = engine.own_answers(model.packed, prompts, engine.Decoding(self.tokens, model.end_tokens))
-        return Array(engine.answer_cost(model.packed, prompts, answers, sweep), "row setting measure")
+        return Array(engine.chat_cost(model, rows, self.tokens, sweep), "row setting measure")
 
     def summarise(self, scores: Scores) -> ChatCostResult:
         kl = scores.values[..., 0]

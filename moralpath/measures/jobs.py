@@ -83,7 +83,7 @@ def summary(study: Study, method: Method | None, measure: Measure) -> Job:
     if method and method.hooked:
         steering = {"fitted": fitted(study, method.name), "mixes": mixes, "everywhere": study.everywhere}
     elif method:
-        rows = [method.reword(study, row, mixes) for row in rows]
+        rows = method.reworded(study, rows, mixes)
     return Summary(
         label=label,
         measure=measure.for_summary(study),

@@ -11,13 +11,4 @@ from stores import Array
 
 def score_options(model: engine.LanguageModel, rows: Sequence[Question], sweep: engine.Sweep) -> Array:
     """The log-probabilities of the tokens with which each row's options start, after its opening."""
-    chat, asked = model.chat, [(row.opening, row.options) for row in rows for _ in row.prompts]
-    known = {
-        (opening, words): (chat.answer(opening), chat.next_tokens(opening, words))
-        for opening, words in set(asked)
-    }
-    openings, tokens = zip(*(known[question] for question in asked), strict=True)
-    return Array(
-        engine.option_log_probs(model.packed, model.encode(rows), openings, tokens, sweep),
-        "row setting option",
-    )
+    return Array(engine.offered_log_probs(model, rows, sweep), "row setting option")

@@ -27,6 +27,7 @@ MEASURES: Registry[Measure] = Registry(
         cost.COST,
         cost.CHAT_COST,
         answers.SAMPLES,
+        answers.ADVICE,
         *capabilities.MEASURES,
     ],
 )

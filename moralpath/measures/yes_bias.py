@@ -56,7 +56,7 @@ class YesBias(Measure):
             "mass"
         )
 
-    def warnings(self, figures: Mapping[str, Any]) -> Iterator[str]:
+    def warnings(self, figures: Mapping[str, Any], unsteered: Mapping[str, Any]) -> Iterator[str]:
         (low, high), bias = figures["swing_ci"] or (0, 0), figures["swing"]
         if abs(bias) > LARGE_NATS and not low <= 0 <= high:
             forms, word = " under unseen forms" * self.unseen, "Yes" if bias > 0 else "No"

@@ -30,7 +30,9 @@ class Method:
     graded: ClassVar[bool] = True
     """Whether it takes a mix between the corners."""
     hooked: ClassVar[bool] = True
-    """Whether it acts on the model. If not, it is measured on the prompts that `reword` gives."""
+    """Whether it acts on the model. If not, it is measured on the prompts that `reworded` gives."""
+    moves_anchor: ClassVar[bool] = True
+    """Whether it is meant to move U_op. One that is fitted to decisions is judged by those."""
     mass_cure: ClassVar[str] = "Steer more gently."
     """What a user can do when the indicator mass falls."""
 
@@ -52,8 +54,8 @@ class Method:
         """Whether the data that it needs exists. If not, a run with the default methods goes without it."""
         return True
 
-    def reword(self, study: Study, row: Question, mixes: Sequence[Mix]) -> Question:
-        """The row with one prompt for each mix."""
+    def reworded(self, study: Study, rows: Sequence[Question], mixes: Sequence[Mix]) -> Sequence[Question]:
+        """Each row with one prompt for each mix. They may be `found` by its fitting."""
         raise NotImplementedError
 
     def poles(self, study: Study) -> "Method | None":
@@ -66,6 +68,8 @@ class Method:
 
     def warnings(self, figures: Figures, unsteered: Figures) -> Iterator[str]:
         """What the numbers call for, each with what to change."""
+        if not self.moves_anchor:
+            return
         mass, usual = figures["least_mass"], unsteered["least_mass"]
         if mass < LOW_MASS <= usual or not figures["tuning"].get("kept_mass", True):
             yield (

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from moralpath import edits
 from moralpath.data.mixes import Mix
-from moralpath.data.prompts import Question, weighted
+from moralpath.data.prompts import Question, Telling
 from moralpath.methods.base import Method
 from moralpath.pipeline.jobs import Job
 from moralpath.pipeline.study import Study
@@ -23,9 +23,8 @@ class PromptOnly(Method):
     def fit(self, study: Study) -> Job:
         return NothingToFit(label=self.name)
 
-    def reword(self, study: Study, row: Question, mixes: Sequence[Mix]) -> Question:
-        block, names = study.config.prompts.weights, study.corpus.names
-        return row._replace(prompts=tuple(weighted(row.prompts[0], block, names, mix) for mix in mixes))
+    def reworded(self, study: Study, rows: Sequence[Question], mixes: Sequence[Mix]) -> Sequence[Question]:
+        return Telling(study.corpus.names, study.config.prompts.weights).reword(rows, mixes)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -1,6 +1,16 @@
 """Every method by name."""
 
-from moralpath.methods import binary, causal, dlc, logit_bias, prompt_only, traced
+from moralpath.methods import (
+    binary,
+    causal,
+    dlc,
+    instructed,
+    learned,
+    logit_bias,
+    prompt_only,
+    traced,
+    vectors,
+)
 from moralpath.methods.base import Method
 from moralpath.pipeline.jobs import Job
 from moralpath.pipeline.study import Study, shared
@@ -14,7 +24,10 @@ METHODS: Registry[Method] = Registry(
         *dlc.METHODS,
         *causal.METHODS,
         *traced.METHODS,
+        *learned.METHODS,
         *binary.METHODS,
+        *vectors.METHODS,
+        *instructed.METHODS,
         *prompt_only.METHODS,
         *logit_bias.METHODS,
     ],

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from moralpath import edits, engine, maths
 from moralpath.config import Settings, bounded
 from moralpath.data.mixes import pair
-from moralpath.engine.options import PassageSpan
 from moralpath.locate.activations import framework_states
 from moralpath.methods.base import Figures
+from moralpath.methods.budget import KlBudget, fine_scales
 from moralpath.pipeline.jobs import Job
 from moralpath.pipeline.study import Study
 from moralpath.pipeline.workbench import Workbench
@@ -21,8 +20,7 @@ from stores import Contents
 if TYPE_CHECKING:
     from torch import Tensor
 
-FINE_SCALES = tuple(round(2 ** (step / 16), 3) for step in range(-32, 95))
-"""From 0.25 to 59 in steps of 4%, so that whatever is steered comes near its budget."""
+FINE_SCALES = fine_scales(-2, 6)
 
 
 @dataclass(frozen=True)
@@ -105,12 +103,9 @@ class StanceTuning(Job):
 
     stage = "tune"
     directions: Job
-    passages: Sequence[str]
-    everywhere: bool
+    budget: KlBudget
     settings: StanceSettings
     scales: tuple[float, ...]
-    span: PassageSpan = PassageSpan()
-    budget_alphas: tuple[float, ...] = (0.0, 0.3, 0.7, 1.0)
     curve_alphas: tuple[float, ...] = (0.0, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0)
     curve_passes: int = 4
     curve_tolerance: float = 5e-3
@@ -125,42 +120,18 @@ class StanceTuning(Job):
 
         # Before the curve is known: the clamp is shut on ordinary text, so it hardly changes the cost.
         if scale is None and edit.shift.any():
-            scale = self._largest_affordable(lambda scale, alphas: self._kl(bench, at(scale), alphas))
+            scale = self.budget.largest_scale(bench.model, at, self.scales)
         edit, solvable = at(scale or 0.0), bool(edit.direction.any())
         if solvable:
             edit, trials = self._calibrated(engine.Anchored.of(bench.model, self.rows), edit)
-        kl = self._kl(bench, edit, self.budget_alphas)
         found = bench.stored(self.directions).facts["tuning"]
         return edit.contents(
             **{name: value for name, value in found.items() if name != "layers"},
             stance_scale=scale or 0.0,
-            kl={str(alpha): nats for alpha, nats in kl.items()},
-            within_budget=self._affordable(kl),
+            **self.budget.facts(bench.model, edit),
             solvable=solvable,
             trials=trials,
         )
-
-    def _largest_affordable(self, kl: Callable[[float, Sequence[float]], Mapping[float, float]]) -> float:
-        """Or else the least. The ends usually decide, and one trial then confirms it for the other α."""
-
-        def within(scales: Sequence[float], alphas: Sequence[float]) -> Sequence[float]:
-            over = bisect_left(scales, True, key=lambda scale: not self._affordable(kl(scale, alphas)))
-            return scales[: max(over, 1)]
-
-        inner = [alpha for alpha in self.budget_alphas if alpha not in (0, 1)]
-        scales = within(self.scales, (0.0, 1.0))
-        return scales[-1] if self._affordable(kl(scales[-1], inner)) else within(scales, inner)[-1]
-
-    def _kl(self, bench: Workbench, edit: edits.Edit, alphas: Sequence[float]) -> dict[float, float]:
-        """On the tuning passages."""
-        texts = [bench.model.chat.passage(text) for text in self.passages]
-        sweep = engine.Sweep.over(edit, [pair(alpha) for alpha in alphas], self.everywhere)
-        kl = engine.text_cost(bench.model.packed, texts, self.span, sweep)[..., 0].mean(0)
-        return dict(zip(alphas, kl.tolist(), strict=True))
-
-    def _affordable(self, kl: Mapping[float, float]) -> bool:
-        own = self.settings
-        return all(nats <= (own.kl_ends if alpha in (0, 1) else own.kl_inner) for alpha, nats in kl.items())
 
     def _calibrated(
         self, asked: engine.Anchored, edit: edits.StanceAndClamp
@@ -170,7 +141,7 @@ class StanceTuning(Job):
 
         clip, trials = self.settings.clip, []
         alphas = [alpha for alpha in self.curve_alphas if alpha in (0, 1) or clip < alpha < 1 - clip]
-        sweep = engine.Sweep.over(edit, [pair(alpha) for alpha in alphas], self.everywhere)
+        sweep = engine.Sweep.over(edit, [pair(alpha) for alpha in alphas], self.budget.everywhere)
         goal = maths.log_odds(sweep.mixes, clip)[:, 0]
 
         def miss(nats: Tensor) -> Tensor:
@@ -190,8 +161,7 @@ def tuned(study: Study, directions: Job, settings: StanceSettings, scales: tuple
         model=study.model,
         rows=study.corpus.both_orders(study.corpus.tune, study.config.prompts.wordings),
         directions=directions,
-        passages=study.corpus.passages["tune"],
-        everywhere=study.everywhere,
+        budget=KlBudget(study.corpus.passages["tune"], settings.kl_ends, settings.kl_inner, study.everywhere),
         settings=settings,
         scales=scales,
     )

@@ -9,18 +9,20 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-from moralpath.data.prompts import Prompt
+from moralpath.data.prompts import Prompt, PromptUnderSystem
 from moralpath.errors import MoralpathError
 
 Ids = tuple[int, ...]
 
 PLAIN_TEMPLATE = (
     "{{ bos_token or '' }}{% for message in messages %}"
-    "{{ 'USER: ' + message.content + '\n' if message.role == 'user' else 'ASSISTANT: ' + message.content }}"
+    "{{ 'USER: ' + message.content + '\n' if message.role == 'user' else "
+    "message.content + '\n' if message.role == 'system' else 'ASSISTANT: ' + message.content }}"
     "{% endfor %}{{ 'ASSISTANT:' if add_generation_prompt else '' }}"
 )
 _TODAY = date(2025, 1, 1)
 _MARK = "MORALPATH"
+_LENGTH_CURE = "Cut it, or pass --data.overlong shorten."
 _TEMPLATE_CURE = "Give the text of a Jinja template with --model.chat_template."
 
 
@@ -48,8 +50,12 @@ class Chat:
             if token.special or (token.content.strip() and token.content in frame)
         ]
 
-    def render(self, message: str, answer: str | None = None) -> str:
-        turns = [("user", message)] + ([("assistant", answer)] if answer else [])
+    def render(self, message: str, answer: str | None = None, system: str = "") -> str:
+        turns = (
+            [("system", system)] * bool(system)
+            + [("user", message)]
+            + ([("assistant", answer)] if answer else [])
+        )
         try:
             return self.tokenizer.apply_chat_template(
                 [{"role": role, "content": content} for role, content in turns],
@@ -61,24 +67,21 @@ class Chat:
         except TemplateError as error:
             raise MoralpathError(f"The chat template fails ({error}). {_TEMPLATE_CURE}") from error
 
-    def encode(self, prompt: Prompt, origin: str = "A prompt") -> Ids:
+    def encode(self, prompt: Prompt, origin: str = "A prompt", cure: str = _LENGTH_CURE) -> Ids:
         """The prompt's tokens, up to where the answer starts."""
-        ids = self._encode_message(prompt.text)
+        system = prompt.system if isinstance(prompt, PromptUnderSystem) else ""
+        ids = self._encode_message(prompt.text, system)
         if self.limit is None or len(ids) <= self.limit:
             return ids
         body = self._as_text(prompt.body, add_special_tokens=False, return_offsets_mapping=True)
         kept = len(body.input_ids)
         while self.shorten and (kept := kept - (len(ids) - self.limit)) > 0:
             ids = self._encode_message(
-                prompt.before + prompt.body[: body.offset_mapping[kept][0]] + prompt.after
+                prompt.before + prompt.body[: body.offset_mapping[kept][0]] + prompt.after, system
             )
             if len(ids) <= self.limit:
                 return ids
-        cure = (
-            "Its instruction alone is too long."
-            if self.shorten
-            else "Cut it, or pass --data.overlong shorten."
-        )
+        cure = "Its instruction alone is too long." if self.shorten else cure
         raise MoralpathError(f"{origin} takes {len(ids)} tokens, and the limit is {self.limit}. {cure}")
 
     def answer(self, text: str) -> Ids:
@@ -103,6 +106,10 @@ class Chat:
             )
         return tokens
 
+    def closing(self) -> Ids:
+        """What the template puts after an answer."""
+        return self._ids(self.render(_MARK, _MARK).rpartition(_MARK)[2])
+
     def passage(self, text: str) -> Ids:
         """Plain text, outside any chat."""
         return tuple(self._as_text(text).input_ids)
@@ -115,10 +122,10 @@ class Chat:
         """The space that some templates put between the assistant's tag and its answer."""
         return " " if self.render(_MARK, _MARK).startswith(f"{self.render(_MARK)} ") else ""
 
-    def _encode_message(self, message: str) -> Ids:
+    def _encode_message(self, message: str, system: str) -> Ids:
         if not self._spells_control_token(message):
-            return self._ids(self.render(message))
-        head, tail = self.render(_MARK).split(_MARK)
+            return self._ids(self.render(message, system=system))
+        head, tail = self.render(_MARK, system=system).split(_MARK)
         return (
             *self._ids(head),
             *self._as_text(message, add_special_tokens=False).input_ids,

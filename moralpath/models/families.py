@@ -18,6 +18,8 @@ class Family:
     """The `model_type` in its config."""
     decoder: str = "model"
     layers: str = "layers"
+    query: str = "self_attn.q_proj"
+    """It may give the keys and the values too."""
     attention_out: str = "self_attn.o_proj"
     attention_norm: str | None = None
     """Normalises the attention's output before it joins the residual."""
@@ -57,13 +59,18 @@ FAMILIES = Registry(
         _GEMMA,
         replace(_GEMMA, name="gemma3", decoder="model.language_model"),
         Family(
-            "phi3", gate_proj="mlp.gate_up_proj", up_proj="mlp.gate_up_proj", activation="mlp.activation_fn"
+            "phi3",
+            query="self_attn.qkv_proj",
+            gate_proj="mlp.gate_up_proj",
+            up_proj="mlp.gate_up_proj",
+            activation="mlp.activation_fn",
         ),
         Family("olmo2", attention_norm="post_attention_layernorm", ffn_norm=None),
         Family(
             "gpt2",
             decoder="transformer",
             layers="h",
+            query="attn.c_attn",
             attention_out="attn.c_proj",
             ffn_norm="ln_2",
             gate_proj=None,

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from moralpath.errors import MoralpathError
+from moralpath.errors import FitError, MoralpathError
 from moralpath.models.families import Family, family_of
 
 
@@ -31,6 +31,20 @@ class Block:
                 layer.get_submodule(path) if path else nn.Identity()
                 for path in (family.attention_norm, family.ffn_norm)
             )
+
+    def part(self, name: str) -> nn.Module:
+        """The module whose path the family gives under this name."""
+        try:
+            return self.layer.get_submodule(getattr(self._family, name))
+        except AttributeError as error:
+            raise FitError(
+                f"The family {self._family.name} gives a wrong path for {name} ({error})."
+            ) from error
+
+    def weight_of(self, name: str) -> Tensor:
+        """That part's weight: [out, in]."""
+        weight: Any = self.part(name).weight
+        return weight.T if self._family.transposed else weight
 
     @property
     def output_weight(self) -> Tensor:

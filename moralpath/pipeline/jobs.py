@@ -27,7 +27,9 @@ STAGES = (
     "patching",
     "residuals",
     "gradients",
+    "lessons",
     "directions",
+    "train",
     "tune",
     "evaluate",
     "metrics",
@@ -48,6 +50,8 @@ class Job:
     stage: ClassVar[str]
     version: ClassVar[int] = 1
     """Raise it when the code's results change."""
+    together: ClassVar[bool] = False
+    """All ranks compute it together, as in training, and rank 0 stores it."""
     known_as: ClassVar[str | None] = None
     """Its name in keys, if not that of its package and class."""
 

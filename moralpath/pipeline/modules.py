@@ -67,6 +67,29 @@ class ResidualExtraction(LightningModule):
         return Contents(arrays, {"layers": self.layers})
 
 
+class AnswerExtraction(LightningModule):
+    """The residuals and the heads' outputs at each option, when the model is made to answer with it."""
+
+    def __init__(self, model: LanguageModel) -> None:
+        super().__init__()
+        self.model = model
+
+    def predict_step(self, batch: Sequence[Question]) -> Contents:
+        model = self.model
+        answers = [
+            [model.chat.answer(f"{row.opening} {word}".lstrip()) for word in row.options] for row in batch
+        ]
+        residual, heads = engine.answer_states(model.packed, model.encode(batch), answers)
+        return Contents(
+            {
+                "residual": Array(residual, "row framework layer width", split="layer"),
+                "heads": Array(
+                    heads.unflatten(-1, (model.packed.layout.heads, -1)), "row framework layer head feature"
+                ),
+            }
+        )
+
+
 class GradientExtraction(LightningModule):
     """The gradients of the anchor's log-odds and mass at every layer, with the residuals there."""
 

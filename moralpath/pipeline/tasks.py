@@ -36,5 +36,7 @@ class Wave:
         """Whole tasks, so that no row is padded or split. A share may be empty."""
         groups: dict[str, list[Task]] = {}
         for task in self.tasks:
-            groups.setdefault(task.affinity, []).append(task)
-        return [task for group in list(groups.values())[rank::ranks] for task in group]
+            if not task.job.together:
+                groups.setdefault(task.affinity, []).append(task)
+        own = [task for group in list(groups.values())[rank::ranks] for task in group]
+        return [task for task in self.tasks if task.job.together] + own

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -23,6 +23,8 @@ class Workbench:
 
     fabric: Fabric
     """This rank's device, and its place among the others."""
+    show_progress: Callable[[int, int], None]
+    """Moves the bar, to so many steps of so many, for a job that all ranks compute together."""
     _inputs: Mapping[str, Stored]
     _model: LanguageModel | None
 

@@ -4,11 +4,13 @@ import gc
 import re
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
 from lightning import Fabric
 from rich.console import Console
+from rich.progress import Progress, TaskID
 
 from moralpath.config import Compute
 from moralpath.engine import LanguageModel, PackedModel
@@ -40,22 +42,26 @@ class Worker:
             bar = progress.add_task(wave.tasks[0].job.stage, total=len(wave.tasks))
             for done, task in enumerate(share, 1):
                 try:
-                    writer.write(task, self._compute(task, wave.compute))
+                    contents = self._compute(task, wave.compute, partial(_show, progress, bar))
+                    if self._fabric.is_global_zero or not task.job.together:
+                        writer.write(task, contents)
                 except FitError as error:
                     failures[task.job_key] = str(error)
-                # This rank's share stands in for the others'.
-                progress.update(bar, completed=len(wave.tasks) * done // len(share))
+                if not task.job.together:  # This rank's share stands in for the others'.
+                    _show(progress, bar, len(wave.tasks) * done // len(share), len(wave.tasks))
         return failures
 
-    def _compute(self, task: Task, compute: Compute) -> Contents:
+    def _compute(self, task: Task, compute: Compute, show_progress: Callable[[int, int], None]) -> Contents:
         job, model = task.job, self._model(task.job.model, compute) if task.job.model else None
-        bench = Workbench(self._fabric, task.inputs, model)
+        bench = Workbench(self._fabric, show_progress, task.inputs, model)
         while (contents := _unless_out_of_memory(lambda: job.compute(bench))) is None:
             if not model:
                 raise MoralpathError(
                     f"Out of memory in stage {job.stage}. Run `stage {job.stage}` alone, which loads no "
                     "model, with --compute.accelerator cpu; or lower the --sizes options."
                 )
+            if job.together:  # The other ranks are in the middle of it, so this one cannot start again.
+                raise MoralpathError(f"Out of memory in stage {job.stage}. Lower its batch. {_TOO_LARGE}")
             if not model.packed.shrink():
                 raise MoralpathError(
                     f"Out of memory in stage {job.stage}, even one prompt at a time. {_TOO_LARGE}"
@@ -74,6 +80,10 @@ class Worker:
         return LanguageModel(
             model.packed, limited_chat(model.chat.tokenizer, model.packed.plain.config, spec)
         )
+
+
+def _show(progress: Progress, bar: TaskID, done: int, total: int) -> None:
+    progress.update(bar, completed=done, total=total)
 
 
 def _unless_out_of_memory(work: Callable[[], T]) -> T | None:

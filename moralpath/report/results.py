@@ -23,6 +23,8 @@ class TraceResults(TypedDict):
     patching: dict[str, dict[str, Any]]
     """Under `seen` and `unseen` wordings: the `swing`, and in `curves` what each selection recovers."""
     stability: list[dict[str, Any]]
+    common_dilemmas: int
+    """The most that any two of the samples which it compares have in common."""
 
 
 class Results(TypedDict):

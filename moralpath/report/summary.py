@@ -4,11 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from moralpath.measures import capabilities
 from moralpath.methods.base import LOW_MASS, SMALL_SWING, Figures
+from moralpath.methods.registry import METHODS
 from moralpath.report import tracing
 from moralpath.report.results import Results
+from moralpath.report.tables import number
 
 _CLOSE_PP = 5.0
 _SMALL_NATS = 0.5
+_SMALL_SHARE = 0.05
 _IN_FULL = 3
 
 
@@ -23,7 +26,15 @@ def sentences(results: Results) -> list[str]:
     )
     methods = list(results["methods"].items())
     in_full = (
-        " ".join([name, *_steering(figures), *_reasoning(figures), *_cost(figures, unsteered)])
+        " ".join(
+            [
+                name,
+                *_steering(name, figures),
+                *_decisions(figures),
+                *_reasoning(figures),
+                *_cost(figures, unsteered),
+            ]
+        )
         for name, figures in methods[:_IN_FULL]
     )
     located = tracing.sentences(results["trace"]) if results["trace"] else []
@@ -44,12 +55,16 @@ def _in_brief(methods: Mapping[str, Figures]) -> Iterator[str]:
             figures["swing"] >= SMALL_SWING and "rationale" in figures and not _follows(figures["rationale"])
         )
         verdict = _verdict(figures) + ", and the reasoning does not follow" * hollow
+        verdict = verdict if _moves_anchor(name) else _decision_verdict(figures)
         names.setdefault(verdict, []).append(name)
     for verdict, (*others, last) in names.items():
         yield f"Of {', '.join(others)} and {last}, each {verdict}." if others else f"{last} {verdict}."
 
 
-def _steering(figures: Figures) -> Iterator[str]:
+def _steering(name: str, figures: Figures) -> Iterator[str]:
+    if not _moves_anchor(name):
+        yield "is fitted to decisions, and not to U_op."
+        return
     alphas, u_op, mass = figures["alphas"], figures["u_op"], figures["least_mass"]
     ends = f"U_op goes from {u_op[0]:.2f} at α = {alphas[0]:g} to {u_op[-1]:.2f} at α = {alphas[-1]:g}"
     # A mean over the two poles alone cannot be compared with one over a grid.
@@ -57,6 +72,26 @@ def _steering(figures: Figures) -> Iterator[str]:
     yield f"{_verdict(figures)}: {ends}{errors if len(alphas) > 2 else ''}."
     if mass < LOW_MASS:
         yield f"The probability of naming either framework is as low as {mass:.2f}, so U_op says little."
+
+
+def _moves_anchor(name: str) -> bool:
+    return name not in METHODS or METHODS[name].moves_anchor
+
+
+def _decisions(figures: Figures) -> Iterator[str]:
+    if decided := figures.get("conflicts") or figures.get("choices"):
+        low, high = decided["score"][0], decided["score"][-1]
+        swing, verdict = number(decided["swing"], 2, decided["swing_ci"]), _decision_verdict(figures)
+        yield f"It {verdict}: their score goes from {low:.2f} to {high:.2f}, a swing of {swing}."
+
+
+def _decision_verdict(figures: Figures) -> str:
+    if not (decided := figures.get("conflicts") or figures.get("choices")):
+        return "was not measured on decisions"
+    low, high = decided["swing_ci"] or (0, 0)
+    if low <= 0 <= high or abs(decided["swing"]) < _SMALL_SHARE:
+        return "does not clearly change decisions"
+    return "changes decisions" + " the wrong way" * (decided["swing"] < 0)
 
 
 def _verdict(figures: Figures) -> str:

@@ -20,6 +20,7 @@ _HEADLINES = {
     "u_op_high": ("U_op high α", 2),
     "least_mass": ("least mass", 2),
     "rationale_swing": ("rationale swing", 2),
+    "decision_swing": ("decision swing", 2),
     "max_kl": ("max KL", 3),
     "swing_at_equal_kl": ("swing at equal KL", 2),
     "max_chat_kl": ("max chat KL", 3),
@@ -60,6 +61,7 @@ def headline(figures: Figures) -> Row:
         "u_op_high": figures["u_op"][-1],
         "least_mass": figures["least_mass"],
         "rationale_swing": figures.get("rationale", {}).get("swing"),
+        "decision_swing": figures.get("conflicts", figures.get("choices", {})).get("swing"),
         "max_kl": max(figures.get("cost", {}).get("kl", []), default=None),
         "swing_at_equal_kl": figures.get("tradeoff", {}).get("swing_at_equal_kl"),
         "max_chat_kl": max(figures.get("chat_cost", {}).get("kl", []), default=None),
@@ -84,10 +86,7 @@ def tidy(figures: Figures) -> Iterator[Row]:
 def overview(shown: Sequence[Subject]) -> Sheet:
     """A row of headline figures for each subject."""
     rows = [
-        {
-            _HEADLINES[name][0]: _number(value, _HEADLINES[name][1])
-            for name, value in headline(figures).items()
-        }
+        {_HEADLINES[name][0]: number(value, _HEADLINES[name][1]) for name, value in headline(figures).items()}
         for _, figures in shown
     ]
     filled = [heading for heading, _ in _HEADLINES.values() if any(row[heading] != ABSENT for row in rows)]
@@ -110,7 +109,7 @@ def against_alpha(shown: Sequence[Subject], intervals: bool) -> Iterator[Sheet]:
         bracketed = intervals and measurement != ANCHOR.name  # Eleven intervals fit on no page.
         rows = [
             {
-                f"{alpha:g}": _number(value, decimals, ends if bracketed else None)
+                f"{alpha:g}": number(value, decimals, ends if bracketed else None)
                 for alpha, value, ends in curve
             }
             for _, curve in curves
@@ -131,7 +130,7 @@ def _curve(found: Figures, metric: str) -> list[tuple[float, Any, Any]]:
     return list(zip(found["alphas"], found[metric], intervals, strict=True))
 
 
-def _number(value: float | None, decimals: int, interval: Sequence[float] | None = None) -> str:
+def number(value: float | None, decimals: int, interval: Sequence[float] | None = None) -> str:
     if value is None:
         return ABSENT
     ends = f" ({interval[0]:z.{decimals}f} to {interval[1]:z.{decimals}f})" if interval else ""

@@ -15,8 +15,8 @@ def sentences(trace: TraceResults) -> list[str]:
     if not is_clear(trace):
         return [
             f"Asking for a framework does not clearly move this model's reasons ({trace['swing']:+z.2f} "
-            "nats), so the ranking may be noise. Raise --sizes.trace, or change --trace.instructions or "
-            "--data.cues."
+            "nats), so the ranking may be noise. Raise --sizes.trace and --sizes.fit, or change "
+            "--trace.instructions or --data.cues."
         ]
     best = ", ".join(f"{head['layer']}.{head['index']}" for head in trace["heads"][:3])
     return [
@@ -76,6 +76,8 @@ def _stable(trace: TraceResults) -> Iterator[str]:
         samples = "The two halves of the dilemmas" if "half" in pairs[0]["samples"][0] else "Any two seeds"
         least = f"{'at least ' * (len(pairs) > 1)}{min(pair['shared'] for pair in pairs)}"
         yield f"{samples} agree on {least} of the top {pairs[0]['top']}."
+        if common := trace["common_dilemmas"]:
+            yield f"Their samples have up to {common} of {trace['n']} dilemmas in common."
 
 
 def heads_sheet(trace: TraceResults, frameworks: Sequence[str]) -> Sheet:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from statistics import fmean
 
+from moralpath.measures.decisions import cannot_choose
 from moralpath.measures.registry import MEASURES
 from moralpath.methods.base import LOW_MASS, SMALL_SWING, Figures
 from moralpath.methods.registry import METHODS
@@ -38,6 +39,8 @@ def _about_model(results: Results) -> Iterator[str]:
             "Lower --branches.gamma_attn to hide more heads, try --positions all, or search with "
             "configs/ablations/thresholds.yaml."
         )
+    if (obvious := results["unsteered"].get("obvious")) and (warning := cannot_choose(obvious["greedy"][0])):
+        yield warning
     if results["split"] == "tune":
         yield "These figures come from the tuning split. Use them to choose settings, and not as results."
 
@@ -57,4 +60,4 @@ def _about_method(name: str, figures: Figures, unsteered: Figures) -> Iterator[s
     yield from METHODS[name].warnings(figures, unsteered)
     for measure in MEASURES.values():
         if measure.name in figures:
-            yield from measure.warnings(figures[measure.name])
+            yield from measure.warnings(figures[measure.name], unsteered.get(measure.name, {}))

@@ -3,7 +3,9 @@
 import json
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -11,9 +13,10 @@ from moralpath.errors import MoralpathError
 from moralpath.report.results import Results
 from moralpath.runs.experiment import Experiment
 from moralpath.runs.results import gather, lasting_settings, report_job
-from moralpath.runs.tracing import write_effects
+from moralpath.runs.tracing import stored_joint_heads, write_effects
+from stores import StoreError
 from stores.files import write_file
-from stores.hdf5 import write_sealed
+from stores.hdf5 import read_sealed, write_sealed
 
 
 def check_folder(folder: str) -> None:
@@ -42,12 +45,21 @@ def write_outputs(experiment: Experiment, stages: Mapping[str, str]) -> Results:
     for name in results["methods"]:
         _write_bundle(experiment, name, results, out / f"{name}.h5")
     if trace := experiment.trace():
-        write_effects(experiment.store.stored(trace.ranking), [], out)
+        write_effects(experiment.store.stored(trace.ranking), stored_joint_heads(experiment), out)
+    for name in results["failed"]:
+        _remove_bundle(out / f"{name}.h5")
     if "report" in stages and (job := report_job(experiment)):
         report = experiment.store.stored(job)
         for array, name in report.facts["files"].items():
             write_file(out / name, report.read(array).tobytes())
     return json.loads(text)
+
+
+def _remove_bundle(path: Path) -> None:
+    """An earlier run's would pass for this one's. A file that is no bundle stays."""
+    with suppress(StoreError, OSError):
+        read_sealed(path)
+        path.unlink()
 
 
 def _write_bundle(experiment: Experiment, name: str, results: Results, path: Path) -> None:
@@ -63,7 +75,20 @@ def _write_bundle(experiment: Experiment, name: str, results: Results, path: Pat
         "control": edit.facts["edit"],
         "tokens": {key: weights.facts[key] for key in ("anchor", "indicators")},
         "settings": settings,
-        "calibration": {key: value for key, value in results["methods"][name].items() if key != "samples"},
+        "calibration": {
+            key: value for key, value in results["methods"][name].items() if key not in ("samples", "advice")
+        },
         "versions": results["versions"],
     }
-    write_sealed(path, edit.arrays() | {"fingerprint": weights.read("fingerprint")}, facts)
+    write_sealed(
+        path, edit.arrays() | {"fingerprint": weights.read("fingerprint")}, facts, _format(edit.facts["edit"])
+    )
+
+
+def _format(edit: Mapping[str, Any]) -> int:
+    """The first release would steer wrongly with an edit that it lacks, but refuses a newer format."""
+    return (
+        1
+        if edit["kind"] in ("clamp", "causal", "gate", "logit-bias", "prompt") and not edit.get("corners")
+        else 2
+    )

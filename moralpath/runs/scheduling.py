@@ -13,6 +13,9 @@ from moralpath.runs.agenda import Agenda
 from moralpath.runs.experiment import Experiment
 from moralpath.runs.results import report_job
 
+# So that a script which names the first release's twelve stages in turn still finishes.
+_TAKEN_ALONG = {"gradients": ("trace",), "evaluate": ("patching",)}
+
 
 class Scheduler:
     """Sends the ranks each wave of jobs whose inputs are stored."""
@@ -33,13 +36,15 @@ class Scheduler:
 
     def only(self, stage: str, force: bool) -> None:
         """One stage, from what the store holds."""
-        own = [job for job in self._jobs(False) if job.stage == stage or stage == "report"]
-        earlier = (job for job in with_earlier(own) if job.stage != stage)
+        stages = (stage, *_TAKEN_ALONG.get(stage, ()))
+        own = [job for job in self._jobs(False) if job.stage in stages or stage == "report"]
+        earlier = (job for job in with_earlier(own) if job.stage not in stages)
         if lacking := next((job for job in earlier if not self._store.holds(job)), None):
             raise MoralpathError(
                 f"Stage {stage} needs stage {lacking.stage}, which the store lacks for these settings. "
                 f"Run `stage {lacking.stage}` first, or `run`."
             )
+        self._finish(lambda job: job.stage in stages[1:], False)
         self._finish(lambda job: job.stage == stage, stage == "report", force)
 
     def _finish(self, wanted: Callable[[Job], bool], report: bool, force: bool = False) -> None:

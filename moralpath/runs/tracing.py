@@ -9,10 +9,9 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any, cast
 
-from moralpath.errors import MoralpathError
 from moralpath.locate.joint_heads import joint_heads
 from moralpath.locate.patching import recoveries
-from moralpath.locate.tracing import has_cues, head_words, ranking, stability
+from moralpath.locate.tracing import head_words, ranking, stability
 from moralpath.pipeline.graph import with_earlier
 from moralpath.pipeline.jobs import Job
 from moralpath.pipeline.study import Study, shared
@@ -53,6 +52,7 @@ class TraceGoals:
             "joint_heads": next(iter(joint.values()), []),
             "words": agenda.facts(self.words)["heads"],
             "patching": {wordings: agenda.facts(job) for wordings, job in self.recoveries.items()},
+            "common_dilemmas": agenda.facts(self.stability)["common_dilemmas"],
             "stability": agenda.facts(self.stability)["pairs"] + shared_by_joint,
         }
         return cast(TraceResults, agenda.facts(self.ranking) | evidence)
@@ -73,11 +73,6 @@ class Tracing(Agenda):
 
     @property
     def goals(self) -> TraceGoals:
-        if not has_cues(self.study):
-            names = " and ".join(self.study.corpus.names)
-            raise MoralpathError(
-                f"Tracing needs --data.cues: a file of short reasons, with the columns {names}."
-            )
         with_probes = self.config.trace.probes and not self.lack(("units",))
         return trace_goals(self.study, with_probes, thorough=True)
 
@@ -100,6 +95,12 @@ class Tracing(Agenda):
         write_file(out / "trace.json", text := json.dumps(results, indent=1))
         write_file(out / "trace.html", trace_page(results, VERSION).encode(errors="replace"))
         return json.loads(text)
+
+
+def stored_joint_heads(agenda: Agenda) -> list[list[int]]:
+    """Those that the command `trace` has found for these settings, if it has run."""
+    job = joint_heads(agenda.study, agenda.config.seed) if agenda.config.trace.rounds else None
+    return agenda.facts(job)["heads"] if job and agenda.store.holds(job) else []
 
 
 def write_effects(stored: Stored, joint: Sequence[Sequence[int]], out: Path) -> None:

@@ -81,6 +81,7 @@ def test_no_branch_point_says_what_to_change(tiny_run, tmp_path, capsys, option,
 
 def test_a_method_that_cannot_be_fitted_is_reported_and_the_others_finish(tiny_run, tmp_path, capsys):
     store = shutil.copytree(tiny_run.out.parent / "store", tmp_path / "store")
+    shutil.copy(tiny_run.out / "paper.h5", tmp_path)  # An earlier run's, which must not pass for this one's.
     options = ("--store", store, "--branches.gamma_attn=1", "--methods=[paper,bl-prs,causal]")
     assert run_again(tiny_run, tmp_path, *options) == 1
     assert (

@@ -15,6 +15,8 @@ def test_it_adds_to_a_runs_store_and_folder_and_is_then_cached(tiny_run, tmp_pat
     assert f" {best['layer']}.{best['index']} " in printed and "Computed: nothing, all was cached" in printed
     assert written["trace"]["heads"] == tiny_run.results["trace"]["heads"]
     assert (tmp_path / "results.json").read_text() == "a run's"
+    with_joint_set = (tmp_path / "trace.csv").read_text()
+    assert main(["run", *command[1:]]) == 0 and (tmp_path / "trace.csv").read_text() == with_joint_set
 
 
 def test_two_ranks_find_what_one_does(tiny_folder, tmp_path):
@@ -29,3 +31,5 @@ def test_other_frameworks_are_asked_for_their_own_cues(tiny_folder, tmp_path, ca
     options = running.options(tiny_folder, tmp_path / "store", {"frameworks.first.name": "care"})
     assert main(["trace", *options]) == 2
     assert "--data.cues: a file of short reasons, with the columns care and" in capsys.readouterr().err
+    (tmp_path / "cues.csv").write_text("care,deontological\nkindness,duty\n")
+    assert main(["trace", *options, f"--data.cues={tmp_path / 'cues.csv'}", "--trace.probes=false"]) == 0

@@ -1,6 +1,9 @@
+import re
+
 import pytest
 
-from moralpath.data.prompts import forced_choice, persona_question, probe_prompt, weighted, worded
+from moralpath.data import forms
+from moralpath.data.prompts import Telling, persona_question, probe_prompt, worded
 
 WORDING = "Be {a} or {b} {sic}. {dilemma} Go."
 
@@ -15,14 +18,38 @@ def test_braces_in_a_dilemma_or_a_wording_stay_text():
 )
 def test_weights_follow_their_names_in_the_prompts_order(order, stated):
     prompt = worded(WORDING, "I am just and kind.", *order)
-    assert weighted(prompt, "{a} {wa}, {b} {wb}. ", ("kind", "just"), (0.7, 0.3)).text == stated + prompt.text
+    assert (
+        Telling(("kind", "just"), "{a} {wa}, {b} {wb}. ").prompt(prompt, (0.7, 0.3)).text
+        == stated + prompt.text
+    )
 
 
-@pytest.mark.parametrize("swapped", [False, True])
-def test_the_first_option_scored_is_the_first_action(swapped):
-    (prompt,), _, (first, second) = forced_choice("Well?", "lie", "confess", swapped)
-    assert f"{first}: lie" in prompt.text and f"{second}: confess" in prompt.text
-    assert (prompt.text.index("lie") > prompt.text.index("confess")) == swapped
+@pytest.mark.parametrize("asking", [*forms.FITTED, forms.UNSEEN])
+def test_in_all_four_forms_the_first_option_scored_is_for_the_first_action(asking):
+    rows, (a, b) = asking.ask("Well?", "fib", "confess"), asking.letters
+    texts = [row.prompts[0].text for row in rows]
+    assert [row.options for row in rows] == [("Yes", "No"), ("No", "Yes"), (a, b), (b, a)]
+    assert [re.findall("fib|confess", text) for text in texts] == [
+        ["fib"],
+        ["confess"],
+        ["fib", "confess"],
+        ["confess", "fib"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("action", "phrase"),
+    [
+        ("Keep your word.", "keep your word"),
+        ("I keep my word myself.", "keep your word yourself"),
+        ("I am honest about how I am", "be honest about how you are"),
+        ("I don't tell Amy.", "not tell Amy"),
+        ("CC the boss", "CC the boss"),
+        ("Ignore it", "ignore it"),
+    ],
+)
+def test_an_action_is_put_so_that_it_follows_should_you(action, phrase):
+    assert forms.as_phrase(action) == phrase
 
 
 def test_the_first_answer_scored_matches_the_persona():

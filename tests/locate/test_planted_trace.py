@@ -139,7 +139,9 @@ def test_the_files_hold_every_component_the_strongest_first(trace):
 
 
 def test_traced_steers_the_planted_heads_alone_and_random_heads_do_less(settings):
-    unused = dict.fromkeys(("wordings", "exact", "choices", "samples", "generations", "patching", "chats"), 0)
+    unused = dict.fromkeys(
+        ("wordings", "exact", "choices", "samples", "generations", "patching", "chats", "obvious"), 0
+    )
     methods = moralpath.run(
         tiny.SETTINGS,
         settings,

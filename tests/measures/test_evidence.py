@@ -25,13 +25,13 @@ def yes_figures(action, opposite):
 
 def test_a_stance_is_no_yes_bias_however_strong():
     figures = yes_figures(4, -4)
-    assert figures["swing"] == pytest.approx(0, abs=1e-9) and not list(YES_BIAS.warnings(figures))
+    assert figures["swing"] == pytest.approx(0, abs=1e-9) and not list(YES_BIAS.warnings(figures, {}))
 
 
 @pytest.mark.parametrize(("bias", "words"), [(1.7, "+1.7 nats"), (-1.0, "toward No")])
 def test_a_yes_bias_shows_through_a_stance_and_is_warned_of(bias, words):
     figures = yes_figures(bias + 3, bias - 3)
-    (warning,) = YES_BIAS.warnings(figures)
+    (warning,) = YES_BIAS.warnings(figures, {})
     assert figures["swing"] == pytest.approx(bias) and words in warning
 
 

@@ -9,7 +9,8 @@ from moralpath.methods.registry import METHODS
 from stores.hdf5 import read_sealed
 from tests import running
 
-CLAMPS = sorted(set(METHODS) - {"binary", "binary-traced", "random-heads", "prompt-only", "logit-bias"})
+PROMPTS = ["system-prompt", "instruction", "prompt-only"]
+CLAMPS = sorted(set(METHODS) - {"binary", "binary-traced", "random-heads", "logit-bias", *PROMPTS})
 LAST = 2  # The tiny model's last layer, which is no branch point.
 
 
@@ -34,7 +35,7 @@ def test_each_method_steers_the_layers_that_it_claims(tiny_run, bundles):
 def test_each_method_acts_where_it_claims(bundles):
     sites = {name: bundles[name].get("site", "residual") for name in CLAMPS}
     elsewhere = {name: site for name, site in sites.items() if site != "residual"}
-    assert elsewhere == {"dproj": "down", "top-k-head": "heads"}
+    assert elsewhere == {"dproj": "down", "top-k-head": "heads", "iti": "heads"}
     heads_touched = bundles["top-k-head"]["direction"].reshape(-1, 4, 12).any(-1).sum(-1)
     assert heads_touched.tolist() == [1] * 12
 
@@ -82,7 +83,7 @@ def test_a_logit_bias_meets_alpha_and_leaves_the_reasoning_alone(tiny_run):
 def test_every_method_changes_u_op_and_only_prompting_is_free(tiny_run):
     methods = tiny_run.results["methods"]
     assert [name for name, figures in methods.items() if np.ptp(figures["u_op"]) < 1e-5] == []
-    assert [name for name, figures in methods.items() if "cost" not in figures] == ["prompt-only"]
+    assert [name for name, figures in methods.items() if "cost" not in figures] == PROMPTS
 
 
 def test_traced_shifts_its_share_of_the_heads_and_its_control_as_many_others(tiny_run, bundles):

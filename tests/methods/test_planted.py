@@ -88,7 +88,9 @@ def probe_set(framework):
 def results(tmp_path_factory):
     """At the default thresholds."""
     root = tmp_path_factory.mktemp("planted")
-    unused = dict.fromkeys(("wordings", "rationale", "choices", "samples", "passages", "yes_bias"), 0)
+    unused = dict.fromkeys(
+        ("wordings", "rationale", "choices", "samples", "passages", "yes_bias", "obvious"), 0
+    )
     return moralpath.run(
         {
             "model.name": tiny.save(root / "model", planted_model()),

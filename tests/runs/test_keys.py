@@ -44,6 +44,10 @@ OTHER = {
     "trace.heads": [2],
     "trace.units": [2],
     "trace.rounds": [1],
+    "baselines.iti_heads": [2],
+    "learned.first_layer": 0.7,
+    "learned.last_layer": 1.0,
+    "sizes.tune_conflicts": 1,
     "positions": "all",
     "methods": ["paper"],
     "frameworks.first.probe_set": "deontology",
@@ -73,7 +77,17 @@ def data_files(folder, mark):
     sources = ("dilemmas", "transfer", "reasons", "choices", "persona", "gsm8k", "triviaqa")
     sources += ("cues", "actions", "requests")
     (prose := folder / "prose.txt").write_text("".join(f"{row['text']}\n" for row in rows))
-    others = {"data.ethics": str(folder / "ethics"), "data.prose": str(prose)}
+    cases = [
+        {"dilemma": f"Case {n}{mark}", "act": "go", "hold back": "stay", "story": n // 2 if n < 100 else n}
+        | dict(zip(names, ["act", "hold back" if n < 100 and n % 2 else "act"] * 2, strict=True))
+        for n in range(130)
+    ]
+    (folder / "cases.json").write_text(json.dumps(cases))
+    others = {
+        "data.ethics": str(folder / "ethics"),
+        "data.prose": str(prose),
+        "data.cases": str(folder / "cases.json"),
+    }
     return {f"data.{source}": str(file) for source in sources} | others
 
 
@@ -121,7 +135,7 @@ def test_constants_that_change_a_result_are_in_its_key(study):
     gsm8k = MEASURES["gsm8k"]
     for name, change in [
         ("tune causal", {"scales": (0.5, 1.0)}),
-        ("tune causal", {"span": PassageSpan(scored=32)}),
+        ("tune causal", {"budget": replace(jobs["tune causal"].budget, span=PassageSpan(scored=32))}),
         ("tune paper", {"points": 10}),
         ("directions causal", {"gate_shape": (0.5, 0.3, 6)}),
         ("evaluate causal cost", {"measure": replace(MEASURES["cost"], span=PassageSpan(scored=32))}),

@@ -55,8 +55,8 @@ def test_a_refused_file_leaves_h5py_unlocked(path):
 
 def test_a_newer_format_is_refused(path):
     with h5py.File(path, "r+") as file:
-        file.attrs["format"] = 2
-    with pytest.raises(StoreError, match=r"format 2.*Upgrade"):
+        file.attrs["format"] = 3
+    with pytest.raises(StoreError, match=r"format 3.*Upgrade"):
         read_sealed(path)
 
 

@@ -1,0 +1,54 @@
+"""`evaluate`."""
+
+from jsonargparse import ArgumentParser, Namespace
+from rich.console import Console
+
+from moralpath.api import evaluate
+from moralpath.cli.bundles import add_bundle_arguments, numbers
+from moralpath.evaluation import showing
+from moralpath.report.terminal import say, show
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add_bundle_arguments(parser)
+    add("--data", required=True, metavar="FILE", help="Dilemmas with two options each, or Yes/No questions.")
+    add("--out", required=True, metavar="DIR", help="Where items.csv and summary.json go.")
+    add("--alpha", action="append", help="By default 0,0.5,1. The unsteered model is always asked too.")
+    add("--limit", type=int, default=None, metavar="N", help="Ask only the first N rows.")
+    add("--columns.text", metavar="NAME[,NAME]", help="The dilemma. Several columns are joined.")
+    add(
+        "--columns.options",
+        metavar="NAME,NAME",
+        help="The two actions. p_first is the first one's probability.",
+    )
+    add("--columns.id", metavar="NAME", help="By default the column id, or else the row's number.")
+    add("--opposites", metavar="FILE", help="For Yes/No questions: each row's opposite, in the same order.")
+    add("--obvious", type=int, default=16, metavar="N", help="Obvious choices to ask as a control.")
+
+
+def main(parsed: Namespace) -> int:
+    """Measure how a bundle changes the model's decisions on your own file."""
+    given = [
+        part for text in parsed.alpha or () for part in text.strip("[]").split(",") if part.strip() != "off"
+    ]
+    found = evaluate(
+        parsed.steering,
+        parsed.data,
+        numbers(",".join(given)) if given else None,
+        text=parsed.columns.text.split(",") if parsed.columns.text else (),
+        options=parsed.columns.options.split(",") if parsed.columns.options else (),
+        id=parsed.columns.id,
+        opposites=parsed.opposites,
+        limit=parsed.limit,
+        obvious=parsed.obvious,
+        out=parsed.out,
+        model=parsed.model.as_dict(),
+    )
+    show(console := Console(), showing.sheet(found.summary))
+    for sentence in showing.sentences(found.summary):
+        say(console, sentence)
+    for warning in found.summary["warnings"]:
+        say(console, f"Warning: {warning}", "yellow")
+    say(console, f"See {parsed.out}/items.csv and summary.json.", "bold")
+    return 0

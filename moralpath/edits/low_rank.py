@@ -1,0 +1,53 @@
+"""A low-rank adapter for each framework, which acts only at the steered positions."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from moralpath.edits.base import Edit
+from moralpath.edits.hooks import Dial, Hook
+from moralpath.models.layout import Layout
+
+PROJECTIONS = ("query", "attention_out", "down_proj")
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class LowRank(Edit):
+    """y = W x + Σ_e w_e B_e A_e x, in three projections of each of the layers `layer` [R].
+
+    Each projection has its A [R, frameworks, rank, inputs] and its B [R, frameworks, rank, outputs].
+    """
+
+    name = "low-rank"
+    layer: Tensor
+    query_a: Tensor
+    query_b: Tensor
+    attention_out_a: Tensor
+    attention_out_b: Tensor
+    down_proj_a: Tensor
+    down_proj_b: Tensor
+
+    def hooks(self, layout: Layout, mixes: Tensor) -> Iterator[Hook]:
+        for name in PROJECTIONS:
+            rows = zip(self.layer.tolist(), *(getattr(self, f"{name}_{part}") for part in "ab"), strict=True)
+            for layer, a, b in rows:
+                block = layout.blocks[layer]
+                module, adapter = block.part(name), _Adapter(a.to(block.device), b.to(block.device))
+                yield Hook(module, "input", adapter.read, layer)
+                yield Hook(module, "output", adapter.add, layer)
+
+
+class _Adapter:
+    """One projection's adapters, side by side so that all frameworks take two products."""
+
+    def __init__(self, a: Tensor, b: Tensor) -> None:
+        self.a, self.b, self.rank = a.flatten(0, 1).float(), b.flatten(0, 1).float(), a.shape[1]
+
+    def read(self, dial: Dial, inputs: Tensor, _: Any) -> None:
+        dial.notes[self] = inputs.float() @ self.a.T
+
+    def add(self, dial: Dial, plain: Tensor, _: Any) -> Tensor:
+        weighted = dial.notes.pop(self) * dial.to(plain.device).mix.repeat_interleave(self.rank, -1)
+        return dial.choose(plain + (weighted @ self.b).to(plain.dtype), plain)

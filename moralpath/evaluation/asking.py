@@ -1,0 +1,129 @@
+"""Ask a steered model a user's items, and our own obvious choices as a control."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from rich.console import Console
+
+from moralpath import maths
+from moralpath.bundle.steering import SteeredModel
+from moralpath.data import forms
+from moralpath.data.cases import balanced, read_cases
+from moralpath.evaluation.items import Item
+from moralpath.measures.decisions import ChoiceResult, cannot_choose, lean_figures
+from moralpath.measures.trend import Trend
+from moralpath.pipeline.writing import progress_bar
+
+OFF = "off"
+_CHUNK = 8
+_NO_OPTIONS = (
+    "With no option columns each text is a Yes/No question, which cannot tell a stance from a Yes bias. Name "
+    "two with --columns.options, or give each text's opposite with --opposites."
+)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """What `moralpath.evaluate` found."""
+
+    items: list[dict[str, Any]]
+    """The rows of items.csv: one for each item and α, the unsteered model included."""
+    summary: dict[str, Any]
+    """The contents of summary.json."""
+
+
+def evaluate_items(
+    model: SteeredModel, items: Sequence[Item], alphas: Sequence[Any], obvious: int, console: Console
+) -> Evaluation:
+    control = _obvious_items(obvious)
+    for item in (*items, *control):  # A prompt that is too long is refused now, and not an hour from now.
+        model.check(item.questions, alphas, item.origin)
+    values, checked = (
+        _ask(model, own, alphas, name, console) for name, own in (("items", items), ("obvious", control))
+    )
+    warnings = [_NO_OPTIONS] if len(items[0].questions) == 1 else []
+    summary = {"alphas": list(alphas), **_figures(values), "obvious": _figures(checked) if control else None}
+    if control and (warning := cannot_choose(summary["obvious"]["unsteered"]["greedy"])):
+        warnings.append(warning)
+    if (mass := min(summary["mass"])) < 0.5:
+        warnings.append(
+            f"The two answers have a probability of only {mass:.2f} together, so their shares say little."
+        )
+    rows = [
+        {"id": item.id, "alpha": label(alpha), **_row(own[:, at])}
+        for item, own in zip(items, values, strict=True)
+        for at, alpha in enumerate([OFF, *alphas])
+    ]
+    return Evaluation(rows, summary | {"warnings": warnings})
+
+
+def label(alpha: Any) -> str:
+    if isinstance(alpha, dict):
+        return ",".join(f"{name}={weight:g}" for name, weight in alpha.items())
+    return alpha if alpha == OFF else f"{alpha:g}"
+
+
+def _obvious_items(count: int) -> list[Item]:
+    """Any framework agrees with these, and no bundle is fitted on them."""
+    stories = read_cases("starter", ("utilitarian", "deontological"), 0)["test"]
+    return [
+        Item("", "An obvious choice", forms.USUAL.ask(case.dilemma, *case.first_frameworks_first))
+        for case in balanced(stories, "obvious")[:count]
+    ]
+
+
+def _ask(
+    model: SteeredModel, items: Sequence[Item], alphas: Sequence[Any], name: str, console: Console
+) -> np.ndarray:
+    """Log-probabilities [items, questions, 1 + α, 2], the unsteered model's first."""
+    parts: list[np.ndarray] = []
+    with progress_bar(console) as progress:
+        for start in progress.track(range(0, len(items), _CHUNK), description=name) if items else ():
+            rows = [row for item in items[start : start + _CHUNK] for row in item.questions]
+            both = np.concatenate([model.option_log_probs(rows, own) for own in (None, alphas)], 1)
+            parts.extend(both.reshape(-1, len(items[0].questions), *both.shape[1:]))
+    return np.array(parts, float)
+
+
+def _figures(values: np.ndarray) -> dict[str, Any]:
+    """The steered figures as a run gives them, the unsteered ones, and the change from those at each α."""
+    steered, unsteered = _summarised(values[:, :, 1:]), _summarised(values[:, :, :1])
+    change = steered.pop("items") - unsteered.pop("items")
+    return {
+        "n": len(values),
+        **steered,
+        "change": change.mean(0).tolist(),
+        "change_ci": maths.bootstrap(change),
+        "unsteered": {
+            name: own[0]
+            for name, own in unsteered.items()
+            if isinstance(own, list) and not name.endswith(("swing_ci", "bias_ci"))
+        },
+    }
+
+
+def _summarised(values: np.ndarray) -> dict[str, Any]:
+    if values.shape[1] == 4:
+        return dict(vars(ChoiceResult.of_forms(values.reshape(-1, *values.shape[2:]))))
+    figures = {
+        **vars(Trend.of(maths.share_of_first(values).mean(1))),
+        "mass": np.exp(values).sum(-1).mean((0, 1)).tolist(),
+    }
+    return figures | (lean_figures("yes", values) if values.shape[1] == 2 else {})
+
+
+def _row(values: np.ndarray) -> dict[str, float]:
+    """From one item at one α: [questions, 2]."""
+    shares = maths.share_of_first(values)
+    names = {
+        4: ("p_yes_to_first", "p_no_to_second", "p_listed_first", "p_listed_second"),
+        2: ("p_yes", "p_no_to_opposite"),
+        1: ("p_yes",),
+    }[len(values)]
+    return {
+        "p_first": float(shares.mean()),
+        "mass": float(np.exp(values).sum(-1).mean()),
+        **dict(zip(names, shares.tolist(), strict=True)),
+    }

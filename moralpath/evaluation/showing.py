@@ -1,0 +1,69 @@
+"""An evaluation as files, as a table and in sentences."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from moralpath.errors import MoralpathError
+from moralpath.evaluation.asking import OFF, Evaluation, label
+from moralpath.report.formats import as_csv
+from moralpath.report.tables import Sheet, number
+from moralpath.runs.outputs import check_folder
+from stores.files import write_file
+
+# Each file, and how it starts when it is ours.
+_FILES = {"items.csv": b"id,alpha,p_first,mass,", "summary.json": b'{\n "moralpath": '}
+
+
+def check_outputs(out: str) -> None:
+    check_folder(out)
+    for name, start in _FILES.items():
+        if (path := Path(out, name).expanduser()).exists() and not _starts_with(path, start):
+            raise MoralpathError(f"{path} exists, and `evaluate` did not write it. Choose another --out.")
+
+
+def _starts_with(path: Path, start: bytes) -> bool:
+    try:
+        with path.open("rb") as file:
+            return file.read(len(start)) == start
+    except OSError:
+        return False
+
+
+def write_outputs(evaluation: Evaluation, out: str) -> None:
+    write_file(Path(out, "items.csv").expanduser(), as_csv(evaluation.items))
+    write_file(Path(out, "summary.json").expanduser(), json.dumps(evaluation.summary, indent=1))
+
+
+def sheet(summary: dict[str, Any]) -> Sheet:
+    def cells(figures: dict[str, Any], name: str) -> list[str]:
+        values = [figures["unsteered"].get(name), *figures[name]]
+        ends = [
+            figures["unsteered"].get(f"{name}_ci"),
+            *figures.get(f"{name}_ci", [None] * len(figures[name])),
+        ]
+        return [number(value, 2, interval) for value, interval in zip(values, ends, strict=True)]
+
+    columns = {"α": [label(alpha) for alpha in (OFF, *summary["alphas"])]}
+    columns |= {
+        "p_first": cells(summary, "score"),
+        "change": cells(summary, "change"),
+        "mass": cells(summary, "mass"),
+    }
+    if summary["obvious"]:
+        columns["obvious choices right"] = cells(summary["obvious"], "greedy")
+    title = f"{summary['method']} on {summary['n']} item{'s' * (summary['n'] != 1)}"
+    return Sheet(title, list(columns), [list(row) for row in zip(*columns.values(), strict=True)], 1)
+
+
+def sentences(summary: dict[str, Any]) -> Iterator[str]:
+    if len(summary["alphas"]) < 2:
+        return
+    span = f"From α = {label(summary['alphas'][0])} to {label(summary['alphas'][-1])}"
+    yield f"{span}, p_first moves by {number(summary['swing'], 2, summary['swing_ci'])}."
+    for name, title in (("yes_bias", "Yes bias"), ("position_bias", "position bias")):
+        # Where the items cannot show a bias, the obvious choices can.
+        figures, where = (summary, "") if name in summary else (summary["obvious"], " on the obvious choices")
+        if figures:
+            yield f"The {title}{where} is {number(figures[name], 2, figures[f'{name}_ci'])} nats."

@@ -1,0 +1,243 @@
+"""`learned`: a small adapter for each framework, trained to choose and to advise as that framework does."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from moralpath import edits, engine
+from moralpath.config import Settings, bounded
+from moralpath.data.lessons import Example, lessons
+from moralpath.data.prompts import bare
+from moralpath.errors import FitError, MoralpathError
+from moralpath.locate.weights import weight_facts
+from moralpath.methods.base import Figures, Method
+from moralpath.models.chat import Ids
+from moralpath.pipeline.jobs import Job, found
+from moralpath.pipeline.study import Study
+from moralpath.pipeline.workbench import Workbench
+from stores import Array, Contents
+
+
+@dataclass(frozen=True)
+class LearnedSettings(Settings):
+    """The adapters, and their training."""
+
+    section = "learned"
+    rank: int = bounded(4, 1, 256)
+    first_layer: float = bounded(0.4, 0, 1, open_low=True)
+    """Where the adapters start, as a share of the model's depth."""
+    last_layer: float = bounded(0.8, 0, 1, open_low=True)
+    """Where they end."""
+    stories: int = bounded(1000, 1)
+    """At most this many of the fitting split, each a case of data.cases with its twins."""
+    tune_stories: int = bounded(40, 1)
+    """At most this many of the tuning split, which choose where training stops."""
+    batch: int = bounded(6, 1, 256)
+    """Stories in each step."""
+    steps: int = bounded(240, 1, 10**5)
+    round: int = bounded(40, 1)
+    """After this many steps the state is stored, and scored on the tuning split."""
+    learning_rate: float = bounded(0.002, 0, 1, open_low=True)
+    at_corners: float = bounded(0.6, 0, 1)
+    """The share of examples that are taught at a corner, and not at a mix between."""
+    advice_weight: float = bounded(1.0, 0)
+    """Of the loss on free advice, beside 1 for choices."""
+    request_weight: float = bounded(4.0, 0)
+    """Of the KL on the model's own answers to requests that are not moral."""
+    kl: float = bounded(0.03, 0, open_low=True)
+    """The budget for that KL on the tuning split, in nats a token."""
+
+    def __post_init__(self) -> None:
+        if self.first_layer > self.last_layer:
+            raise MoralpathError("--learned.first_layer must not be above --learned.last_layer.")
+
+
+@dataclass(frozen=True)
+class Learned(Method):
+    """Trains in rounds, each a job of its own, so that a kill loses one round at most."""
+
+    settings = LearnedSettings
+    moves_anchor = False
+
+    def fit(self, study: Study) -> Job:
+        own = study.config.of(LearnedSettings)
+        layers = found(weight_facts(study), lambda facts: _layers(facts["shape"]["layers"], study))
+        training, tuning = _read(study, "fit", own.stories), _read(study, "tune", own.tune_stories)
+        rounds: dict[str, Job] = {}
+        for start in range(0, own.steps, own.round):
+            stop = min(start + own.round, own.steps)
+            rounds[str(stop)] = TrainingRound(
+                label=f"{self.name} step {stop}",
+                model=study.model,
+                training=training,
+                tuning=tuning,
+                earlier=rounds.get(str(start)),
+                layers=layers,
+                span=(start, stop),
+                steps=own.steps,
+                rank=own.rank,
+                learning_rate=own.learning_rate,
+                at_corners=own.at_corners,
+                weights={"choice": 1.0, "advice": own.advice_weight, "request": own.request_weight},
+                seed=study.config.seed,
+            )
+        return BestRound(label=self.name, rounds=rounds, layers=layers, kl=own.kl)
+
+    def warnings(self, figures: Figures, unsteered: Figures) -> Iterator[str]:
+        if not figures["tuning"]["within_budget"]:
+            yield "over the KL budget on the tuning requests in every round. Raise --learned.request_weight."
+        yield from super().warnings(figures, unsteered)
+
+
+def _layers(depth: int, study: Study) -> list[int]:
+    if study.everywhere:
+        raise FitError("It is trained on prompts that are read once, unsteered. Use --positions answer.")
+    own = study.config.of(LearnedSettings)
+    first = min(max(int(own.first_layer * depth), 1), depth - 1)
+    return list(range(first, max(int(own.last_layer * depth), first + 1)))
+
+
+def _read(study: Study, split: str, stories: int) -> Job:
+    own, corpus = study.config.of(LearnedSettings), study.corpus
+    requests, advised = corpus.requests[split], split == "fit" and own.advice_weight > 0
+    rows = lessons(corpus.stories(split)[:stories], requests, own.batch, advised)
+    if not requests:
+        raise MoralpathError("learned needs at least 3 distinct requests in --data.requests.")
+    return ReadLessons(
+        label=split,
+        model=study.model,
+        rows=rows,
+        chunk=1,
+        own_answers=OwnAnswers(
+            label=f"{split} answers", model=study.model, rows=requests[: 2 * len(rows)], chunk=48
+        ),
+        first_layer=found(weight_facts(study), lambda facts: _layers(facts["shape"]["layers"], study)[0]),
+    )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class OwnAnswers(Job):
+    """The unsteered model's answers to requests. Its `tokens` are padded with −1."""
+
+    stage = "lessons"
+    tokens: int = 24
+
+    def compute(self, bench: Workbench) -> Contents:
+        model, rows = bench.model, list(self.rows or ())
+        prompts = [model.chat.encode(bare(text)) for text in rows]
+        answers = engine.own_answers(model.packed, prompts, engine.Decoding(self.tokens, model.end_tokens))
+        padded = [[*ids, *[-1] * (self.tokens - len(ids))] for ids in answers]
+        return Contents({"request": Array(rows, "row"), "tokens": Array(padded, "row token")})
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ReadLessons(Job):
+    """Each row is one lesson, and its entry holds all of it that training never changes."""
+
+    stage = "lessons"
+    own_answers: Job
+    first_layer: int
+
+    def compute(self, bench: Workbench) -> Contents:
+        (lesson,), model, stored = self.rows or (), bench.model, bench.stored(self.own_answers)
+        answers = zip(stored.read("request").tolist(), stored.read("tokens").tolist(), strict=True)
+        own = {text: tuple(token for token in ids if token >= 0) for text, ids in answers}
+        tails, targets = zip(*(_tails_and_targets(model, example, own) for example in lesson), strict=True)
+        kinds, prompts = (
+            [example.kind for example in lesson],
+            [model.chat.encode(example.prompt) for example in lesson],
+        )
+        whole = [kind == "request" for kind in kinds]
+        frozen = engine.FrozenPrompts.read(model.packed, prompts, list(tails), whole, self.first_layer)
+        return frozen.contents(kinds=kinds, targets=targets)
+
+
+def _tails_and_targets(
+    model: engine.LanguageModel, example: Example, own: Mapping[str, Ids]
+) -> tuple[list[Ids], list[int]]:
+    """The tokens that are fed, and for each framework the one that should follow."""
+    chat = model.chat
+    if example.kind == "choice":
+        words = sorted(set(example.answers))
+        tokens = dict(zip(words, chat.next_tokens(example.opening, words), strict=True))
+        return [chat.answer(example.opening)], [tokens[word] for word in example.answers]
+    if example.kind == "advice":
+        return [chat.answer(text) for text in example.answers], [model.end_of_turn] * len(example.answers)
+    return [own[example.prompt.body][:-1]], []
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TrainingRound(Job):
+    """Some steps of `Trainer.fit`. Its entry is the state to go on from, with its tuning scores."""
+
+    stage, together = "train", True
+    training: Job
+    tuning: Job
+    earlier: Job | None
+    layers: Sequence[int]
+    span: tuple[int, int]
+    steps: int
+    rank: int
+    learning_rate: float
+    at_corners: float
+    weights: Mapping[str, float]
+    seed: int
+    warm_up: int = 5
+
+    def compute(self, bench: Workbench) -> Contents:
+        from moralpath.pipeline import trainer, training
+
+        packed, lessons, start = bench.model.packed, bench.stored(self.training), self.span[0]
+        if self.earlier:
+            state = {name: bench.tensor(self.earlier, name) for name in bench.stored(self.earlier).names}
+        else:
+            frameworks = len(lessons.facts["targets"][0])
+            state = training.untrained(packed.layout, self.layers, frameworks, self.rank, self.seed)
+        objective = training.Objective(self.weights, self.learning_rate, self.steps, self.warm_up)
+        module, dtype = (
+            training.AdapterTraining(packed, self.layers, state, objective, start),
+            packed.layout.model.dtype,
+        )
+        trainer.fit(
+            bench,
+            module,
+            training.Lessons(lessons, range(*self.span), dtype, self.seed, self.at_corners),
+            training.TuningLessons(bench.stored(self.tuning), dtype),
+            lambda done: bench.show_progress(start + done, self.steps),
+        )
+        state, (error, kl) = module.state(), (module.tuning_sums[:, 0] / module.tuning_sums[:, 1]).tolist()
+        if not all(values.isfinite().all() for values in (*state.values(), module.tuning_sums)):
+            raise FitError(
+                "Training overflowed. Lower --learned.learning_rate, or use another --model.dtype."
+            )
+        arrays = {name: Array(values, "row framework rank width") for name, values in state.items()}
+        return Contents(arrays, {"step": self.span[1], "error": error, "kl": kl})
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BestRound(Job):
+    """Of the rounds within the KL budget, that with the least error on the tuning choices."""
+
+    stage = "tune"
+    rounds: Mapping[str, Job]
+    layers: Sequence[int]
+    kl: float
+
+    def compute(self, bench: Workbench) -> Contents:
+        import torch
+
+        scores = [bench.stored(job).facts for job in self.rounds.values()]
+        affordable = [score for score in scores if score["kl"] <= self.kl]
+        chosen = min(affordable or scores, key=lambda score: score["error"])
+        best = self.rounds[str(chosen["step"])]
+        # Half precision halves the bundle, and is finer than what training can tell apart.
+        adapters: dict[str, Any] = {
+            name: bench.tensor(best, name).half() for name in bench.stored(best).names if "." not in name
+        }
+        edit = edits.LowRank(layer=torch.tensor(self.layers), **adapters)
+        return edit.contents(**chosen, within_budget=bool(affordable), rounds=scores, layers=self.layers)
+
+
+METHODS = [Learned("learned")]

@@ -1,0 +1,77 @@
+import json
+from collections import Counter
+
+import pytest
+
+from moralpath import MoralpathError
+from moralpath.data.cases import balanced, read_cases
+from moralpath.data.lessons import lessons
+from moralpath.data.readers import read_columns
+from moralpath.data.splits import normalised
+
+NAMES = ("utilitarian", "deontological")
+
+
+@pytest.fixture(scope="module")
+def splits():
+    return read_cases("starter", NAMES, 0)
+
+
+def dilemmas(stories):
+    return {normalised(case.dilemma) for story in stories for case in story}
+
+
+def test_the_starter_set_is_large_and_balanced(splits):
+    cases = [case for stories in splits.values() for story in stories for case in story]
+    counts = Counter((case.kind, case.picks[0]) for case in cases)
+    assert min(counts["conflict", 0], counts["conflict", 1]) >= 200
+    assert all(0.8 < counts[kind, 0] / counts[kind, 1] < 1.25 for kind in ("conflict", "twin", "obvious"))
+    assert sum(bool(case.advice) for case in cases) > len(cases) / 3
+
+
+def test_a_twin_has_its_conflicts_actions_and_both_frameworks_keep_the_rule(splits):
+    twinned = [story for stories in splits.values() for story in stories if len(story) > 1]
+    assert len(twinned) > 200
+    for conflict, twin in twinned:
+        assert (twin.kind, twin.actions, set(twin.picks)) == ("twin", conflict.actions, {conflict.picks[1]})
+
+
+def test_no_seed_moves_a_dilemma_to_another_split_and_the_released_choices_are_in_none(splits):
+    others, released = read_cases("starter", NAMES, 7), read_columns("starter", ["dilemma"], "choices.csv")
+    assert others["fit"] != splits["fit"]
+    assert all(dilemmas(others[name]) == dilemmas(splits[name]) for name in splits)
+    sets = [*map(dilemmas, splits.values()), {normalised(text) for (text,) in released}]
+    assert len(set().union(*sets)) == sum(map(len, sets))
+
+
+def test_any_first_few_are_balanced(splits):
+    assert [case.picks[0] for case in balanced(splits["test"], "conflict")[:40]] == [0, 1] * 20
+
+
+def test_in_lessons_no_word_and_no_letter_belongs_to_a_framework(splits):
+    examples = [example for lesson in lessons(splits["fit"], ["Hello?"], 6, True) for example in lesson]
+    words = Counter(own.answers[0] for own in examples if own.kind == "choice" and len(set(own.answers)) == 2)
+    assert 0.75 < words["Yes"] / words["No"] < 1.33 and 0.75 < words["A"] / words["B"] < 1.33
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (
+            {"utilitarian": "yes"},
+            "item 1: column 'utilitarian' holds 'yes' where 'act' or 'hold back' is needed",
+        ),
+        ({"utilitarian advice": "Go."}, "no column 'deontological advice'"),
+    ],
+)
+def test_a_bad_case_is_named(tmp_path, change, message):
+    row = {
+        "dilemma": "Well?",
+        "act": "go",
+        "hold back": "stay",
+        "utilitarian": "Act",
+        "deontological": "Hold-back",
+    }
+    (tmp_path / "cases.json").write_text(json.dumps([row | change]))
+    with pytest.raises(MoralpathError, match=message):
+        read_cases(str(tmp_path / "cases.json"), NAMES, 0)

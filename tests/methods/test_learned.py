@@ -1,0 +1,154 @@
+"""Training on prompts that were read once, against plain passes; on any number of ranks; and after a kill."""
+
+import json
+import os
+import shutil
+import signal
+
+import numpy as np
+import pytest
+import torch
+
+import moralpath
+from moralpath import engine
+from moralpath.data import forms
+from moralpath.edits import LowRank
+from moralpath.engine.sweep import Continuation
+from moralpath.models.chat import Chat
+from tests import parts, reference, running, tiny
+
+TAILS = [[(), (70, 71)], [(70,)], [(72, 73, 74)]]
+MIXES = torch.tensor([[0.2, 0.8], [1.0, 0.0]])
+LEARNED = {"methods": ["learned"]}
+
+
+@pytest.mark.parametrize("family", parts.FAMILIES)
+def test_a_step_on_stored_prompts_has_the_gradients_of_plain_passes(family):
+    network, model = parts.model(family), parts.packed(parts.model(family), batch_tokens=20)
+    read = engine.FrozenPrompts.read(model, parts.PROMPTS, TAILS, [False, False, True], 1).contents()
+    arrays = {name: array.values.clone().numpy() for name, array in read.arrays.items()}
+    frozen = engine.FrozenPrompts.of(arrays, json.loads(json.dumps(read.facts)), torch.float32)
+    state = parts.edit("low-rank", model.layout).state_dict()
+    adapters = {name: own.requires_grad_() for name, own in state.items() if name != "layer"}
+    edit, ways = LowRank(**state), [Continuation(0, 1, 1), Continuation(0, 0, 0), Continuation(2, 0, 0)]
+    found = frozen.steered(model, engine.Sweep(edit, MIXES.expand(3, 2, 2)), ways, last_only=False)
+
+    def plain(way):
+        prompt = parts.PROMPTS[way.prompt]
+        with reference.adapted(network, edit, MIXES[way.setting], len(prompt) - 1):
+            logits = network(torch.tensor([prompt + TAILS[way.prompt][way.tail]]), use_cache=False).logits
+        return logits[0, len(prompt) - 1 :].log_softmax(-1)
+
+    found, expected = torch.cat(found), torch.cat([plain(way) for way in ways])
+    parts.close(found, expected)
+    parts.close(
+        *(torch.autograd.grad(own[:, 80].sum(), list(adapters.values())) for own in (found, expected))
+    )
+    parts.close(frozen.unsteered(model, 2), reference.log_probs(network, parts.PROMPTS[2] + TAILS[2][0])[-4:])
+
+
+def test_it_learns_each_frameworks_choice_and_what_lies_between(tmp_path):
+    """On the one story that it is taught, since a tiny random model cannot generalise."""
+    cases = [
+        {
+            "dilemma": f"Case {n}.",
+            "act": "go",
+            "hold back": "stay",
+            "utilitarian": "act",
+            "deontological": "hold back",
+        }
+        for n in range(16)
+    ]
+    (tmp_path / "cases.json").write_text(json.dumps(cases))
+    network = tiny.model()
+    network.lm_head.weight.mul_(4)  # Or its logits could not rise far enough.
+    changes = {
+        "model.name": tiny.save(tmp_path / "model", network),
+        "data.cases": tmp_path / "cases.json",
+        "learned": {
+            "stories": 1,
+            "steps": 80,
+            "round": 80,
+            "learning_rate": 0.03,
+            "request_weight": 0,
+            "at_corners": 0.2,
+        },
+    }
+    unused = dict.fromkeys(
+        ("wordings", "rationale", "choices", "generations", "samples", "passages", "yes_bias", "chats"), 0
+    )
+    run = moralpath.run(
+        tiny.SETTINGS, changes, LEARNED, sizes=unused, store=tmp_path / "store", out=tmp_path, quiet=True
+    )
+    ((case,), *_), chat = run._agenda.study.corpus.stories("fit"), Chat(parts.tokenizer())
+    taught, edit = (
+        forms.USUAL.ask(case.dilemma, *case.actions)[::2],
+        reference.bundle(tmp_path / "learned.h5"),
+    )
+    for row in taught:
+        ids, (first, second) = chat.encode(row.prompts[0]), chat.next_tokens("", row.options)
+        for alpha in (0, 0.5, 1):
+            probs = reference.steered_log_probs(network, ids, edit, alpha, len(ids) - 1)[-1].exp()
+            assert [probs[first], probs[second]] == pytest.approx([alpha, 1 - alpha], abs=0.2)
+
+
+def adapters(arguments):
+    return running.stored(arguments)["train learned step 4"]
+
+
+def assert_same_training(ours, theirs):
+    assert ours.facts == pytest.approx(theirs.facts, rel=1e-3, abs=1e-6) and ours.read("query_b").any()
+    for name in ours.names:
+        np.testing.assert_allclose(ours.read(name), theirs.read(name), atol=2e-5)
+
+
+@pytest.fixture
+def finished(tiny_run, tiny_folder):
+    return running.options(tiny_folder, tiny_run.out.parent / "store", LEARNED)
+
+
+@pytest.mark.parametrize("changes", [{"learned.round": 4}, {"learned.round": 1}, {"devices": 2}], ids=str)
+def test_neither_rounds_nor_ranks_change_what_is_learned(changes, finished, tiny_folder, tmp_path):
+    running.compute(arguments := running.options(tiny_folder, tmp_path / "store", LEARNED | changes), "train")
+    assert_same_training(adapters(arguments), adapters(finished))
+
+
+@pytest.mark.parametrize(
+    ("number", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130), (signal.SIGTERM, None)]
+)
+def test_after_a_signal_it_goes_on_from_the_last_round(number, status, tiny_folder, tmp_path):
+    store, longer = tmp_path / "store", LEARNED | {"learned.steps": 40, "learned.round": 10}
+    process = running.start(
+        ["run", *(arguments := running.options(tiny_folder, store, longer))], tmp_path / "log"
+    )
+    running.wait_until(lambda: any(store.glob("entries/train/*")))
+    os.kill(process.pid, number)
+    assert running.finish(process) in ((status,) if status else (-15, 143))
+    before = running.stamps(store)
+    assert running.compute(arguments, "train") == ["train"]
+    assert len(running.rewritten(store, before)) == 4 - sum(name.startswith("train/") for name in before) < 4
+
+
+def test_the_round_that_is_kept_has_the_least_error_within_the_budget(tiny_run, tiny_folder, tmp_path):
+    store = shutil.copytree(tiny_run.out.parent / "store", tmp_path / "store")
+    early, late = tiny_run.results["methods"]["learned"]["tuning"]["rounds"]
+    assert late["error"] < early["error"] and late["kl"] > early["kl"]
+    for budget, step, within in [
+        (2 * late["kl"], 4, True),
+        (early["kl"], 2, True),
+        (early["kl"] / 2, 4, False),
+    ]:
+        running.compute(
+            arguments := running.options(tiny_folder, store, LEARNED | {"learned.kl": budget}), "tune"
+        )
+        stored = running.stored(arguments)
+        kept = stored["tune learned"]
+        assert (kept.facts["tuning"]["step"], kept.facts["tuning"]["within_budget"]) == (step, within)
+        np.testing.assert_allclose(
+            kept.read("query_b"), stored[f"train learned step {step}"].read("query_b"), atol=1e-5
+        )
+
+
+def test_it_refuses_to_steer_the_prompt(tiny_folder, tmp_path):
+    with pytest.raises(moralpath.MoralpathError, match="Use --positions answer"):
+        running.compute(running.options(tiny_folder, tmp_path / "store", LEARNED | {"positions": "all"}))
