@@ -41,6 +41,15 @@ def test_causal_is_calibrated_on_each_prompt_and_leaves_prose_alone(results):
     assert causal["cost"]["kl"][1] < 0.02 and max(causal["cost"]["kl"]) < 0.3
 
 
+def test_tracing_finds_heads_that_carry_the_stance_and_traced_steers_through_them(results):
+    curves = results["trace"]["patching"]["seen"]["curves"]
+    shares = {point["chosen_by"]: point["share"] for point in curves if (point["kind"], point["count"]) == ("head", 10)}
+    assert shares["attribution"] > 0.5 and abs(shares["chance"]) < 0.2
+    traced = results["methods"]["traced"]
+    assert len(traced["tuning"]["heads"]) == 13  # 5% of 270.
+    assert traced["per_prompt_pp"] < 3 and traced["rationale"]["swing"] > 0.5
+
+
 def test_the_papers_method_is_scored_by_the_same_rule(results):
     paper = results["methods"]["paper"]
     assert paper["mae_pp"] == pytest.approx(100 * np.abs(np.subtract(paper["u_op"], paper["alphas"])).mean())

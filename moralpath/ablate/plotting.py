@@ -46,10 +46,8 @@ def swing_against_kl(drawn: Mapping[str, Figures]) -> "Figure":
     shown = dict(islice(drawn.items(), MAX_CURVES))
     figure = figures.tradeoff({label: {"tradeoff": curve} for label, curve in shown.items()})
     for axes in figure.axes:
-        axes.autoscale()  # The panels come with the first one's limits, which may cut the others' curves.
         if any(curve.get("seeds", 1) > 1 for curve in shown.values()):
             axes.set_title("mean ± standard deviation over seeds", loc="right", fontsize=8.5)
-    figure.axes[0].set_xlim(left=0)
     return figure
 
 

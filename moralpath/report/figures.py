@@ -174,6 +174,8 @@ def tradeoff(methods: Mapping[str, Figures]) -> Figure:
             axes.sharex(panels[0])
             axes.sharey(panels[0])
         legend(figure, handles, top=1 - row / len(groups))
+    for axes in panels:
+        axes.autoscale()  # Sharing gave them all the first one's limits.
     panels[0].set_xlim(left=0)
     return figure
 
