@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 class Selections(Job):
     """The sets of components to patch. Its arrays `head` and `unit` have a mask for each of that kind."""
 
-    stage = "patching"
+    stage, version = "patching", 2
     ranking: Job
     weights: Job
     branches: Job | None
