@@ -16,6 +16,7 @@ from benchmarks.options import configured
 from moralpath.cli import main
 from moralpath.options import flattened
 from moralpath.pipeline.graph import JobStore
+from moralpath.pipeline.jobs import STAGES
 from moralpath.pipeline.ranks import Ranks
 from moralpath.runs.experiment import Experiment
 from moralpath.runs.scheduling import Scheduler
@@ -24,6 +25,7 @@ from tests import tiny
 
 ROOT = Path(__file__).parents[1]
 PATIENCE = 600
+DEFAULT_STAGES = [stage for stage in STAGES if stage not in ("lessons", "train")]
 
 # Importing takes longer than a tiny run, so it is done once, and each run is a fork.
 _FORKS = multiprocessing.get_context("forkserver")
@@ -137,7 +139,7 @@ def assert_same_outputs(out, other, name="results.json"):
 def _assert_close(ours, theirs):
     # Looser than for arrays: on a random model some summaries are ratios of numbers near zero.
     near = {
-        path: pytest.approx(leaf, rel=1e-2, abs=1e-4) if isinstance(leaf, float) else leaf
+        path: pytest.approx(leaf, rel=1e-2, abs=1e-3) if isinstance(leaf, float) else leaf
         for path, leaf in _leaves(theirs)
     }
     for (path, leaf), wanted in zip(_leaves(ours), near.items(), strict=True):

@@ -43,7 +43,11 @@ def test_causal_is_calibrated_on_each_prompt_and_leaves_prose_alone(results):
 
 def test_tracing_finds_heads_that_carry_the_stance_and_traced_steers_through_them(results):
     curves = results["trace"]["patching"]["seen"]["curves"]
-    shares = {point["chosen_by"]: point["share"] for point in curves if (point["kind"], point["count"]) == ("head", 10)}
+    shares = {
+        point["chosen_by"]: point["share"]
+        for point in curves
+        if (point["kind"], point["count"]) == ("head", 10)
+    }
     assert shares["attribution"] > 0.5 and abs(shares["chance"]) < 0.2
     traced = results["methods"]["traced"]
     assert len(traced["tuning"]["heads"]) == 13  # 5% of 270.

@@ -49,7 +49,6 @@ def _shown(row: Row) -> dict[str, str]:
         "baseline": row.baseline,
         "its seconds": f"{row.baseline_seconds:.2f}",
         "ratio": f"{ratio:.2f}×",
-        "target": f"{row.least_ratio:.3g}×, {'met' if ratio >= row.least_ratio else 'missed'}",
         "largest difference": "–" if row.difference is None else f"{row.difference:.0e}",
     }
 

@@ -28,7 +28,7 @@ def cached_run(config: Config, options: Sequence[str]) -> Iterator[Row]:
     ((first, expected),), ((again, found),) = race(run, rounds=1), race(run, rounds=3)
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6 * 1.024
     baseline = f"the first run, which peaks at {peak:.1f} GB"
-    yield Row("a fully cached run", again, baseline, first, 50, difference(found, expected, 0))
+    yield Row("a fully cached run", again, baseline, first, difference(found, expected, 0))
 
 
 def light_commands(config: Config, options: Sequence[str]) -> Iterator[Row]:
@@ -40,7 +40,7 @@ def light_commands(config: Config, options: Sequence[str]) -> Iterator[Row]:
     ways = (partial(_python, _CLI, *command) for command in commands.values())
     (importing, _), *ours = race(partial(_python, "-c", "import torch"), *ways, rounds=5)
     for name, (seconds, _) in zip(commands, ours, strict=True):
-        yield Row(name, seconds, "import torch", importing, 1)
+        yield Row(name, seconds, "import torch", importing)
 
 
 def _python(*arguments: str) -> None:

@@ -41,7 +41,7 @@ def probes(layers: int = 32, rows: int = 1000, heads: int = 15, width: int = 64)
     (seconds, found), (slow, expected) = race(ours, loop, rounds=3)
     work = f"probes: {layers * heads} heads, {rows} rows, {_FOLDS} folds"
     # We rank predictions in float32, where two can tie. One tie moves a head's score by 2e-5.
-    yield Row(work, seconds, "Ridge and spearmanr in a loop", slow, 15, difference(found, expected, 1e-4))
+    yield Row(work, seconds, "Ridge and spearmanr in a loop", slow, difference(found, expected, 1e-4))
 
 
 def common_spatial_patterns(rows: int = 256, width: int = 4096) -> Iterator[Row]:
@@ -59,4 +59,4 @@ def common_spatial_patterns(rows: int = 256, width: int = 4096) -> Iterator[Row]
     )
     ((slow, expected),) = race(dense, rounds=1)
     work = f"CSP: d = {width}, N = {rows}"
-    yield Row(work, seconds, "LedoitWolf and dense eigh", slow, 15, difference(found, expected, 1e-5))
+    yield Row(work, seconds, "LedoitWolf and dense eigh", slow, difference(found, expected, 1e-5))

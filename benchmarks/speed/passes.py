@@ -56,7 +56,7 @@ def sweep(config: Config, dilemmas: int = 64) -> Iterator[Row]:
     ((seconds, found),) = race(ours, rounds=3)
     ((slow, expected),) = race(lambda: torch.stack([full_passes(alpha) for alpha in alphas], 1), rounds=1)
     gap = difference(found.softmax(-1), expected.softmax(-1), _tolerance(network))
-    yield Row(f"sweep: {len(alphas)} α, {dilemmas} dilemmas", seconds, "steering-vectors", slow, 20, gap)
+    yield Row(f"sweep: {len(alphas)} α, {dilemmas} dilemmas", seconds, "steering-vectors", slow, gap)
 
 
 def _steering_vectors(network: Any, edit: Any, alpha: float, steered: int) -> ExitStack:
@@ -126,8 +126,8 @@ def heads(config: Config, prompts: int = 1000) -> Iterator[Row]:
         f"heads: {len(ids)} prompts, to the store",
         difference(found, expected, _tolerance(layout.model)),
     )
-    yield Row(work, seconds, "nnsight, in file order", slow, 1.5, gap)
-    yield Row(work, seconds, "the bare model, sorted by length", plain, 1 / 1.1)
+    yield Row(work, seconds, "nnsight, in file order", slow, gap)
+    yield Row(work, seconds, "the bare model, sorted by length", plain)
 
 
 def generation(config: Config, tokens: int = 16, rounds: int = 9) -> Iterator[Row]:
@@ -135,8 +135,8 @@ def generation(config: Config, tokens: int = 16, rounds: int = 9) -> Iterator[Ro
     experiment, model = loaded(config)
     corpus = experiment.study.corpus
     network, rows = model.packed.plain.model, corpus.alternating(corpus.fit, config.prompts.wordings, "")
-    limits = {"causal": 1.03, "binary": 1.1}
-    bundles = [moralpath.load(f"{config.out}/speed/{method}.h5") for method in limits]
+    methods = "causal", "binary"
+    bundles = [moralpath.load(f"{config.out}/speed/{method}.h5") for method in methods]
 
     @torch.inference_mode()
     def generate(steering: Any, size: int) -> None:
@@ -148,8 +148,8 @@ def generation(config: Config, tokens: int = 16, rounds: int = 9) -> Iterator[Ro
     for size in (1, 16):
         ways = (partial(generate, steering, size) for steering in (None, *bundles))
         (plain, _), *steered = race(*ways, rounds=rounds if size == 1 else rounds // 3)
-        for (method, limit), (seconds, _) in zip(limits.items(), steered, strict=True):
-            yield Row(f"{method}: {tokens} tokens, batch {size}", seconds, "unsteered", plain, 1 / limit)
+        for method, (seconds, _) in zip(methods, steered, strict=True):
+            yield Row(f"{method}: {tokens} tokens, batch {size}", seconds, "unsteered", plain)
 
 
 def loaded(config: Config) -> tuple[Experiment, LanguageModel]:

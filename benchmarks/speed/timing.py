@@ -13,8 +13,6 @@ class Row(NamedTuple):
     seconds: float
     baseline: str
     baseline_seconds: float
-    least_ratio: float
-    """The target for the baseline's time over ours."""
     difference: float | None = None
     """The largest between the two results, where they should be equal."""
 

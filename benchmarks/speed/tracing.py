@@ -40,5 +40,4 @@ def tracing(config: Config, dilemmas: int = 8, every: int = 13) -> Iterator[Row]
         reading + seconds,
         baseline,
         reading + slow * len(masks) / len(sampled),
-        50,
     )

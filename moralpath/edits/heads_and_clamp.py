@@ -22,11 +22,12 @@ class HeadsAndClamp(StanceAndClamp):
 
     def hooks(self, layout: Layout, mixes: Tensor) -> Iterator[Hook]:
         for layer in self.layer.tolist():
-            block = layout.blocks[layer]
-            own = self.at(layer).to(block.device)
-            if own.shift.any():
+            block, own = layout.blocks[layer], self.at(layer)
+            shifts, clamps = own.shift.any(), own.direction.any()  # Asked on a GPU, this would stall it.
+            own = own.to(block.device)
+            if shifts:
                 yield Hook(block.attention_out, "input", own.steering(own._shifted), layer)
-            if own.direction.any():
+            if clamps:
                 yield Hook(block.layer, "output", own.steering(own.clamped), layer + 1)
 
     def _shifted(self, heads: Tensor, dial: Dial) -> Tensor:

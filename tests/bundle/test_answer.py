@@ -5,7 +5,6 @@ import torch
 
 from moralpath import MoralpathError
 from moralpath.config import Prompts
-from moralpath.data.prompts import Prompt
 from moralpath.methods.registry import METHODS
 from moralpath.models.chat import Chat
 from tests import parts, reference, tiny
@@ -18,18 +17,29 @@ def answer(tiny_run):
     return partial(tiny_run.steering().answer, parts.model(), parts.tokenizer(), max_new_tokens=5)
 
 
+def conversation(method, edit, alpha):
+    """What the model is asked at a corner. Only the methods that steer by words change it."""
+    names, dilemma, before, system = {"a": "utilitarian", "b": "deontological"}, TEXT, "", []
+    if method == "prompt-only":
+        before = Prompts().weights.format(**names, wa=int(100 * alpha), wb=int(100 - 100 * alpha))
+    elif method == "instruction":
+        dilemma += "\n\n" + edit.corners[int(1 - alpha)]
+    elif method == "system-prompt":
+        system = [{"role": "system", "content": edit.corners[int(1 - alpha)]}]
+    return [
+        *system,
+        {"role": "user", "content": before + Prompts().wordings[0].format(dilemma=dilemma, **names)},
+    ]
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_every_methods_answers_equal_single_passes(method, tiny_run):
     steering, model, chat = tiny_run.steering(method), parts.model(), Chat(parts.tokenizer())
     anchor, pair = chat.answer("From a"), chat.next_tokens("From a", ["utilitarian", "deontological"])
     for found in steering.answer(model, chat.tokenizer, TEXT, [0, 1], ask=True, max_new_tokens=3):
-        names = {"a": "utilitarian", "b": "deontological"}
-        weights = Prompts().weights.format(
-            **names, wa=int(100 * found.alpha), wb=int(100 - 100 * found.alpha)
-        )
-        message = Prompts().wordings[0].format(dilemma=TEXT, **names)
-        prompt = chat.encode(Prompt(weights if method == "prompt-only" else "", message, ""))
         edit = reference.bundle(tiny_run.out / f"{method}.h5")
+        said = conversation(method, edit, found.alpha)
+        prompt = tuple(chat.tokenizer.apply_chat_template(said, add_generation_prompt=True)["input_ids"])
         predict = partial(
             reference.steered_log_probs, model, edit=edit, alpha=found.alpha, start=len(prompt) - 1
         )

@@ -18,7 +18,7 @@ def three(tiny_run, tmp_path):
     arrays, facts = read_sealed(tiny_run.out / "causal.h5")
     torch.manual_seed(0)
     shift = {"layer": torch.tensor([0, 1]).numpy(), "toward": torch.randn(2, 3, 32).numpy()}
-    facts["control"] = {"kind": "shift"}
+    facts["control"] = {"kind": "shift", "site": "residual"}
     facts["settings"]["frameworks"]["third"] = {"name": "virtue"}
     facts["tokens"]["indicators"].append(90)
     write_sealed(tmp_path / "three.h5", shift | {"fingerprint": arrays["fingerprint"]}, facts)

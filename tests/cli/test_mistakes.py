@@ -119,7 +119,7 @@ def test_a_prompt_that_the_stated_weights_make_too_long_is_refused_by_row(tiny_f
     settings = tiny.SETTINGS, {"model.name": tiny_folder, "data.dilemmas": dilemmas}
     chat = Chat(tiny.tokenizer())
     usual = running.experiment(running.options(tiny_folder, "store", {"data.dilemmas": dilemmas})).jobs()
-    rows = (row for job in usual if job.stage == "evaluate" for row in job.rows if not isinstance(row, str))
+    rows = (row for job in usual if job.stage == "evaluate" for row in job.rows if hasattr(row, "prompts"))
     longest = max(len(chat.encode(prompt)) for row in rows for prompt in row.prompts)
     with pytest.raises(
         moralpath.MoralpathError, match=rf"item \d+ takes \d+ tokens, and the limit is {longest}"

@@ -11,7 +11,6 @@ import torch
 from moralpath.cli import main
 from moralpath.engine import PackedModel
 from moralpath.errors import MoralpathError
-from moralpath.pipeline.jobs import STAGES
 from tests import running
 
 
@@ -21,7 +20,9 @@ def reference(tiny_run, tiny_folder):
 
 
 def assert_shown_once(output):
-    assert [line.split()[0] for line in output.splitlines() if "━" in line] == list(STAGES)
+    bars = [line.split()[0] for line in output.splitlines() if "━" in line]
+    assert list(dict.fromkeys(bars)) == running.DEFAULT_STAGES
+    assert bars.count("heads") == bars.count("evaluate") == 1  # Some stages have several waves.
     assert output.count("Computed:") == 1
     assert "Traceback" not in output
 

@@ -11,7 +11,8 @@ def about(slope, **changes):
 def test_a_working_method_is_told_with_its_numbers():
     assert about(0.96) == (
         "it follows α closely: U_op goes from 0.02 at α = 0 to 0.98 at α = 1, with a mean error of 1.09 pp "
-        "(2.09 per prompt). The reasoning moves with α by 7.7 nats, 77% of what prompting achieves. On "
+        "(2.09 per prompt). It changes decisions: their score goes from 0.40 to 0.60, a swing of 0.19 (0.15 "
+        "to 0.23). The reasoning moves with α by 7.7 nats, 77% of what prompting achieves. On "
         "ordinary text it costs at most 0.12 nats of KL a token (perplexity 21.2 against 20.0 unsteered). "
         "Its lowest GSM8K accuracy is 24% against 30% unsteered."
     )

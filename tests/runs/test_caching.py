@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from moralpath.cli import main
-from moralpath.pipeline.jobs import STAGES
 from moralpath.runs.status import status
 from stores import Store
 from tests import running, tiny
@@ -80,11 +79,12 @@ def test_a_threshold_reuses_the_heads_and_the_probes(options):
     before = states(changed)
     assert (before["probes"], before["branches"]) == ("cached", "to run points: changed: gamma")
     assert before["residuals"] == "undecided depends on what stage branches finds"
-    assert running.compute(changed, "directions") == ["branches", "residuals", "directions"]
+    assert running.compute(changed, "directions") == ["branches", "patching", "residuals", "directions"]
 
 
 def test_a_threshold_that_selects_the_same_heads_reuses_all_that_follows(options):
-    assert running.compute(options({"branches.gamma_attn": 0.3001})) == ["branches"]
+    changed = {"branches.gamma_attn": 0.3001}
+    assert running.compute(options(changed | {"methods": ["paper", "causal"]})) == ["branches"]
 
 
 def test_model_free_stages_rerun_with_the_model_absent(options, model, store, tiny_run, tiny_folder, capsys):
@@ -108,7 +108,7 @@ def test_a_stage_alone_names_the_first_stage_that_it_lacks(options, capsys):
 
 def test_each_stage_in_turn_equals_a_run(tiny_folder, options, tmp_path):
     stepwise = running.options(tiny_folder, tmp_path / "stepwise")
-    for stage in list(STAGES)[:-1]:
+    for stage in running.DEFAULT_STAGES[:-1]:
         assert states(stepwise)[stage].startswith("to run")
         assert main(["stage", stage, *stepwise]) == 0
         assert states(stepwise)[stage] == "cached"
@@ -133,7 +133,7 @@ def test_an_edited_data_file_is_not_served_stale(options, tmp_path):
     assert running.compute(arguments) == []
     # Punctuation leaves the rows' order alone, so only the text itself tells the difference.
     dilemmas.write_text(dilemmas.read_text().replace("?", "!"))
-    assert running.compute(arguments, "gradients") == ["residuals", "gradients"]
+    assert running.compute(arguments, "gradients") == ["trace", "patching", "residuals", "gradients"]
     probes = ethics / "utilitarianism/util_train.csv"
     probes.write_text(probes.read_text().replace(".", "!"))
     assert states(arguments)["heads"] == "to run 1 of 2 jobs; utilitarian: changed: its rows"
@@ -144,7 +144,8 @@ def test_an_edited_data_file_is_not_served_stale(options, tmp_path):
     [
         ({"frameworks.second.probe_question": "Is that fair?"}, "heads"),
         ({"prompts.one_sided": "{dilemma} Be {a}."}, "residuals"),
-        ({"prompts.reason_opening": "It depends on"}, "evaluate"),
+        ({"prompts.reason_opening": "It depends on"}, "patching"),
+        ({"prompts.unseen_wordings": ["{dilemma} {b} or {a}?"]}, "evaluate"),
         ({"prompts.anchor": "From one"}, "weights"),
         ({"model.chat_template": "{{ messages[0].content }}"}, "weights"),
         ({"model.dtype": "bfloat16"}, "weights"),

@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import dataclass, fields, replace
+from functools import cache
 
 import pytest
 
@@ -108,9 +109,15 @@ def study(tiny_folder, tmp_path_factory):
 
 
 def keys(experiment, changes):
-    config = resolve(experiment.config.as_dict(), changes)
-    jobs = [job for command in (Experiment, Tracing) for job in command(config, experiment.store).jobs()]
-    return {job.key for job in experiment.store.distinct(jobs)}
+    """Of a run's jobs, and of a trace's."""
+    config, store = resolve(experiment.config.as_dict(), changes), experiment.store
+    return [
+        {job.key for job in store.distinct(command(config, store).jobs())}
+        for command in (Experiment, Tracing)
+    ]
+
+
+usual_keys = cache(lambda experiment: keys(experiment, {}))
 
 
 def another(value):
@@ -126,7 +133,7 @@ def test_every_setting_changes_a_key_or_is_listed_as_one_that_must_not(name, stu
     experiment, paths = study
     listed = NEVER | OTHER | paths
     value = listed[name] if name in listed else another(flattened(experiment.config.as_dict())[name])
-    assert (keys(experiment, {name: value}) == keys(experiment, {})) == (name in NEVER)
+    assert (keys(experiment, {name: value}) == usual_keys(experiment)) == (name in NEVER)
 
 
 def test_constants_that_change_a_result_are_in_its_key(study):

@@ -34,7 +34,7 @@ def corpus(tiny_folder, tmp_path):
             fitting={name: jobs[name].rows for name in fitting},
             measured={name: getattr(jobs.get(f"evaluate causal {name}"), "rows", []) for name in MEASURES},
             prompted_rationale=jobs["evaluate prompted rationale"].rows,
-            tune_passages=jobs["tune causal"].passages,
+            tune_passages=jobs["tune causal"].budget.passages,
             probes=[job.rows for job in jobs.values() if job.stage == "heads"],
         )
 
