@@ -7,6 +7,7 @@ oneDNN, also part of torch, has neither fault.
 import math
 import os
 from types import MethodType
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -40,17 +41,36 @@ def _gains(weight: Tensor) -> bool:
     return weight.is_cpu and weight.dtype == torch.float32 and weight.numel() >= _LEAST_WEIGHTS
 
 
+def _product(states: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(states, weight, bias, "none", [], "")
+
+
+class _FrozenProduct(torch.autograd.Function):
+    """oneDNN's product has no gradient of its own. This gives the one with respect to the states."""
+
+    @staticmethod
+    def forward(context: Any, states: Tensor, module: nn.Linear) -> Tensor:
+        context.weight = module.weight
+        return _product(states, module.weight, module.bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return _product(gradient, context.weight.t()), None
+
+
 def _linear(module: nn.Linear, states: Tensor, weight: Tensor | None = None) -> Tensor:
-    if torch.is_grad_enabled() or not _LEAST_ROWS <= states.numel() // module.in_features < _MOST_ROWS:
+    trained = torch.is_grad_enabled() and any(own.requires_grad for own in module.parameters())
+    if trained or not _LEAST_ROWS <= states.numel() // module.in_features < _MOST_ROWS:
         return nn.Linear.forward(module, states)
-    return torch.ops.mkldnn._linear_pointwise(
-        states, module.weight if weight is None else weight, module.bias, "none", [], ""
-    )
+    if torch.is_grad_enabled() and states.requires_grad:
+        return _FrozenProduct.apply(states, module)
+    return _product(states, module.weight if weight is None else weight, module.bias)
 
 
 def _reordered_linear(module: nn.Linear, states: Tensor) -> Tensor:
     """oneDNN reorders the weight in every call, which is up to half of a decoding step. Keep the result."""
-    if module.weight not in _REORDERED and states.numel() // module.in_features < _DECODING_ROWS:
+    decoding = not torch.is_grad_enabled() and states.numel() // module.in_features < _DECODING_ROWS
+    if decoding and module.weight not in _REORDERED:
         _REORDERED[module.weight] = torch.ops.mkldnn._reorder_linear_weight(
             module.weight.detach(), _DECODING_ROWS
         )

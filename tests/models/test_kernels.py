@@ -10,17 +10,23 @@ from moralpath.models.kernels import use_onednn
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch lacks oneDNN")
 
 
+@pytest.mark.parametrize("trained", [True, False])
 @pytest.mark.parametrize("bias", [True, False])
 @pytest.mark.parametrize("shape", [(1, 1), (1, 37), (3, 5), (0, 4), (2, 50)])
-def test_products_and_gradients_are_those_of_torch(bias, shape):
+def test_products_and_gradients_are_those_of_torch(trained, bias, shape):
     torch.manual_seed(0)
-    layer, states = torch.nn.Linear(256, 300, bias=bias), torch.randn(*shape, 512)[..., ::2].requires_grad_()
-    expected = layer(states)
+    layer = torch.nn.Linear(256, 300, bias=bias).requires_grad_(trained)
+    states = torch.randn(*shape, 512)[..., ::2].requires_grad_()
+    expected, inputs = layer(states), [states, *(layer.parameters() if trained else ())]
     use_onednn(layer)
     assert "forward" in vars(layer)
     with torch.inference_mode():
         torch.testing.assert_close(layer(states), expected)
-    torch.testing.assert_close(*(torch.autograd.grad(out.sum(), states) for out in (layer(states), expected)))
+    for later in (torch.randn_like(expected), torch.ones(()).expand_as(expected)):
+        found, wanted = (
+            torch.autograd.grad(out, inputs, later, retain_graph=True) for out in (layer(states), expected)
+        )
+        torch.testing.assert_close(found, wanted)
 
 
 MANY_SHAPES = """
