@@ -60,7 +60,7 @@ def _show_indicators(model: "engine.LanguageModel", config: Config, console: Con
     ]
     plain = " (the model has no chat template, so a plain one is used)" * (not chat.tokenizer.chat_template)
     say(console, f"The prompt and the anchor{'' if config.model.chat_template else plain}:", "bold")
-    say(console, chat.tokenizer.decode(prompts[0] + chat.answer(anchor)))
+    say(console, chat.decode(prompts[0] + chat.answer(anchor), special_tokens=True))
     say(
         console,
         "Indicator tokens: " + ", ".join(f"{chat.decode([token])!r} ({token})" for token in tokens),

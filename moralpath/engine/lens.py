@@ -51,7 +51,7 @@ def attended_tokens(
     for prompt, opening in asked:
         ids = torch.tensor([prompt + opening], device=layout.device)
         weights = layout.decoder(input_ids=ids, use_cache=False, output_attentions=True).attentions
-        texts = [chat.tokenizer.decode([token]) for token in prompt]
+        texts = [chat.decode([token], special_tokens=True) for token in prompt]
         for total, (layer, head) in zip(totals, heads, strict=True):
             on_prompt = weights[layer][0, head, len(prompt) - 1 :, : len(prompt)].float().mean(0) / len(asked)
             for text, weight in zip(texts, on_prompt.tolist(), strict=True):

@@ -114,8 +114,10 @@ class Chat:
         """Plain text, outside any chat."""
         return tuple(self._as_text(text).input_ids)
 
-    def decode(self, ids: Sequence[int]) -> str:
-        return self.tokenizer.decode(list(ids), skip_special_tokens=True, clean_up_tokenization_spaces=False)
+    def decode(self, ids: Sequence[int], special_tokens: bool = False) -> str:
+        return self.tokenizer.decode(
+            list(ids), skip_special_tokens=not special_tokens, clean_up_tokenization_spaces=False
+        )
 
     @cached_property
     def _gap(self) -> str:

@@ -48,7 +48,7 @@ def load_chat(spec: ModelSpec) -> Chat:
     family_of(config)
     tokenizer = _load(AutoTokenizer, spec.settings)
     # Where its files are missing, transformers may build a tokenizer of special tokens alone.
-    empty = not tokenizer.decode(tokenizer.encode("From a"), skip_special_tokens=True).strip()
+    empty = set(tokenizer.encode("From a")) <= set(tokenizer.all_special_ids)
     if empty or tokenizer.vocab_size > config.get_text_config().vocab_size:
         raise MoralpathError(f"The tokenizer of {spec.settings.name} is missing, or is another model's.")
     return limited_chat(tokenizer, config, spec)
