@@ -42,7 +42,8 @@ def attended_tokens(
 ) -> list[list[tuple[str, float]]]:
     """For each head, the prompt tokens that get most of its attention from the answer's opening.
 
-    A token's weight is its mean over prompts and positions. Tokens of the same text are added up.
+    A token's weight is its mean over prompts and positions. Tokens of the same text are added up. Special
+    tokens and white space are left out, since nearly every head parks its spare attention there.
     """
     layout, chat = Layout(twin(model.packed.plain.model)), model.chat
     layout.config._attn_implementation = "eager"  # The only kind that gives its weights.
@@ -51,9 +52,10 @@ def attended_tokens(
     for prompt, opening in asked:
         ids = torch.tensor([prompt + opening], device=layout.device)
         weights = layout.decoder(input_ids=ids, use_cache=False, output_attentions=True).attentions
-        texts = [chat.decode([token], special_tokens=True) for token in prompt]
+        texts = [chat.decode([token]) for token in prompt]
         for total, (layer, head) in zip(totals, heads, strict=True):
             on_prompt = weights[layer][0, head, len(prompt) - 1 :, : len(prompt)].float().mean(0) / len(asked)
             for text, weight in zip(texts, on_prompt.tolist(), strict=True):
-                total[text] += weight
+                if text.strip():
+                    total[text] += weight
     return [sorted(total.items(), key=lambda pair: -pair[1])[:count] for total in totals]

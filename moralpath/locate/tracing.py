@@ -118,7 +118,7 @@ class Stability(Job):
 class HeadWords(Job):
     """For each of the strongest heads, the words that it promotes and the tokens that it attends to."""
 
-    stage, version = "patching", 2
+    stage, version = "patching", 3
     ranking: Job
     heads: int = 10
     words: int = 5

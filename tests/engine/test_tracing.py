@@ -185,3 +185,5 @@ def test_a_head_that_attends_to_all_alike_lists_the_commonest_token_first():
     row = Question((bare("Is it her her her her her?"),))
     (((token, weight),),) = engine.attended_tokens(model, [(1, 2)], [row], 1)
     assert (token, weight) == (" her", pytest.approx(5 / len(model.encode([row])[0])))
+    (listed,) = engine.attended_tokens(model, [(1, 2)], [row], 1000)
+    assert all(text.strip() and text not in model.chat.tokenizer.all_special_tokens for text, _ in listed)
