@@ -54,7 +54,10 @@ class Scheduler:
             ready = [job for job in self._store.distinct(jobs) if self._is_due(job, force)]
             if not ready:
                 break
-            self._compute([job for job in ready if job.stage == ready[0].stage], force)
+            # A forced job must not be written again while another reads it.
+            keys = {job.key for job in ready}
+            free = [job for job in ready if keys.isdisjoint(own.key for own in job.inputs.values())]
+            self._compute([job for job in free if job.stage == free[0].stage], force)
         if lacking := next((job for job in jobs if not self._store.holds(job)), None):
             raise MoralpathError(f"An entry that stage {lacking.stage} needs has just vanished. Run again.")
         if self._store.store.exists:
