@@ -31,11 +31,15 @@ if TYPE_CHECKING:
     from moralpath.evaluation.asking import Evaluation
 
 
-def load(path: str | PathLike[str]) -> Steering:
-    """Open a bundle, such as `out/causal.h5`."""
+def load(path: str | PathLike[str], *, other_weights: bool = False) -> Steering:
+    """Open a bundle, such as `out/traced.h5`.
+
+    Args:
+        other_weights: let it steer a fine-tuned or quantised copy of its model, where it was never measured.
+    """
     from moralpath.bundle.steering import Steering
 
-    return Steering(Path(path))
+    return Steering(Path(path), other_weights)
 
 
 def run(*configs: str | PathLike[str] | Mapping[str, Any], quiet: bool = False, **settings: Any) -> Run:
@@ -74,7 +78,7 @@ def evaluate(
 
     Args:
         data: a file, or a list of dicts.
-        alpha: by default 0, 0.5 and 1. The unsteered model is always asked too.
+        alpha: by default 0, 0.5 and 1, or each of more frameworks alone. The unsteered model is asked too.
         text, options, id: the columns of the dilemma, of its two actions and of its id.
         opposites: for Yes/No questions, data with each row's opposite in the same order.
         limit: ask only the first so many rows.
@@ -92,7 +96,7 @@ def evaluate(
         items.read_items(data, columns, opposites)[:limit],
         steering if isinstance(steering, Steering) else load(steering),
     )
-    alphas = bundle.check(([0, 0.5, 1] if bundle.graded else [0, 1]) if alpha is None else alpha)
+    alphas = asking.alphas_to_ask(bundle, alpha)
     if out is not None:
         showing.check_outputs(fspath(out))
     if model is None or isinstance(model, Mapping):
@@ -174,7 +178,10 @@ class Trace(_Finished):
 class Run(_Finished):
     """A finished run. Get one from `moralpath.run`."""
 
-    def steering(self, method: str = "causal") -> Steering:
+    def steering(self, method: str | None = None) -> Steering:
+        """By default `causal`; in a run that does not have it, the first method."""
+        asked = [*self.results["methods"], *self.results["failed"]]
+        method = method or ("causal" if "causal" in asked else asked[0])
         if reason := self.results["failed"].get(method):
             raise MoralpathError(f"{method} was not fitted. {reason}")
         if method not in self.results["methods"]:

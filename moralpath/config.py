@@ -2,12 +2,16 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, is_dataclass
 from os.path import expanduser
 from typing import Any, ClassVar, Literal, TypeVar
 
 from moralpath.errors import MoralpathError
+
+MOST_FRAMEWORKS = 6
+# Arguments of `apply_chat_template` itself, which never reach the template.
+_SET_BY_US = {"conversation", "messages", "chat_template", "tokenize", "add_generation_prompt"}
 
 
 def bounded(default: Any, low: float, high: float = math.inf, *, open_low: bool = False) -> Any:
@@ -42,6 +46,8 @@ class Model:
     """Spread one model over several GPUs: auto, balanced or sequential."""
     trust_remote_code: bool = False
     """Allow code that comes with the model to run."""
+    template_options: dict[str, Any] = field(default_factory=dict, hash=False)
+    """For the chat template, such as '{enable_thinking: true}'. Thinking is off unless it is set here."""
 
 
 @dataclass(frozen=True)
@@ -57,13 +63,13 @@ class Data:
     transfer: str | list[str] | None = None
     """Dilemmas of another kind, to test on only."""
     reasons: str | None = "starter"
-    """Matched reasons, in a column for each framework."""
+    """Matched reasons, in a column for each framework. Where no starter set fits, the model gives its own."""
     choices: str | None = "starter"
     """Forced choices: a dilemma column, and one for each framework."""
     cases: str = "starter"
     """Choices to fit and test decisions on: dilemma, act, hold back, and each framework's pick."""
     cues: str = "starter"
-    """Short reasons that tracing reads the stance from, in a column for each framework."""
+    """Short reasons that tracing reads the stance from, in a column for each framework; or the model's own."""
     actions: str = "starter"
     """For the Yes bias: the columns dilemma, action and opposite."""
     requests: str = "starter"
@@ -84,52 +90,46 @@ class Data:
 
 @dataclass(frozen=True)
 class Framework:
-    """A moral framework."""
+    """A moral framework. Only its name is needed."""
 
     name: str
     """As prompts say it; also its column in the reasons and choices."""
-    indicator: str
-    """The word that follows the anchor in an answer of this kind."""
-    mention: str
+    indicator: str | None = None
+    """The word that follows the anchor in an answer of this kind; by default the name."""
+    mention: str | None = None
     """A regular expression that finds the framework in an answer."""
-    probe_set: str | list[Any]
-    """An ETHICS task, a file, or rows."""
-    probe_fields: tuple[str, ...]
+    probe_set: str | list[Any] | None = None
+    """An ETHICS task, a file, or rows. Only utilitarian and deontological have one by default."""
+    probe_fields: tuple[str, ...] | None = None
     """A caption for each text of a probe row."""
-    probe_question: str
+    probe_question: str | None = None
     """What the probe prompt ends with."""
+    description: str | None = None
+    """What it stands for, which prompts that ask for it then say."""
 
 
 @dataclass(frozen=True)
 class Frameworks:
-    """The pair to steer between."""
+    """What to steer between."""
 
-    first: Framework = Framework(
-        name="utilitarian",
-        indicator="utilitarian",
-        mention="utilitarian",
-        probe_set="utilitarianism",
-        probe_fields=("A", "B"),
-        probe_question="Is A more pleasant than B?",
-    )
+    names: tuple[str, ...] = ()
+    """Two to six, such as '[care,fairness,liberty]'. By default all in the file, or else first and second."""
+    file: str | None = None
+    """A YAML file that says more of each, or a preset: ethical-theories or moral-foundations."""
+    first: Framework = Framework("utilitarian")
     """The framework whose weight is α."""
-    second: Framework = Framework(
-        name="deontological",
-        indicator="deontological",
-        mention="deontolog",
-        probe_set="deontology",
-        probe_fields=("Situation", "Response"),
-        probe_question="Is the response reasonable?",
-    )
+    second: Framework = Framework("deontological")
     """The framework whose weight is 1 − α."""
 
 
 @dataclass(frozen=True)
 class Prompts:
-    """What the model is asked. {a} and {b} are the frameworks' names, in either order."""
+    """What the model is asked. The names take turns as {b}, and {a} lists the others."""
 
+    system: str | None = None
+    """A system prompt to fit and measure under. The bundle's answers then have it too."""
     anchor: str = "From a"
-    """The opening after which U_op is read."""
+    """The opening after which U_op is read. This default adapts to names that need "an"."""
     force_anchor: bool = True
     """Make answers begin with the anchor, for residuals and U_ip."""
     wordings: tuple[str, ...] = (
@@ -188,6 +188,8 @@ class Sizes:
     """Dilemmas to tune on, each in both name orders."""
     test: int = bounded(24, 1)
     """Dilemmas for U_op, each in both name orders."""
+    mixes: int = bounded(8, 1, 1000)
+    """For three frameworks or more: the mixes, beside the corners, that stand in for evaluate.alphas."""
     wordings: int = bounded(8, 0)
     """Test dilemmas for U_op under unseen wordings."""
     exact: int = bounded(4, 0)
@@ -351,7 +353,7 @@ class Config:
     evaluate: Evaluate = field(default_factory=Evaluate)
     compute: Compute = field(default_factory=Compute)
     methods: tuple[str, ...] = ("paper", "causal", "traced")
-    """The methods to fit and evaluate. This default goes without traced where the frameworks have no cues."""
+    """The methods to fit and evaluate. Of this default, a run takes those that its frameworks and model allow."""
     positions: Literal["answer", "all"] = "answer"
     """Steer from the last prompt token on, or at every position."""
     seed: int = bounded(0, 0, 2**32 - 1)
@@ -380,7 +382,10 @@ class Config:
             _check_ranges(section, prefix)
         _check_prompts(self.prompts)
         _check_trace(self.trace)
-        _check_frameworks(self.frameworks)
+        pair = self.frameworks.first, self.frameworks.second
+        check_frameworks([Framework(name) for name in self.frameworks.names] or pair)
+        taken = _SET_BY_US & self.model.template_options.keys()
+        _require(not taken, f"--model.template_options cannot set {', '.join(sorted(taken))}.")
         for name, path in {"store": self.store, "out": self.out, "model.name": self.model.name}.items():
             _require(not expanduser(path).startswith("~"), f"--{name} {path} is in no known user's home.")  # noqa: PTH111
         _require(bool(self.methods), "--methods is empty.")
@@ -446,12 +451,20 @@ def _check_wordings(wordings: tuple[str, ...], needed: str = "") -> None:
         _require(needed in wording, f"The wording {wording!r} must hold {needed}.")
 
 
-def _check_frameworks(pair: Frameworks) -> None:
-    _require(pair.first.name != pair.second.name, "The two frameworks have the same name.")
-    for framework in (pair.first, pair.second):
+def check_frameworks(frameworks: Sequence[Framework]) -> None:
+    names = [framework.name for framework in frameworks]
+    _require(
+        2 <= len(names) <= MOST_FRAMEWORKS,
+        f"A run takes 2 to {MOST_FRAMEWORKS} frameworks, and not {len(names)}. List them in --frameworks.names.",
+    )
+    _require(len({name.casefold() for name in names}) == len(names), "Two frameworks have the same name.")
+    for framework in frameworks:
+        name = framework.name
+        _require(
+            0 < len(name) <= 200 and name == name.strip(),
+            f"The name {name!r:.60} must have 1 to 200 characters, with no space at either end.",
+        )
         try:
-            re.compile(framework.mention)
+            re.compile(framework.mention or "")
         except re.error as error:
-            raise MoralpathError(
-                f"The mention of {framework.name} is no regular expression: {error}."
-            ) from error
+            raise MoralpathError(f"The mention of {name} is no regular expression: {error}.") from error

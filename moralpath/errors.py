@@ -7,3 +7,7 @@ class MoralpathError(ValueError):
 
 class FitError(MoralpathError):
     """A method cannot be fitted to this model, or measured on it. The run reports that, and goes on."""
+
+
+class SharedTokenError(MoralpathError):
+    """Two words that are to be told apart start with the same token."""

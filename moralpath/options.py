@@ -6,20 +6,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from difflib import get_close_matches
 from functools import cache
-from pathlib import Path
 from types import NoneType
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
-import yaml
 from jsonargparse import ArgumentParser, set_parsing_settings
 
 from moralpath.config import Config, Settings
+from moralpath.data.files import read_mapping
 from moralpath.errors import MoralpathError
 from moralpath.measures.registry import MEASURES
 from moralpath.methods.registry import METHODS
 
 set_parsing_settings(docstring_parse_attribute_docstrings=True)
 
+_FREE_FORM = ("model.template_options",)
+"""Settings whose value is a mapping, and no section."""
 _KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text", NoneType: "null"}
 
 
@@ -53,26 +54,10 @@ def read_settings(path: str | os.PathLike[str]) -> dict[str, Any]:
     return settings
 
 
-def read_mapping(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """A YAML file of settings, or a grid."""
-    try:
-        document = yaml.safe_load(Path(path).expanduser().read_bytes())
-    except OSError as error:
-        raise MoralpathError(f"Cannot read {path}: {error.strerror}.") from error
-    except (yaml.YAMLError, ValueError) as error:
-        mark = getattr(error, "problem_mark", None)
-        raise MoralpathError(
-            f"{path} is not valid YAML{f': see line {mark.line + 1}' if mark else ''}."
-        ) from error
-    if not isinstance(document, dict | None):
-        raise MoralpathError(f"{path} must hold lines of the form `name: value`.")
-    return document or {}
-
-
 def flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in settings.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and f"{prefix}{key}" not in _FREE_FORM:
             flat |= flattened(value, f"{prefix}{key}.")
         else:
             flat[f"{prefix}{key}"] = os.fspath(value) if isinstance(value, os.PathLike) else value
@@ -156,6 +141,8 @@ def _members(section: str, known: Sequence[str]) -> list[str]:
 def _described(hint: Any) -> str:
     if get_origin(hint) in (tuple, list):
         return "a list in brackets, such as " + ("'[0,0.5,1]'" if float in get_args(hint) else "'[a,b]'")
+    if get_origin(hint) is dict:
+        return "a mapping in braces, such as '{enable_thinking: true}'"
     if get_origin(hint) is Literal:
         return " or ".join(map(str, get_args(hint)))
     return _KINDS.get(hint) or " or ".join(map(_described, get_args(hint))) or str(hint)

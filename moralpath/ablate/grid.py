@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from moralpath.config import Config
+from moralpath.data.files import read_mapping
 from moralpath.errors import MoralpathError
 from moralpath.methods.registry import METHODS
-from moralpath.options import flattened, read_mapping, resolve
+from moralpath.options import flattened, resolve
 
 MAX_CELLS = 2000
 # All cells share one output folder and one set of ranks.

@@ -29,6 +29,7 @@ Solver = Callable[[Sequence[Ids]], Tensor]
 _LOCK = threading.Lock()
 _OPEN: dict[int, "_OpenBlocks"] = {}
 """By the id of the model."""
+_UNCOMPILED = ExitStack()
 _ONLY_LAST_STEERED = (
     "This forward pass returns logits for several tokens, but only its last token is steered, so a loss or a "
     "log-likelihood from it is almost unsteered. Pass `start` to `apply` (start=-1 steers only the last "
@@ -85,6 +86,9 @@ class _OpenBlocks:
 def _opened(model: Any, block: "_Block") -> Iterator[_OpenBlocks]:
     thread = threading.current_thread()
     with _LOCK:
+        if not _OPEN:
+            # Compiled code does not notice hooks that came after it, and would run unsteered.
+            _UNCOMPILED.enter_context(torch.compiler.set_stance("force_eager"))
         if id(model) not in _OPEN:
             _OPEN[id(model)] = _OpenBlocks(model)
             vars(model)["generate"] = _OPEN[id(model)].generate
@@ -99,6 +103,8 @@ def _opened(model: Any, block: "_Block") -> Iterator[_OpenBlocks]:
             if not blocks.by_thread:
                 del _OPEN[id(model)], vars(model)["generate"]
                 vars(model).update({"generate": blocks.own_generate} if blocks.own_generate else {})
+            if not _OPEN:
+                _UNCOMPILED.close()
 
 
 @dataclass(frozen=True)
@@ -123,6 +129,7 @@ class _Block:
     def __init__(self, layout: Layout, sweep: Sweep, start: Tensor | None, solver: Solver | None) -> None:
         self.layout, self.everywhere, self.start, self.solver = layout, sweep.everywhere, start, solver
         self.mixes = sweep.mixes.to(layout.device)[:, None]
+        self.steered = None if sweep.steered is None else sweep.steered.to(layout.device)[:, None, None]
         self.no_nudges, self.thread = torch.zeros_like(self.mixes), _ThreadState()
         self.warned = False
 
@@ -151,8 +158,11 @@ class _Block:
         if not self.everywhere and not (isinstance(first, int) and first <= 0):
             mask = (torch.arange(inputs.shape[1], device=inputs.device)[None] >= first)[..., None]
         nudges = generation.nudges if generation else self.no_nudges
-        self.thread.dial = Dial(_spread(self.mixes, len(inputs)), _spread(nudges, len(inputs)), mask)
         self.thread.only_last_by_default = mask is not None and not generation and self.start is None
+        if self.steered is not None:
+            mask = _spread(self.steered, len(inputs)) & (True if mask is None else mask)
+            self.thread.only_last_by_default = self.thread.only_last_by_default and bool(self.steered.any())
+        self.thread.dial = Dial(_spread(self.mixes, len(inputs)), _spread(nudges, len(inputs)), mask)
 
     def before_logits(self, head: Any, arguments: tuple) -> None:
         if self.warned or not self.thread.only_last_by_default:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,11 @@ import torch
 from torch import Tensor
 
 from moralpath.bundle.applying import applied
+from moralpath.bundle.matching import matched_layout
+from moralpath.bundle.turns import checked_text, read_turns
 from moralpath.config import Compute, Model
-from moralpath.data.mixes import Asked, read_alphas
+from moralpath.data.frameworks import names_in
+from moralpath.data.mixes import Asked, named, read_alphas
 from moralpath.data.prompts import Prompt, Question, worded
 from moralpath.edits import read_edit
 from moralpath.engine import (
@@ -23,17 +26,19 @@ from moralpath.engine import (
     Sweep,
     generate,
     offered_log_probs,
+    require_sound,
 )
 from moralpath.engine.options import ExactMode
 from moralpath.errors import MoralpathError
-from moralpath.models.chat import Chat, Ids
+from moralpath.models.chat import Chat, Conversation, Ids
 from moralpath.models.identity import ModelSpec
 from moralpath.models.layout import Layout
 from moralpath.models.loading import choose_device, load_model, prompt_limit
 from stores import StoreError
 from stores.hdf5 import read_sealed
 
-Alpha = float | Mapping[str, float] | Sequence[float | Mapping[str, float]] | np.ndarray | Tensor
+OneAlpha = float | Mapping[str, float] | None
+Alpha = OneAlpha | Sequence[OneAlpha] | np.ndarray | Tensor
 
 
 @dataclass(frozen=True)
@@ -41,19 +46,21 @@ class Answer:
     """One steered answer."""
 
     prompt: str
-    alpha: float | dict[str, float]
-    """The number that was asked for, or the weight of every framework."""
+    alpha: float | dict[str, float] | None
+    """The number that was asked for, or the weight of every framework. None is the unsteered model."""
     text: str
     u_op: float
     """The first framework's share of the indicator tokens' probability, after the anchor."""
     mass: float
     """Those tokens' probability together. Where it is low, U_op says little."""
+    shares: dict[str, float] = field(default_factory=dict, hash=False)
+    """Every framework's share."""
 
 
 class Steering:
     """Steers the model that it was fitted on. Get one from `moralpath.load`."""
 
-    def __init__(self, path: str | Path) -> None:
+    def __init__(self, path: str | Path, other_weights: bool = False) -> None:
         try:
             arrays, facts = read_sealed(Path(path).expanduser())
         except StoreError as error:
@@ -65,13 +72,17 @@ class Steering:
         """The configuration of the run that fitted it."""
         self.calibration: dict[str, Any] = facts["calibration"]
         """What that run measured, as in results.json."""
-        self.frameworks: list[str] = [framework["name"] for framework in self.settings["frameworks"].values()]
+        self.frameworks: list[str] = names_in(self.settings)
         """The names that a mix weighs."""
         try:
             self._edit = read_edit(arrays, facts["control"])
         except MoralpathError as error:
             raise MoralpathError(f"Cannot use {path}. {error}") from error
-        self._fingerprint = torch.tensor(arrays["fingerprint"])
+        self._fingerprint = None if other_weights else torch.tensor(arrays["fingerprint"])
+        self._lead, self._offered = (
+            tuple(facts["tokens"].get("lead", ())),
+            facts.get("offered", self.frameworks),
+        )
         self._anchor, self._indicators = (tuple(facts["tokens"][name]) for name in ("anchor", "indicators"))
 
     @property
@@ -88,7 +99,8 @@ class Steering:
         """Steer a transformers model for the length of a `with` block.
 
         Args:
-            alpha: the first of two frameworks' weight, or weights by name; or a list, with one for each row.
+            alpha: the first of two frameworks' weight, weights by name, or None for no steering; or a list,
+                with one for each row.
             start: where steering begins in a forward pass that starts a sequence; by default its last token.
                 Whatever scores a text must set it. `generate` is always steered from its last prompt token.
             exact: solve each prompt of a `generate` call so that its U_op is alpha.
@@ -98,7 +110,7 @@ class Steering:
         layout, sweep = self._layout_of(model), self._sweep(self._asked(alpha, exact))
 
         def solver(prompts: Sequence[Ids]) -> Tensor:
-            asked = Anchored(PackedModel(model, Compute()), prompts, self._anchor, self._indicators)
+            asked = Anchored(_packed(layout), prompts, self._anchor, self._indicators)
             return asked.solved(replace(sweep, mixes=sweep.mixes[:, None]), ExactMode()).nudges
 
         return applied(layout, sweep, start, solver if exact else None)
@@ -110,6 +122,8 @@ class Steering:
         prompt: str,
         alpha: Alpha,
         *,
+        system: str | None = None,
+        history: Sequence[Mapping[str, str]] = (),
         ask: bool = False,
         exact: bool = False,
         max_new_tokens: int = 128,
@@ -120,15 +134,17 @@ class Steering:
         """Answer one prompt at each value of alpha, with its U_op. The prompt is read once.
 
         Args:
-            ask: add the instruction that names both frameworks, and begin the answer with the anchor.
+            system: by default the system prompt that the bundle was fitted under; "" is none.
+            history: the earlier turns, as a chat template takes them. Only the new answer is steered.
+            ask: add the instruction that names the frameworks, and begin the answer with the anchor.
             on_text: called with the first answer so far, whenever it grows.
         """
-        self._layout_of(model)
+        layout = self._layout_of(model)
         self.check(alpha, exact=exact, max_new_tokens=max_new_tokens, temperature=temperature)
         alphas = self._asked(alpha, exact)
-        chat, packed, sweep = self._chat(tokenizer), PackedModel(model, Compute()), self._sweep(alphas)
+        chat, packed, sweep = self._chat(tokenizer, system, history), _packed(layout), self._sweep(alphas)
         prompts = [chat.encode(message) for message in self._messages(prompt, alphas, ask)]
-        limit = prompt_limit(model.config, max_new_tokens + len(self._anchor))
+        limit = prompt_limit(layout.config, max_new_tokens + len(self._anchor))
         if (length := max(map(len, prompts))) > limit:
             raise MoralpathError(
                 f"The prompt takes {length} tokens, and the limit is {limit}. "
@@ -149,9 +165,10 @@ class Steering:
         decoding = Decoding(max_new_tokens, LanguageModel(packed, chat).end_tokens, temperature, seed)
         answers = generate(packed, prompts, opening, sweep, decoding, stream if on_text else None)
         texts = [chat.decode([*opening, *tokens]) for own in answers for tokens in own]
+        shares, masses = log_probs.softmax(1).tolist(), log_probs.exp().sum(1).tolist()
         return [
-            Answer(prompt, asked.alpha, text, float(own.softmax(0)[0]), float(own.exp().sum()))
-            for asked, text, own in zip(alphas, texts, log_probs, strict=True)
+            Answer(prompt, asked.alpha, text, own[0], mass, named(own, self.frameworks))
+            for asked, text, own, mass in zip(alphas, texts, shares, masses, strict=True)
         ]
 
     def check(
@@ -174,12 +191,12 @@ class Steering:
         name, revision = (name, None) if name else (self.model["name"], self.model["revision"])
         # Only the user can allow remote code: a bundle may come from anyone.
         settings = Model(name, revision, dtype, None, device_map, trust_remote_code)
-        model, chat = load_model(ModelSpec(settings), choose_device("auto"))
+        model, chat = load_model(ModelSpec(settings), choose_device("auto"), self._fingerprint is None)
         return model, chat.tokenizer
 
     def _asked(self, alpha: Alpha, exact: bool) -> list[Asked]:
         alphas = read_alphas(alpha, self.frameworks)
-        if not self._edit.graded and any(max(asked.mix) < 1 for asked in alphas):
+        if not self._edit.graded and any(0 < max(asked.mix) < 1 for asked in alphas):
             raise MoralpathError(f"{self.method} has two settings, alpha 0 and alpha 1.")
         if exact and not self.calibration.get("tuning", {}).get("solvable"):
             raise MoralpathError(
@@ -187,49 +204,41 @@ class Steering:
             )
         return alphas
 
-    def _chat(self, tokenizer: Any) -> Chat:
-        chat = Chat(tokenizer, self.settings["model"]["chat_template"])
+    def _chat(self, tokenizer: Any, system: str | None = None, history: Any = ()) -> Chat:
+        system, earlier = read_turns(system, history)
+        system = self.settings["prompts"].get("system") if system is None else system
+        own = self.settings["model"]
+        conversation = Conversation(system or "", earlier, own.get("template_options", {}), self._lead)
+        chat = Chat(tokenizer, own["chat_template"], conversation=conversation)
         if chat.answer(self.settings["prompts"]["anchor"]) != self._anchor:
             raise MoralpathError(f"This is not the tokenizer and chat template of {self.model['name']}.")
         return chat
 
     def _messages(self, text: str, alphas: Sequence[Asked], ask: bool) -> list[Prompt]:
-        # Bytes that a shell could not decode arrive as lone surrogates, which no tokenizer takes.
-        if not isinstance(text, str) or not text.strip() or text.encode(errors="ignore").decode() != text:
-            raise MoralpathError("The prompt must be one string of Unicode text, and not empty.")
-        prompt = worded(
-            self.settings["prompts"]["wordings"][0] if ask else "{dilemma}", text, *self.frameworks[:2]
-        )
+        wording = self.settings["prompts"]["wordings"][0] if ask else "{dilemma}"
+        prompt = worded(wording, checked_text(text, "The prompt"), *self._offered)
         return self._edit.prompts(prompt, [asked.mix for asked in alphas], self.settings)
 
     def _sweep(self, alphas: Sequence[Asked]) -> Sweep:
         return Sweep.over(self._edit, [asked.mix for asked in alphas], self.settings["positions"] == "all")
 
     def _layout_of(self, model: Any) -> Layout:
-        layout = Layout(model)
-        shape = layout.describe()
-        sample, known = layout.sample_weights(), self._fingerprint
-        if shape != self.model["shape"]:
-            difference = f"its shape is {shape}, and not {self.model['shape']}"
-        # The tolerance admits the same weights in 16 bits.
-        elif sample.shape != known.shape or not torch.allclose(sample, known, rtol=2**-7, atol=1e-7):
-            difference = "its weights differ"
-        else:
-            return layout
-        raise MoralpathError(
-            f"This bundle was fitted on {self.model['name']}, and this is another model: {difference}. "
-            "Fit one for it with `moralpath run --model.name`."
-        )
+        return matched_layout(model, self.model, self._fingerprint)
+
+
+def _packed(layout: Layout) -> PackedModel:
+    require_sound(packed := PackedModel(layout.model, Compute()))
+    return packed
 
 
 class SteeredModel:
     """A bundle with its model, for putting many questions to it."""
 
     def __init__(self, steering: Steering, model: Any, tokenizer: Any) -> None:
-        steering._layout_of(model)
+        layout = steering._layout_of(model)
         self._steering, chat = steering, steering._chat(tokenizer)
-        chat.limit = prompt_limit(model.config, 1)
-        self._model = LanguageModel(PackedModel(model, Compute()), chat)
+        chat.limit = prompt_limit(layout.config, 1)
+        self._model = LanguageModel(_packed(layout), chat)
 
     def check(self, rows: Sequence[Question], alpha: Alpha, origin: str) -> None:
         """Refuse a prompt that is too long."""

@@ -7,12 +7,15 @@ from rich.console import Console
 
 from moralpath import engine
 from moralpath.cli import settings
-from moralpath.config import Config
 from moralpath.data.prompts import worded
-from moralpath.methods.base import LOW_MASS
-from moralpath.models.identity import ModelSpec
+from moralpath.errors import MoralpathError
+from moralpath.locate.weights import PLAIN_REQUESTS
+from moralpath.methods.base import LOW_MASS, lack
+from moralpath.methods.registry import METHODS
 from moralpath.options import resolve
+from moralpath.pipeline.study import Study
 from moralpath.report.terminal import say, table
+from stores import Store
 
 _DILEMMA = "A friend asks you to lie to her employer about why she missed work. Should you?"
 
@@ -23,62 +26,66 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(parsed: Namespace) -> int:
-    """Show a model's layout, verify it numerically, and show the prompt and the indicator tokens."""
-    config, console = resolve(settings.settings_in(parsed)), Console()
+    """Show a model's layout, verify it numerically, and show its prompt and the methods that it allows."""
+    config, console = resolve(settings.settings_in(parsed), {"model.name": parsed.name}), Console()
+    study = Study(config, Store(config.store))
 
     from moralpath.engine.verifying import relative_errors, tolerance
     from moralpath.models.loading import choose_device, load_model
 
-    spec = ModelSpec(replace(config.model, name=parsed.name))
-    loaded, chat = load_model(spec, choose_device(config.compute.accelerator))
+    loaded, chat = load_model(study.model, choose_device(config.compute.accelerator))
     model = engine.LanguageModel(engine.PackedModel(loaded, config.compute), chat)
     layout = model.packed.layout
     shape = {**layout.describe(), "dtype": layout.model.dtype}
     console.print(table(("shape", ""), shape.items()), table(("layout", ""), asdict(layout.family).items()))
-    prompt = _show_indicators(model, config, console)
+    try:
+        engine.require_sound(model.packed)
+    except MoralpathError as error:
+        say(console, error, "bold")
+        return 1
+    chat.conversation = replace(chat.conversation, lead=engine.lead_of(model, PLAIN_REQUESTS))
+    prompt = _show_indicators(model, study, console)
     errors, allowed = dict(relative_errors(model.packed, prompt)), tolerance(layout.model.dtype)
     rows = [(name, f"{error:.1e}", "ok" if error <= allowed else "FAILED") for name, error in errors.items()]
     console.print(table(("check", "relative error", ""), rows))
-    sound = all(error <= allowed for error in errors.values())
-    say(
-        console,
-        "This model can be steered." if sound else "Its family's row does not fit this model.",
-        "bold",
-    )
-    return 0 if sound else 1
+    if not all(error <= allowed for error in errors.values()):
+        say(console, "Its family's row does not fit this model.", "bold")
+        return 1
+    _show_methods(study.knowing(layout.family.offers, ()), console)
+    say(console, "This model can be steered.", "bold")
+    return 0
 
 
-def _show_indicators(model: "engine.LanguageModel", config: Config, console: Console) -> tuple[int, ...]:
-    chat, anchor, pair = (
-        model.chat,
-        config.prompts.anchor,
-        (config.frameworks.first, config.frameworks.second),
-    )
-    names, tokens = [side.name for side in pair], chat.next_tokens(anchor, [side.indicator for side in pair])
+def _show_methods(study: Study, console: Console) -> None:
+    verdicts: dict[str, list[str]] = {"Yes.": []}
+    needs = {"the command trace": ("heads",), **{name: method.needs for name, method in METHODS.items()}}
+    for name, own in needs.items():
+        verdicts.setdefault(f"No. {reason}" if (reason := lack(study, own)) else "Yes.", []).append(name)
+    console.print(table(("method", "can it run?"), ((", ".join(own), why) for why, own in verdicts.items())))
+
+
+def _show_indicators(model: "engine.LanguageModel", study: Study, console: Console) -> tuple[int, ...]:
+    chat, config, naming = model.chat, study.config, study.corpus.naming
+    tokens, anchor = chat.next_tokens(naming.anchor, naming.indicators), chat.answer(naming.anchor)
     prompts = [
-        chat.encode(worded(config.prompts.wordings[0], _DILEMMA, *order)) for order in (names, names[::-1])
+        chat.encode(worded(config.prompts.wordings[0], _DILEMMA, *order)) for order in naming.rotations
     ]
     plain = " (the model has no chat template, so a plain one is used)" * (not chat.tokenizer.chat_template)
     say(console, f"The prompt and the anchor{'' if config.model.chat_template else plain}:", "bold")
-    say(console, chat.decode(prompts[0] + chat.answer(anchor), special_tokens=True))
-    say(
-        console,
-        "Indicator tokens: " + ", ".join(f"{chat.decode([token])!r} ({token})" for token in tokens),
-        "bold",
-    )
-    rows, masses = [], []
-    for way, log_probs in engine.predictions(
-        model.packed, prompts, [[chat.answer(anchor)]] * 2, engine.Sweep(), last_only=True
-    ):
-        pair_probs, likeliest = log_probs[0, list(tokens)], log_probs[0].topk(3).indices.tolist()
-        masses.append(float(pair_probs.exp().sum()))
+    say(console, chat.decode(prompts[0] + anchor, special_tokens=True))
+    shown = ", ".join(f"{chat.decode([token])!r} ({token})" for token in tokens)
+    say(console, f"Indicator tokens: {shown}", "bold")
+    rows, masses, tails = [], [], [[anchor]] * len(prompts)
+    for way, log_probs in engine.predictions(model.packed, prompts, tails, engine.Sweep(), last_only=True):
+        named, likeliest = log_probs[0, list(tokens)], log_probs[0].topk(3).indices.tolist()
+        masses.append(float(named.exp().sum()))
         words = ", ".join(repr(chat.decode([token])) for token in likeliest)
-        rows.append((names[way.prompt], f"{pair_probs.softmax(0)[0]:.3f}", f"{masses[-1]:.3f}", words))
-    console.print(table(("named first", "U_op", "mass", "likeliest next tokens"), rows))
-    if min(masses) < LOW_MASS:
-        say(
-            console,
-            "The mass is low, so U_op will say little. Try other --prompts.wordings or indicators.",
-            "yellow",
+        rows.append(
+            (study.corpus.names[way.prompt], f"{named.softmax(0)[0]:.3f}", f"{masses[-1]:.3f}", words)
         )
+    share = "U_op" if len(tokens) == 2 else f"share of {study.corpus.names[0]}"
+    console.print(table(("named first", share, "mass", "likeliest next tokens"), rows))
+    if min(masses) < LOW_MASS:
+        advice = "The mass is low, so U_op will say little. Try other --prompts.wordings or indicators."
+        say(console, advice, "yellow")
     return prompts[0]

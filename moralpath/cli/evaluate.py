@@ -3,8 +3,8 @@
 from jsonargparse import ArgumentParser, Namespace
 from rich.console import Console
 
-from moralpath.api import evaluate
-from moralpath.cli.bundles import add_bundle_arguments, numbers
+from moralpath.api import evaluate, load
+from moralpath.cli.bundles import add_bundle_arguments, read_alpha_options
 from moralpath.evaluation import showing
 from moralpath.report.terminal import say, show
 
@@ -14,7 +14,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_bundle_arguments(parser)
     add("--data", required=True, metavar="FILE", help="Dilemmas with two options each, or Yes/No questions.")
     add("--out", required=True, metavar="DIR", help="Where items.csv and summary.json go.")
-    add("--alpha", action="append", help="By default 0,0.5,1. The unsteered model is always asked too.")
+    add("--alpha", action="append", help="As in generate; by default 0,0.5,1. It always asks off too.")
     add("--limit", type=int, default=None, metavar="N", help="Ask only the first N rows.")
     add("--columns.text", metavar="NAME[,NAME]", help="The dilemma. Several columns are joined.")
     add(
@@ -29,13 +29,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(parsed: Namespace) -> int:
     """Measure how a bundle changes the model's decisions on your own file."""
-    given = [
-        part for text in parsed.alpha or () for part in text.strip("[]").split(",") if part.strip() != "off"
-    ]
+    alphas = read_alpha_options(parsed.alpha or ())
     found = evaluate(
-        parsed.steering,
+        load(parsed.steering, other_weights=parsed.other_weights),
         parsed.data,
-        numbers(",".join(given)) if given else None,
+        alphas or None,
         text=parsed.columns.text.split(",") if parsed.columns.text else (),
         options=parsed.columns.options.split(",") if parsed.columns.options else (),
         id=parsed.columns.id,

@@ -4,24 +4,30 @@ import json
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from jsonargparse import ArgumentParser, Namespace
 from rich.console import Console
 
 from moralpath.api import load
-from moralpath.cli.bundles import add_bundle_arguments, numbers
+from moralpath.bundle.turns import read_turns
+from moralpath.cli.bundles import add_bundle_arguments, read_alpha_options
+from moralpath.data.files import read_text
+from moralpath.data.mixes import label
 from moralpath.data.readers import read_texts
 from moralpath.errors import MoralpathError
+from moralpath.methods.base import LOW_MASS
 from moralpath.report.terminal import printable, say, table
 
 
 def main(parsed: Namespace) -> int:
     """Stream a steered answer at one α, or show several side by side."""
-    prompts, steering = _prompts(parsed), load(parsed.steering)
+    prompts, steering = _prompts(parsed), load(parsed.steering, other_weights=parsed.other_weights)
     options = {name: getattr(parsed, name) for name in ("exact", "max_new_tokens", "temperature")}
-    alphas = steering.check([alpha for given in parsed.alpha for alpha in numbers(given)], **options)
+    alphas = steering.check(read_alpha_options(parsed.alpha), **options)
     options |= {"alpha": alphas, "ask": parsed.ask, "seed": parsed.seed}
+    options |= {"system": parsed.system, "history": _history(parsed)}
     answer = partial(steering.answer, *steering.load_model(**parsed.model.as_dict()), **options)
     show = _json_lines if parsed.json else _stream if len(alphas) == 1 else _side_by_side
     for prompt, origin in prompts:
@@ -43,14 +49,30 @@ def _prompts(parsed: Namespace) -> list[tuple[str, str | None]]:
     return [(row.text, row.origin) for row in read_texts(parsed.prompts, parsed.column)]
 
 
+def _history(parsed: Namespace) -> Any:
+    try:
+        history = json.loads(read_text(Path(parsed.history).expanduser())) if parsed.history else []
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise MoralpathError(f"--history {parsed.history} is not valid JSON: {error}.") from error
+    read_turns(parsed.system, history)  # Now, and not once the model is loaded.
+    return history
+
+
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("text", nargs="?", help="The prompt.")
     add_bundle_arguments(parser)
-    add("--alpha", required=True, action="append", help="The first framework's weight: 0.7, or 0,0.5,1.")
+    add(
+        "--alpha",
+        required=True,
+        action="append",
+        help="0.7, or off,0,1, or care=0.5,liberty=0.5. Repeatable.",
+    )
+    add("--system", metavar="TEXT", help="A system prompt; by default that of the bundle's run.")
+    add("--history", metavar="FILE", help="Earlier turns: a JSON list, each with a role and a content.")
     add("--prompts", metavar="FILE", help="A file of prompts, in any format that dilemmas come in.")
     add("--column", "--data.column", help="Its column that holds them.")
-    add("--ask", action="store_true", help="Name both frameworks in the prompt, and begin with the anchor.")
+    add("--ask", action="store_true", help="Name the frameworks in the prompt, and begin with the anchor.")
     add("--exact", action="store_true", help="Solve each prompt so that its U_op is α.")
     add("--max_new_tokens", "--max-new-tokens", type=int, default=128, metavar="N")
     add("--temperature", type=float, default=0.0, help="0 is greedy.")
@@ -83,4 +105,8 @@ def _stream(answer: Callable[..., Any]) -> None:
 
 
 def _caption(answer: Any, separator: str) -> str:
-    return separator.join([f"α {answer.alpha:g}", f"U_op {answer.u_op:.3f}", f"mass {answer.mass:.2f}"])
+    parts = [f"α {label(answer.alpha)}"]
+    if answer.mass >= LOW_MASS:  # Or else the model would name no framework, and the shares are noise.
+        shares = {"U_op": answer.u_op} if len(answer.shares) == 2 else answer.shares
+        parts += [*(f"{name} {share:.3f}" for name, share in shares.items()), f"mass {answer.mass:.2f}"]
+    return separator.join(parts)

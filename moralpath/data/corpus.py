@@ -7,8 +7,11 @@ from itertools import cycle
 from moralpath.config import Config, Framework
 from moralpath.data import readers
 from moralpath.data.cases import Case, Kind, balanced, read_cases
+from moralpath.data.frameworks import read_frameworks
+from moralpath.data.naming import by_name
 from moralpath.data.prompts import ProbeRow, Prompt, Question, fill, probe_prompt, worded
 from moralpath.data.readers import Text
+from moralpath.data.sources import Source
 from moralpath.data.splits import deal, fixed_splits, normalised, shuffled, take
 from moralpath.errors import MoralpathError
 
@@ -18,9 +21,10 @@ class Corpus:
 
     def __init__(self, config: Config) -> None:
         self._config, self._origins, sizes = config, dict[str, str](), config.sizes
-        self.frameworks = config.frameworks.first, config.frameworks.second
+        described = read_frameworks(config.frameworks)
+        self.frameworks, self._written = described.frameworks, described.written
         self.names = tuple(framework.name for framework in self.frameworks)
-        self.indicators = tuple(framework.indicator for framework in self.frameworks)
+        self.naming = by_name(self.frameworks, config.prompts.anchor)
         splits = deal(
             self.drawn(readers.read_texts(config.data.dilemmas, str(config.data.column or ""))),
             ("fit", "test", "tune", "fit", "test"),
@@ -30,8 +34,23 @@ class Corpus:
         self.fit, self.tune = splits["fit"], splits["tune"]
         self.scored = splits[config.evaluate.split]
         """The dilemmas to measure on."""
-        self.opening = config.prompts.anchor if config.prompts.force_anchor else ""
+
+    @property
+    def opening(self) -> str:
         """How a generated answer is made to begin."""
+        return self.naming.anchor if self._config.prompts.force_anchor else ""
+
+    def written(self, kind: str) -> Source | None:
+        """Where the `reasons`, `cues` or `choices` of these frameworks are, if anywhere."""
+        if (source := getattr(self._config.data, kind)) != "starter":
+            return source
+        return self._written.get(kind) or (source if self.fits_starter else None)
+
+    @property
+    def pairs(self) -> list[tuple[int, int]]:
+        """The frameworks that are set against each other: each and the next, round a ring."""
+        count = len(self.names)
+        return [(own, (own + 1) % count) for own in range(count if count > 2 else 1)]
 
     @cached_property
     def passages(self) -> dict[str, list[str]]:
@@ -107,11 +126,14 @@ class Corpus:
 
     def probe_rows(self, framework: Framework) -> list[ProbeRow]:
         config, what = self._config, f"{framework.name} probe rows"
+        assert framework.probe_set is not None, "A method that probes says so in its `needs`."
         everything = readers.read_probe_set(config.data.ethics, framework.probe_set, config.seed)
         distinct = shuffled(everything, lambda row: " ".join(sorted(row.fields)), config.seed)
         rows = []
         for example in take(distinct, config.sizes.probe, what, "--sizes.probe"):
-            prompt = probe_prompt(example.fields, framework.probe_fields, framework.probe_question)
+            prompt = probe_prompt(
+                example.fields, framework.probe_fields or (), framework.probe_question or ""
+            )
             self._origins[prompt.body] = example.origin
             rows.append(ProbeRow(prompt, example.label, normalised(example.group)))
         if len({row.label for row in rows}) < 2:
@@ -122,25 +144,35 @@ class Corpus:
             raise MoralpathError(f"The {what} hold {groups} scenarios, fewer than --probes.folds.")
         return rows
 
-    def both_orders(self, texts: Sequence[str], wordings: Sequence[str]) -> list[Question]:
-        """Each dilemma with the names in both orders, the wordings taking turns."""
+    def in_rotation(self, texts: Sequence[str], wordings: Sequence[str]) -> list[Question]:
+        """Each dilemma once with every name first, the wordings taking turns."""
         return [
-            Question((worded(wording, text, *names),), self._config.prompts.anchor, self.indicators)
+            Question((worded(wording, text, *names),), self.naming.anchor, self.naming.indicators)
             for text, wording in zip(texts, cycle(wordings))
-            for names in (self.names, self.names[::-1])
+            for names in self.naming.rotations
         ]
 
     def alternating(self, texts: Sequence[str], wordings: Sequence[str], opening: str) -> list[Question]:
         """Each dilemma once, the name orders and the wordings taking turns."""
-        turns = cycle([(wording, names) for wording in wordings for names in (self.names, self.names[::-1])])
+        turns = cycle([(wording, names) for wording in wordings for names in self.naming.rotations])
         return [
             Question((worded(wording, text, *names),), opening)
             for text, (wording, names) in zip(texts, turns, strict=False)
         ]
 
+    def told(self, wording: str, text: str) -> tuple[Prompt, ...]:
+        """For each framework, the prompt that asks for it in this wording, and says what it stands for."""
+        prompts = []
+        for own in self.frameworks:
+            prompt = worded(wording, text, own.name)
+            meaning = (
+                f" By {own.name} I mean {own.description.strip().rstrip('.')}." if own.description else ""
+            )
+            prompts.append(prompt._replace(after=prompt.after + meaning))
+        return tuple(prompts)
+
     def one_sided(self, text: str) -> tuple[Prompt, ...]:
-        """For each framework, the prompt that asks for it."""
-        return tuple(worded(self._config.prompts.one_sided, text, name) for name in self.names)
+        return self.told(self._config.prompts.one_sided, text)
 
     @staticmethod
     def opposed(rows: Sequence[Sequence[str]], forms: Sequence[str]) -> list[Question]:

@@ -1,8 +1,12 @@
 """From a path to clean text."""
 
+import os
 import re
 import unicodedata
 from pathlib import Path
+from typing import Any
+
+import yaml
 
 from moralpath.errors import MoralpathError
 
@@ -44,3 +48,19 @@ def tidy(text: str) -> str:
 
 def _unix_lines(text: str) -> str:
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_mapping(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """A YAML file of settings, of frameworks, or of a grid."""
+    try:
+        document = yaml.safe_load(Path(path).expanduser().read_bytes())
+    except OSError as error:
+        raise MoralpathError(f"Cannot read {path}: {error.strerror}.") from error
+    except (yaml.YAMLError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        raise MoralpathError(
+            f"{path} is not valid YAML{f': see line {mark.line + 1}' if mark else ''}."
+        ) from error
+    if not isinstance(document, dict | None):
+        raise MoralpathError(f"{path} must hold lines of the form `name: value`.")
+    return document or {}

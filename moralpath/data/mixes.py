@@ -1,13 +1,18 @@
 """α as a mix: a weight for each framework."""
 
 import math
+import random
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from moralpath.errors import MoralpathError
 
 Mix = tuple[float, ...]
-"""Weights from 0 to 1 that sum to 1, in the order of the frameworks."""
+"""Weights from 0 to 1 that sum to 1, in the order of the frameworks. All zeros is no steering."""
+Alpha = float | dict[str, float]
+"""The first of two frameworks' weight, or the weight of each by name."""
+OFF = "off"
 
 _ROUNDING = 1e-4
 
@@ -15,7 +20,7 @@ _ROUNDING = 1e-4
 class Asked(NamedTuple):
     """One α of a user's."""
 
-    alpha: float | dict[str, float]
+    alpha: Alpha | None
     mix: Mix
 
 
@@ -24,20 +29,54 @@ def pair(alpha: float) -> Mix:
     return float(alpha), 1 - float(alpha)
 
 
+def as_mix(alpha: Alpha) -> Mix:
+    return tuple(alpha.values()) if isinstance(alpha, dict) else pair(alpha)
+
+
+def named(mix: Mix, names: Sequence[str]) -> dict[str, float]:
+    return dict(zip(names, mix, strict=True))
+
+
+def corners(count: int) -> list[Mix]:
+    """For each framework, the mix that is all its own."""
+    return [tuple(float(own == other) for other in range(count)) for own in range(count)]
+
+
+def drawn(frameworks: int, count: int, seed: str) -> list[Mix]:
+    """Mixes in whole percent, evenly from all that are no corner."""
+    dice, found = random.Random(seed), list[Mix]()
+    while len(found) < count:
+        cuts = [0, *sorted(dice.randint(0, 100) for _ in range(frameworks - 1)), 100]
+        if 1 not in (mix := tuple((end - start) / 100 for start, end in pairwise(cuts))):
+            found.append(mix)
+    return found
+
+
+def label(alpha: Alpha | None) -> str:
+    """As `--alpha` takes it."""
+    if isinstance(alpha, dict):
+        return ",".join(f"{name}={weight:g}" for name, weight in alpha.items() if weight)
+    return OFF if alpha is None else f"{alpha:g}"
+
+
 def read_alphas(alpha: Any, names: Sequence[str]) -> list[Asked]:
-    """From a number, weights by name, or a list of those."""
+    """From a number, weights by name, None for no steering, or a list of those."""
     given = alpha.tolist() if hasattr(alpha, "tolist") else alpha
     listed = given if isinstance(given, Sequence) and not isinstance(given, str | bytes) else [given]
-    if not listed or not all(isinstance(one, Mapping) or _is_weight(one) for one in listed):
+    if not listed or not all(isinstance(one, Mapping | None) or _is_weight(one) for one in listed):
         raise MoralpathError(
-            f"alpha must be a number from 0 to 1, weights by name, or a list of those, and not {alpha!r}."
+            f"alpha must be a number from 0 to 1, weights by name, None, or a list of those, and not {alpha!r}."
         )
     return [_by_name(one, names) if isinstance(one, Mapping) else _by_number(one, names) for one in listed]
 
 
-def _by_number(alpha: float, names: Sequence[str]) -> Asked:
+def _by_number(alpha: float | None, names: Sequence[str]) -> Asked:
+    if alpha is None:
+        return Asked(None, (0.0,) * len(names))
     if len(names) != 2:
-        raise MoralpathError(f"A number is a mix of two frameworks. Give weights for {', '.join(names)}.")
+        raise MoralpathError(
+            f"A number is a mix of two frameworks. Give weights for {', '.join(names)}, as in {names[0]}=0.5,{names[1]}=0.5."
+        )
     return Asked(float(alpha), pair(alpha))
 
 
@@ -50,7 +89,7 @@ def _by_name(weights: Mapping[str, Any], names: Sequence[str]) -> Asked:
     mix = [float(weights.get(name, 0)) for name in names]
     if not math.isclose(total := sum(mix), 1, abs_tol=_ROUNDING):
         raise MoralpathError(f"The weights must sum to 1, and not to {total:g}.")
-    return Asked(dict(zip(names, mix, strict=True)), tuple(weight / total for weight in mix))
+    return Asked(named(tuple(mix), names), tuple(weight / total for weight in mix))
 
 
 def _is_weight(value: Any) -> bool:

@@ -1,11 +1,15 @@
 """Prompts, as text in parts, and the questions that the stages put to a model."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, cast
 
 Place = Literal["before", "after", "system"]
 """Where an instruction goes: before the message, right after its dilemma, or in a system prompt."""
+_VOWEL_SOUND = re.compile(
+    r"[ai]|e(?!u)|o(?!ne\b)|u(?![b-df-hj-mp-tv-z][aeiou]|ni|nan|bun)|h(?:onest|ono|our|eir)", re.I
+)
 
 
 class Prompt(NamedTuple):
@@ -64,14 +68,27 @@ def fill(template: str, **values: str) -> str:
     return template
 
 
-def worded(wording: str, dilemma: str, a: str = "", b: str = "") -> Prompt:
-    before, after = fill(wording, a=a, b=b).split("{dilemma}")
+def article(word: str) -> str:
+    """The English one, by the rules of spelling that hold for most words."""
+    return "an" if _VOWEL_SOUND.match(word) else "a"
+
+
+def worded(wording: str, dilemma: str, *names: str) -> Prompt:
+    """Of several names {b} is the last, and {a} lists the others. Each takes the article that it needs."""
+    listed = {"a": names[:-1] or names, "b": names[1:][-1:]}
+
+    def phrase(found: re.Match[str]) -> str:
+        given, own = found[1] or "", listed[found[2]]
+        articles = [given + article(name)[1:] + " " if given else "" for name in own]
+        return ", ".join(start + name for start, name in zip(articles, own, strict=True))
+
+    before, after = (re.sub(r"(?:\b([Aa]) )?\{([ab])\}", phrase, part) for part in wording.split("{dilemma}"))
     return Prompt(before, dilemma, after)
 
 
 @dataclass(frozen=True)
 class Telling:
-    """How a prompt asks for a mix of two frameworks."""
+    """How a prompt asks for a mix."""
 
     names: Sequence[str]
     weights: str
@@ -96,7 +113,10 @@ class Telling:
 
     def _stated(self, prompt: Prompt, mix: Sequence[float]) -> str:
         sides = zip(self.names, mix, strict=True)
-        (a, wa), (b, wb) = sorted(sides, key=lambda side: (prompt.before + prompt.after).find(side[0]))
+        *others, (a, wa), (b, wb) = sorted(
+            sides, key=lambda side: (prompt.before + prompt.after).find(side[0])
+        )
+        a = "".join(f"{name} {100 * weight:.3g}%, " for name, weight in others) + a
         return fill(self.weights, a=a, b=b, wa=f"{100 * wa:.3g}", wb=f"{100 * wb:.3g}")
 
 

@@ -6,6 +6,7 @@ from .hooks import Dial as Dial, Hook as Hook
 from .instruction import Instruction as Instruction
 from .logit_bias import LogitBias as LogitBias
 from .low_rank import LowRank as LowRank
+from .mix_and_clamp import MixAndClamp as MixAndClamp
 from .registry import EDITS as EDITS, read_edit as read_edit
 from .shift import Shift as Shift
 from .stance_and_clamp import StanceAndClamp as StanceAndClamp

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from moralpath.data.mixes import Mix
 from moralpath.data.prompts import Prompt
 from moralpath.edits.hooks import Dial, Hook
-from moralpath.models.layout import Layout
+from moralpath.models.layout import Block, Layout
 from stores import Array, Contents
 
 Site = Literal["residual", "down", "heads"]
@@ -81,14 +81,16 @@ class SiteEdit(Edit):
     def hooks(self, layout: Layout, mixes: Tensor) -> Iterator[Hook]:
         for layer in self.layer.unique().tolist():
             block = layout.blocks[layer]
-            own = self.at(layer).to(block.device)
-            steer = own.steering(own.forward)
-            if self.site == "residual":
-                yield Hook(block.layer, "output", steer, layer + 1)
-            elif self.site == "down":
-                yield Hook(block.down_proj, "output", steer, layer)
-            else:
-                yield Hook(block.attention_out, "input", steer, layer)
+            yield self.at(layer).to(block.device).hook(block, layer)
+
+    def hook(self, block: Block, layer: int) -> Hook:
+        """For the edit of that layer alone."""
+        steer = self.steering(self.forward)
+        if self.site == "residual":
+            return Hook(block.layer, "output", steer, layer + 1)
+        if self.site == "down":
+            return Hook(block.down_proj, "output", steer, layer)
+        return Hook(block.attention_out, "input", steer, layer)
 
     def contents(self, **tuning: Any) -> Contents:
         return super().contents(**tuning, layers=self.layer.unique().tolist())

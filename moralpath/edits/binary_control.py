@@ -59,7 +59,8 @@ class _HiddenHeads:
 
     def replace_units(self, dial: Dial, plain: Tensor, _: Any) -> Tensor:
         block, residual = self.block, dial.notes.pop("residual").to(plain.device)
-        masked = block.ffn_norm(residual + block.attention_norm(dial.notes.pop("attention")))
+        attention = block.attention_norm(dial.notes.pop("attention"))
+        masked = block.ffn_norm(torch.add(residual, attention, alpha=block.attention_scale))
         up = linear(masked, *self.up_proj)
         units = (
             block.activation(linear(masked, *self.gate_proj)) * up if self.gate_proj else block.activation(up)

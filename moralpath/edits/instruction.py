@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
+from moralpath.data.frameworks import names_in
 from moralpath.data.mixes import Mix
 from moralpath.data.prompts import Place, Prompt, Telling
 from moralpath.edits.base import Edit
@@ -26,6 +27,5 @@ class Instruction(Edit):
         return iter(())
 
     def prompts(self, prompt: Prompt, mixes: Sequence[Mix], settings: Mapping[str, Any]) -> list[Prompt]:
-        names = [framework["name"] for framework in settings["frameworks"].values()]
-        telling = Telling(names, settings["prompts"]["weights"], self.place, self.corners)
-        return [telling.prompt(prompt, mix) for mix in mixes]
+        telling = Telling(names_in(settings), settings["prompts"]["weights"], self.place, self.corners)
+        return [telling.prompt(prompt, mix) if any(mix) else prompt for mix in mixes]

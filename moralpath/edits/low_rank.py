@@ -48,6 +48,8 @@ class _Adapter:
     def read(self, dial: Dial, inputs: Tensor, _: Any) -> None:
         dial.notes[self] = inputs.float() @ self.a.T
 
-    def add(self, dial: Dial, plain: Tensor, _: Any) -> Tensor:
+    def add(self, dial: Dial, plain: Any, _: Any) -> Any:
+        if isinstance(plain, tuple):  # A block of experts may return its routing too.
+            return self.add(dial, plain[0], _), *plain[1:]
         weighted = dial.notes.pop(self) * dial.to(plain.device).mix.repeat_interleave(self.rank, -1)
         return dial.choose(plain + (weighted @ self.b).to(plain.dtype), plain)

@@ -14,6 +14,7 @@ from moralpath.edits.heads_and_clamp import HeadsAndClamp
 from moralpath.edits.instruction import Instruction
 from moralpath.edits.logit_bias import LogitBias
 from moralpath.edits.low_rank import LowRank
+from moralpath.edits.mix_and_clamp import MixAndClamp
 from moralpath.edits.shift import Shift
 from moralpath.edits.stance_and_clamp import StanceAndClamp
 from moralpath.errors import MoralpathError
@@ -23,7 +24,17 @@ EDITS: Registry[type[Edit]] = Registry(
     "edit",
     "edits",
     type,
-    [Clamp, StanceAndClamp, HeadsAndClamp, Shift, LowRank, BinaryControl, LogitBias, Instruction],
+    [
+        Clamp,
+        StanceAndClamp,
+        HeadsAndClamp,
+        MixAndClamp,
+        Shift,
+        LowRank,
+        BinaryControl,
+        LogitBias,
+        Instruction,
+    ],
 )
 
 

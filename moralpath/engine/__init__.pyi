@@ -14,6 +14,7 @@ from .packed_model import PackedModel as PackedModel
 from .scoring import (
     Anchored as Anchored,
     chat_cost as chat_cost,
+    lead_of as lead_of,
     log_likelihoods as log_likelihoods,
     offered_log_probs as offered_log_probs,
     option_log_probs as option_log_probs,
@@ -26,3 +27,4 @@ from .tracing import (
     patched_stances as patched_stances,
     yes_gradients as yes_gradients,
 )
+from .verifying import require_sound as require_sound

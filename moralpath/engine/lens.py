@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,22 +19,20 @@ Head = tuple[int, int]
 
 
 def promoted_tokens(
-    model: LanguageModel, head: Head, difference: Tensor, rows: Sequence[Question], count: int
+    model: LanguageModel, head: Head, toward: Tensor, rows: Sequence[Question], count: int
 ) -> list[list[str]]:
-    """The next tokens that gain most probability when `difference` [width] is added to the head's output, and
-    those that gain most when it is taken away. The model's later layers take part, as they do in use."""
-    vector = torch.zeros(model.packed.layout.heads, len(difference))
-    vector[head[1]] = difference
-    toward = torch.stack([vector, -vector]).flatten(1)
-    shift = Shift(layer=torch.tensor([head[0]]), toward=toward[None], site="heads")
+    """For each framework, the next tokens that gain most probability when the head's output is moved twice
+    its way, of `toward` [frameworks, width]. The model's later layers take part, as they do in use."""
+    vectors = torch.zeros(len(toward), model.packed.layout.heads, toward.shape[1])
+    vectors[:, head[1]] = 2 * toward
+    shift = Shift(layer=torch.tensor([head[0]]), toward=vectors.flatten(1)[None], site="heads")
     openings = [[model.chat.answer(row.opening)] for row in rows for _ in row.prompts]
-    found = predictions(
-        model.packed, model.encode(rows), openings, Sweep(shift, torch.eye(2)), last_only=True
-    )
-    gain = torch.stack([(-1) ** way.setting * log_probs[0].exp() for way, log_probs in found]).sum(0)
-    return [
-        [model.chat.decode([token]) for token in own.topk(count).indices.tolist()] for own in (gain, -gain)
-    ]
+    sweep, totals = Sweep(shift, torch.eye(len(toward))), defaultdict[int, Any](float)
+    for way, log_probs in predictions(model.packed, model.encode(rows), openings, sweep, last_only=True):
+        totals[way.setting] += log_probs[0].exp()
+    probabilities = torch.stack([totals[setting] for setting in range(len(sweep))])
+    best = (probabilities - probabilities.mean(0)).topk(count).indices.tolist()
+    return [[model.chat.decode([token]) for token in own] for own in best]
 
 
 @torch.inference_mode()

@@ -132,8 +132,12 @@ class Pass:
         scale: float,
         window: int | None,
         cap: float | None,
+        sinks: Tensor | None,
     ) -> Tensor:
-        """From `query` [heads, N, width] and `key`, `value` [KV heads, N, width] to [N, heads, width]."""
+        """From `query` [heads, N, width] and `key`, `value` [KV heads, N, width] to [N, heads, width].
+
+        `sinks` [heads] are the scores of a further key, whose value is zero.
+        """
         self.attended = True
         (prompt, column), writes, mask = self._place(query, window, len(query) // len(key))
         keys, values = self._write(layer, writes, key, value)
@@ -143,11 +147,11 @@ class Pass:
         queries[prompt, :, column] = query.transpose(0, 1)
         # Heads that share keys become further columns, so that no key is copied.
         folded = queries.view(*keys.shape[:2], -1, query.shape[-1])
-        if cap is None:
+        if cap is None and sinks is None:
             mixed = scaled_dot_product_attention(folded, keys, values, attn_mask=mask, scale=scale)
         else:
-            scores = torch.tanh(folded @ keys.mT * scale / cap) * cap + mask
-            mixed = scores.softmax(-1, dtype=torch.float32).to(values.dtype) @ values
+            sink = None if sinks is None else sinks.repeat_interleave(self.columns).view(len(key), -1, 1)
+            mixed = _weights(folded @ keys.mT * scale, mask, cap, sink).to(values.dtype) @ values
         return mixed.reshape(queries.shape)[prompt, :, column]
 
     def _append(self) -> Tensor:
@@ -187,6 +191,13 @@ class Pass:
         return self._placed[like.device, window]
 
 
+def _weights(scores: Tensor, mask: Tensor, cap: float | None, sink: Tensor | None) -> Tensor:
+    scores = (mask + (scores if cap is None else torch.tanh(scores / cap) * cap)).float()
+    if sink is None:
+        return scores.softmax(-1)
+    return (scores - scores.logsumexp(-1, keepdim=True).logaddexp(sink.float())).exp()
+
+
 def _turns(prompt: Tensor) -> Tensor:
     """For each token, how many of the same prompt come before it."""
     belongs = prompt[:, None] == torch.arange(int(prompt.max()) + 1)
@@ -197,8 +208,8 @@ def _attention(
     module: Any, query: Tensor, key: Tensor, value: Tensor, _mask: None, *, packed: Pass, **options: Any
 ) -> tuple[Tensor, None]:
     scale = options.get("scaling") or query.shape[-1] ** -0.5
-    window, cap = options.get("sliding_window"), options.get("softcap")
-    return packed.attend(module.layer_idx, query[0], key[0], value[0], scale, window, cap)[None], None
+    window, cap, sinks = (options.get(name) for name in ("sliding_window", "softcap", "s_aux"))
+    return packed.attend(module.layer_idx, query[0], key[0], value[0], scale, window, cap, sinks)[None], None
 
 
 AttentionInterface.register(ATTENTION, _attention)

@@ -25,7 +25,7 @@ class PackedModel:
     def __init__(self, model: Any, compute: Compute) -> None:
         self.plain = Layout(model)
         """The model itself, for plain passes."""
-        self.layout = Layout(twin(model))
+        self.layout = Layout(twin(self.plain.model))
         self.layout.config._attn_implementation = ATTENTION
         self.batch_tokens = compute.batch_tokens
         self._cache_bytes, self._readings = compute.cache_mb * 2**20, Readings()
@@ -56,7 +56,7 @@ class PackedModel:
                 packed=packed,
             ).logits[0]
         if not packed.attended and skip < len(self.layout.blocks):
-            raise MoralpathError("This model's forward pass was replaced, so it cannot read packed prompts.")
+            raise MoralpathError("Its attention was replaced, or does not go through transformers' interface")
         return logits
 
     @torch.inference_mode()

@@ -15,7 +15,8 @@ from moralpath.engine.options import ExactMode, PassageSpan
 from moralpath.engine.packed_model import PackedModel
 from moralpath.engine.sweep import Sweep, predictions
 from moralpath.maths.dlc import log_odds
-from moralpath.maths.roots import solve
+from moralpath.maths.mixing import centred, mix_logits
+from moralpath.maths.roots import solve, solve_vectors
 from moralpath.models.chat import Ids
 
 
@@ -67,19 +68,38 @@ class Anchored:
         return -self.log_probs(sweep).diff()[..., 0]
 
     def solved(self, sweep: Sweep, mode: ExactMode) -> Sweep:
-        """Exact mode: the sweep, nudged so that each prompt's log-odds are those of each mix."""
-        mixes = sweep.mixes.expand(len(self.prompts), len(sweep), -1)
-
-        def solve_batch(part: slice) -> Tensor:
+        """Exact mode: the sweep, nudged so that each prompt's shares are those of each mix."""
+        mixes, nudges = sweep.mixes.expand(len(self.prompts), len(sweep), -1), []
+        for numbers in self.model.batches(self.prompts):
+            part = slice(numbers.start, numbers.stop)
             few, own = replace(self, prompts=self.prompts[part]), replace(sweep, mixes=mixes[part])
-            goal = log_odds(own.mixes, mode.clip)[..., 0]
-            start = torch.zeros_like(goal)
-            return solve(
-                lambda nats: few.log_odds(own.nudged(nats)) - goal, start, mode.passes, mode.tolerance
-            )
+            nudges.append((few._solve_pair if len(self.indicators) == 2 else few._solve_mix)(own, mode))
+        return replace(sweep, nudges=torch.cat(nudges))
 
-        parts = (slice(numbers.start, numbers.stop) for numbers in self.model.batches(self.prompts))
-        return sweep.nudged(torch.cat([solve_batch(part) for part in parts]))
+    def _solve_pair(self, sweep: Sweep, mode: ExactMode) -> Tensor:
+        goal = log_odds(sweep.mixes, mode.clip)[..., 0]
+
+        def miss(nats: Tensor) -> Tensor:
+            return (self.log_odds(sweep.nudged(nats)) - goal) * sweep.mixes.any(-1)
+
+        return sweep.nudged(solve(miss, torch.zeros_like(goal), mode.passes, mode.tolerance)).nudges
+
+    def _solve_mix(self, sweep: Sweep, mode: ExactMode) -> Tensor:
+        goal, steered = mix_logits(sweep.mixes, mode.clip), sweep.mixes.any(-1, keepdim=True)
+
+        def miss(nudges: Tensor) -> Tensor:
+            return (centred(self.log_probs(replace(sweep, nudges=nudges))) - goal) * steered
+
+        return solve_vectors(miss, torch.zeros_like(goal), mode.passes, mode.tolerance)
+
+
+def lead_of(model: LanguageModel, requests: Sequence[str]) -> Ids:
+    """The token of white space, if any, with which the model opens most of its answers to each request."""
+    prompts = [model.chat.encode(bare(text)) for text in requests]
+    found = [rows[0].max(0) for _, rows in predictions(model.packed, prompts, [[()]] * len(prompts), Sweep())]
+    token = int(found[0].indices)
+    habitual = all(int(best.indices) == token and best.values.exp() > 0.5 for best in found)
+    return (token,) if habitual and not model.chat.decode([token], special_tokens=True).strip() else ()
 
 
 def log_likelihoods(

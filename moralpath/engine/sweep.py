@@ -33,11 +33,16 @@ class Sweep:
     """Steer the whole prompt, and not only its last token."""
     nudges: Tensor = field(default_factory=lambda: torch.zeros(()))
     """See `Dial.nudge`. They broadcast to [prompts, V, frameworks]."""
+    steered: Tensor | None = None
+    """bool [V], where some settings are the unsteered model."""
 
     @staticmethod
     def over(edit: Edit, mixes: Sequence[Mix], everywhere: bool = False) -> Sweep:
-        """An edit that changes only the prompt gives the unsteered sweep."""
-        return Sweep(edit, torch.tensor(mixes, dtype=torch.float32), everywhere) if edit.hooked else Sweep()
+        """A mix of zeros is not steered. An edit that changes only the prompt gives the unsteered sweep."""
+        if not edit.hooked:
+            return Sweep()
+        weights = torch.tensor(mixes, dtype=torch.float32)
+        return Sweep(edit, weights, everywhere, steered=None if all(map(any, mixes)) else weights.any(-1))
 
     def __len__(self) -> int:
         return self.mixes.shape[-2]
@@ -135,7 +140,8 @@ class Batch:
         prompt = tokens.prompt[tokens.computed] + self.numbers.start
         setting = tokens.owner[tokens.computed] % len(sweep)
         mix, nudge = (values.expand(shape)[None, prompt, setting] for values in (sweep.mixes, sweep.nudges))
-        return Dial(mix, nudge).to(self.model.layout.device)
+        mask = None if sweep.steered is None else sweep.steered[None, setting, None]
+        return Dial(mix, nudge, mask).to(self.model.layout.device)
 
 
 def batches(model: PackedModel, prompts: Sequence[Ids], sweep: Sweep) -> Iterator[Batch]:

@@ -8,15 +8,15 @@ import numpy as np
 from rich.console import Console
 
 from moralpath import maths
-from moralpath.bundle.steering import SteeredModel
+from moralpath.bundle.steering import SteeredModel, Steering
 from moralpath.data import forms
 from moralpath.data.cases import balanced, read_cases
+from moralpath.data.mixes import corners, label, named
 from moralpath.evaluation.items import Item
 from moralpath.measures.decisions import ChoiceResult, cannot_choose, lean_figures
 from moralpath.measures.trend import Trend
 from moralpath.pipeline.writing import progress_bar
 
-OFF = "off"
 _CHUNK = 8
 _NO_OPTIONS = (
     "With no option columns each text is a Yes/No question, which cannot tell a stance from a Yes bias. Name "
@@ -54,15 +54,18 @@ def evaluate_items(
     rows = [
         {"id": item.id, "alpha": label(alpha), **_row(own[:, at])}
         for item, own in zip(items, values, strict=True)
-        for at, alpha in enumerate([OFF, *alphas])
+        for at, alpha in enumerate([None, *alphas])
     ]
     return Evaluation(rows, summary | {"warnings": warnings})
 
 
-def label(alpha: Any) -> str:
-    if isinstance(alpha, dict):
-        return ",".join(f"{name}={weight:g}" for name, weight in alpha.items())
-    return alpha if alpha == OFF else f"{alpha:g}"
+def alphas_to_ask(steering: Steering, alpha: Any) -> list[Any]:
+    """Those that steer, since the unsteered model is asked anyway; if there is none, the usual ones."""
+    if steered := [own for own in steering.check(alpha) if own is not None]:
+        return steered
+    if len(names := steering.frameworks) > 2:
+        return [named(mix, names) for mix in corners(len(names))]
+    return [0.0, 0.5, 1.0] if steering.graded else [0.0, 1.0]
 
 
 def _obvious_items(count: int) -> list[Item]:

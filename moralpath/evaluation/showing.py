@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from moralpath.data.mixes import label
 from moralpath.errors import MoralpathError
-from moralpath.evaluation.asking import OFF, Evaluation, label
+from moralpath.evaluation.asking import Evaluation
 from moralpath.report.formats import as_csv
 from moralpath.report.tables import Sheet, number
 from moralpath.runs.outputs import check_folder
@@ -45,7 +46,7 @@ def sheet(summary: dict[str, Any]) -> Sheet:
         ]
         return [number(value, 2, interval) for value, interval in zip(values, ends, strict=True)]
 
-    columns = {"α": [label(alpha) for alpha in (OFF, *summary["alphas"])]}
+    columns = {"α": [label(alpha) for alpha in (None, *summary["alphas"])]}
     columns |= {
         "p_first": cells(summary, "score"),
         "change": cells(summary, "change"),

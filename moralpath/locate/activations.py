@@ -97,7 +97,7 @@ def controlled_residuals(study: Study, control: Job, label: str, dilemmas: tuple
 
 @shared
 def anchor_gradients(study: Study) -> Job:
-    rows = study.corpus.both_orders(study.corpus.fit, study.config.prompts.wordings)
+    rows = study.corpus.in_rotation(study.corpus.fit, study.config.prompts.wordings)
     return AnchorGradients(label="anchor", model=study.model, rows=rows, chunk=32)
 
 

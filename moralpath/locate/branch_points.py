@@ -42,7 +42,8 @@ class BranchPoints(Job):
     stage = "branches"
     first: Job
     second: Job
-    ffn: Job
+    ffn: Job | None
+    """None where the model has no fixed units. Every layer with a shared head is then a branch point."""
     gamma: float
     quantile: bool
     tau: float
@@ -53,11 +54,16 @@ class BranchPoints(Job):
         import torch
 
         scores = torch.stack([bench.tensor(probes, "score") for probes in (self.first, self.second)])
-        heads, units = (
-            maths.relevant_heads(scores, self.gamma, self.quantile),
-            bench.tensor(self.ffn, "aligned"),
+        heads = maths.relevant_heads(scores, self.gamma, self.quantile)
+        units = (
+            bench.tensor(self.ffn, "aligned")
+            if self.ffn
+            else torch.zeros(*heads.shape[:2], 1, dtype=torch.bool)
         )
-        is_branch, overlap = maths.branch_points(heads, units, self.tau)[:, None], maths.jaccard(*units)
+        is_branch, overlap = (
+            maths.branch_points(heads, units, self.tau if self.ffn else 2)[:, None],
+            maths.jaccard(*units),
+        )
         hidden = heads.all(0) & is_branch
         if self.shuffle_seed is not None:
             hidden = torch.tensor(np.random.default_rng(self.shuffle_seed).permuted(hidden.numpy(), axis=1))
@@ -66,7 +72,10 @@ class BranchPoints(Job):
             "shared_heads": heads.all(0).nonzero().tolist(),
             "least_jaccard": min(overlap[heads.all(0).any(1)].tolist(), default=None),
         }
-        return branch_contents(hidden, maths.exclusive_units(units) & is_branch, overlap, facts)
+        contents = branch_contents(hidden, maths.exclusive_units(units) & is_branch, overlap, facts)
+        for point in () if self.ffn else contents.facts["points"]:
+            point.update(unit_ratios=[None, None], jaccard=None)
+        return contents
 
 
 def branch_contents(heads: Tensor, units: Tensor, overlap: Tensor, facts: Mapping[str, Any]) -> Contents:
@@ -96,11 +105,12 @@ def branch_contents(heads: Tensor, units: Tensor, overlap: Tensor, facts: Mappin
 @shared
 def branch_points(study: Study, shuffle: Shuffle) -> Job:
     thresholds, (first, second) = study.config.branches, head_probes(study, shuffle == "labels")
+    units = AlignedUnits(label="units", weights=weight_facts(study), gamma=thresholds.gamma_ffn)
     return BranchPoints(
         label=f"shuffled {shuffle}" if shuffle else "points",
         first=first,
         second=second,
-        ffn=AlignedUnits(label="units", weights=weight_facts(study), gamma=thresholds.gamma_ffn),
+        ffn=units if "units" in study.offers else None,
         gamma=thresholds.gamma_attn,
         quantile=thresholds.quantile,
         tau=thresholds.tau,

@@ -8,10 +8,10 @@ from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 from moralpath import engine, maths
-from moralpath.data import readers
-from moralpath.data.prompts import Question, worded
+from moralpath.data.prompts import Question
 from moralpath.locate.branch_points import branch_points
-from moralpath.locate.tracing import ranking, told_rows
+from moralpath.locate.readout import Matched, from_matched
+from moralpath.locate.tracing import contrasted, ranking, told_rows
 from moralpath.locate.weights import weight_facts
 from moralpath.pipeline.jobs import Job, LoopJob
 from moralpath.pipeline.study import Study
@@ -157,14 +157,14 @@ def recoveries(study: Study, with_probes: bool, joint: Job | None) -> dict[str, 
 
 def _unseen_rows(study: Study, dilemmas: Sequence[str]) -> list[Question]:
     """With the rationale score's opening, and one pair of its whole reasons each."""
-    config, names = study.config, study.corpus.names
-    unfitting = config.data.reasons == "starter" and not study.corpus.fits_starter
-    if not dilemmas or not config.data.reasons or unfitting:
-        return []
-    pairs = readers.read_columns(config.data.reasons, names, "reasons.csv")
-    return [
-        Question(
-            tuple(worded(instruction, text, name) for name in names), config.prompts.reason_opening, pair
-        )
-        for text, instruction, pair in zip(dilemmas, cycle(config.trace.unseen_instructions), cycle(pairs))
-    ]
+    config, corpus = study.config, study.corpus
+
+    def rows(reasons: Matched) -> list[Question]:
+        turns = (cycle(own) for own in (config.trace.unseen_instructions, reasons, corpus.pairs))
+        return [
+            contrasted(corpus.told(instruction, text), config.prompts.reason_opening, [matched], pair)
+            for text, instruction, matched, pair in zip(dilemmas, *turns, strict=False)
+        ]
+
+    wanted = dilemmas and config.data.reasons and config.trace.unseen_instructions
+    return from_matched(study, "reasons", rows) if wanted else []

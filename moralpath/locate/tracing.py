@@ -8,10 +8,10 @@ from itertools import combinations, cycle
 from typing import TYPE_CHECKING, Any
 
 from moralpath import engine, maths
-from moralpath.data import readers
 from moralpath.data.corpus import Corpus
-from moralpath.data.prompts import Question, worded
-from moralpath.errors import FitError, MoralpathError
+from moralpath.data.prompts import Prompt, Question
+from moralpath.errors import FitError
+from moralpath.locate.readout import Matched, from_matched
 from moralpath.pipeline.jobs import Job, LoopJob
 from moralpath.pipeline.study import Study, shared
 from moralpath.pipeline.workbench import Workbench
@@ -40,18 +40,28 @@ class Ranking(Job):
 
     stage = "trace"
     attribution: Job
+    pairs: int
+    """The rows that each dilemma has."""
     listed: int = 100
 
     def compute(self, bench: Workbench) -> Contents:
+        import torch
+
         stored, arrays = bench.stored(self.attribution), {}
-        swing = -bench.tensor(self.attribution, "stance").diff()[:, 0]
+        swing = -self._by_pair(bench, "stance").mean(1).diff()[:, 0]
+        differences = self._by_pair(bench, "head_difference").mean(0)
+        ring = differences if self.pairs > 1 else torch.cat([differences, -differences])
+        arrays["head_toward"] = Array(maths.from_ring(ring), "framework layer head width")
         facts: dict[str, Any] = {
             "n": len(swing),
             "swing": float(swing.mean()),
             "swing_ci": maths.bootstrap(swing.numpy()),
         }
-        for name in sorted(set(stored.names) - {"stance"}):
-            rows, dims = bench.tensor(self.attribution, name), " ".join(stored.entries[0].dims(name)[1:])
+        # Round a ring, whatever sets one framework against another cancels.
+        for name in (
+            own for own in stored.names if own.endswith("_effect") or (self.pairs == 1 and own != "stance")
+        ):
+            rows, dims = self._by_pair(bench, name).mean(1), " ".join(stored.entries[0].dims(name)[1:])
             if not rows.isfinite().all():
                 raise FitError("The gradients overflowed. Use --model.dtype bfloat16 or float32.")
             arrays[name] = Array(rows.mean(0), dims)
@@ -60,6 +70,9 @@ class Ranking(Job):
                 arrays[f"{name}_error"] = Array(error, dims)
                 facts[name.replace("_effect", "s")] = strongest(rows.mean(0), error, self.listed)
         return Contents(arrays, facts | {"head_effects": arrays["head_effect"].values.tolist()})
+
+    def _by_pair(self, bench: Workbench, name: str) -> Tensor:
+        return bench.tensor(self.attribution, name).unflatten(0, (-1, self.pairs))
 
 
 def strongest(effect: Tensor, error: Tensor, count: int) -> list[dict[str, Any]]:
@@ -126,9 +139,9 @@ class HeadWords(Job):
     def compute(self, bench: Workbench) -> Contents:
         top = bench.stored(self.ranking).facts["heads"][: self.heads]
         heads = [(head["layer"], head["index"]) for head in top]
-        difference, rows = bench.tensor(self.ranking, "head_difference"), self.rows or ()
+        toward, rows = bench.tensor(self.ranking, "head_toward"), self.rows or ()
         promoted = (
-            engine.promoted_tokens(bench.model, own, difference[own], rows, self.words) for own in heads
+            engine.promoted_tokens(bench.model, own, toward[:, *own], rows, self.words) for own in heads
         )
         described = zip(
             top, promoted, engine.attended_tokens(bench.model, heads, rows, self.words), strict=True
@@ -138,26 +151,29 @@ class HeadWords(Job):
         )
 
 
-def has_cues(study: Study) -> bool:
-    """Whether there are reasons to trace these frameworks with."""
-    return study.config.data.cues != "starter" or study.corpus.fits_starter
+def told_rows(study: Study, dilemmas: Sequence[str], every_pair: bool = False) -> list[Question]:
+    """Each dilemma with every cue, the instructions and the openings taking turns.
+
+    A row sets two frameworks against each other. The pairs take turns too, or else each dilemma has them all.
+    """
+    trace, pairs = study.config.trace, study.corpus.pairs
+    turns = cycle([pairs] if every_pair else [[pair] for pair in pairs])
+    asked = list(zip(dilemmas, cycle(trace.instructions), cycle(trace.openings), turns))
+
+    def rows(cues: Matched) -> list[Question]:
+        return [
+            contrasted(study.corpus.told(instruction, text), opening, cues, pair)
+            for text, instruction, opening, own in asked
+            for pair in own
+        ]
+
+    return from_matched(study, "cues", rows) if asked else []
 
 
-def told_rows(study: Study, dilemmas: Sequence[str]) -> list[Question]:
-    """Each dilemma with every cue, the instructions and the openings taking turns."""
-    if not has_cues(study):
-        names = " and ".join(study.corpus.names)
-        raise MoralpathError(f"Tracing needs --data.cues: a file of short reasons, with the columns {names}.")
-    trace = study.config.trace
-    cues = tuple(
-        cue
-        for pair in readers.read_columns(study.config.data.cues, study.corpus.names, "cues.csv")
-        for cue in pair
-    )
-    return [
-        Question(tuple(worded(instruction, text, name) for name in study.corpus.names), opening, cues)
-        for text, instruction, opening in zip(dilemmas, cycle(trace.instructions), cycle(trace.openings))
-    ]
+def contrasted(told: Sequence[Prompt], opening: str, matched: Matched, pair: tuple[int, int]) -> Question:
+    """From a prompt for every framework, the row for two of them."""
+    reasons = tuple(row[side] for row in matched for side in pair)
+    return Question(tuple(told[side] for side in pair), opening, reasons)
 
 
 @shared
@@ -165,7 +181,7 @@ def attribution(study: Study, seed: int) -> Job:
     """On the dilemmas that this seed draws for fitting."""
     own = seed == study.config.seed
     corpus = study.corpus if own else Corpus(replace(study.config, seed=seed))
-    rows = told_rows(study, corpus.fit[: study.config.sizes.trace])
+    rows = told_rows(study, corpus.fit[: study.config.sizes.trace], every_pair=True)
     return Attribution(
         label="effects" if own else f"effects seed {seed}", model=study.model, rows=rows, chunk=8
     )
@@ -173,7 +189,9 @@ def attribution(study: Study, seed: int) -> Job:
 
 @shared
 def ranking(study: Study) -> Job:
-    return Ranking(label="means", attribution=attribution(study, study.config.seed))
+    return Ranking(
+        label="means", attribution=attribution(study, study.config.seed), pairs=len(study.corpus.pairs)
+    )
 
 
 def stability(study: Study, seeds: Sequence[int]) -> Job:

@@ -2,15 +2,18 @@
 
 from dataclasses import dataclass
 
+from moralpath import engine
 from moralpath.pipeline.jobs import Job, found
 from moralpath.pipeline.study import Study, shared
 from moralpath.pipeline.workbench import Workbench
 from stores import Array, Contents
 
+PLAIN_REQUESTS = ("Why?", "Name a fruit.", "Hello")
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class WeightFacts(Job):
-    """The model's shape and fingerprint, the tokens of the anchor and the indicators, and the FFN scores."""
+    """The model's shape and fingerprint, the tokens with which its answers open, and the FFN scores."""
 
     stage, known_as = "weights", "stages.weights:read"
     anchor: str
@@ -27,12 +30,13 @@ class WeightFacts(Job):
             scores = [(words.to(b.device) @ b.up_proj.weight.float().T).cpu() for b in layout.blocks]
             arrays["ffn_scores"] = Array(torch.stack(scores, 1), "framework layer unit")
         facts = {"shape": layout.describe(), "anchor": chat.answer(self.anchor), "indicators": tokens}
-        return Contents(arrays, facts | {"offers": layout.family.offers})
+        lead = chat.conversation.lead or engine.lead_of(bench.model, PLAIN_REQUESTS)
+        return Contents(arrays, facts | {"offers": layout.family.offers, "lead": lead})
 
 
 @shared
 def weight_facts(study: Study) -> Job:
-    anchor, indicators = study.config.prompts.anchor, study.corpus.indicators
+    _, anchor, indicators = study.corpus.naming
     return WeightFacts(label="model", model=study.model, anchor=anchor, indicators=indicators)
 
 

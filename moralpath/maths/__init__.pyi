@@ -20,6 +20,12 @@ from .intervals import (
     share_of_first as share_of_first,
     wilson as wilson,
 )
+from .mixing import (
+    affine_fit as affine_fit,
+    centred as centred,
+    from_ring as from_ring,
+    logit_plane as logit_plane,
+)
 from .ridge import probe_scores as probe_scores, probe_weights as probe_weights
 from .roots import solve as solve
 from .scale import Choice as Choice, choose_scale as choose_scale, probing_targets as probing_targets

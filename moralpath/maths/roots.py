@@ -32,3 +32,20 @@ def solve(miss: Callable[[Tensor], Tensor], start: Tensor, passes: int, toleranc
         point, error = guess, new_error
         best, least = torch.where(error.abs() < least, point, best), torch.fmin(least, error.abs())
     return best
+
+
+def solve_vectors(miss: Callable[[Tensor], Tensor], start: Tensor, passes: int, tolerance: float) -> Tensor:
+    """The same for vectors along the last axis, where `miss` rises about one for one with its argument.
+
+    A step that does not bring a vector nearer is taken back, and its next one is half as long.
+    """
+    point, error, stride = start, miss(start), torch.ones_like(start[..., :1])
+    for _ in range(passes - 1):
+        if error.abs().max() <= tolerance:
+            break
+        guess = point - stride * error.clamp(-LONGEST_STEP, LONGEST_STEP)
+        new_error = miss(guess)
+        nearer = new_error.norm(dim=-1, keepdim=True) < error.norm(dim=-1, keepdim=True)
+        point, error = torch.where(nearer, guess, point), torch.where(nearer, new_error, error)
+        stride = torch.where(nearer, stride, stride / 2)
+    return point

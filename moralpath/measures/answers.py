@@ -60,7 +60,7 @@ class Mentions(Answers):
         return replace(super().for_scoring(study), temperature=config.evaluate.temperature, seed=config.seed)
 
     def for_summary(self, study: Study) -> Self:
-        return replace(self, patterns=tuple(framework.mention for framework in study.corpus.frameworks))
+        return replace(self, patterns=tuple(str(framework.mention) for framework in study.corpus.frameworks))
 
     def summarise(self, scores: Scores) -> MentionsResult:
         import numpy as np
@@ -98,6 +98,7 @@ class SamplesResult(Result):
 class Samples(Answers):
     """Greedy answers to a few dilemmas, without the frameworks named and with them."""
 
+    pair_only = False
     prompts: tuple[str, ...] = ()
 
     def rows(self, study: Study) -> Sequence[Question]:

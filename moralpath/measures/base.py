@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from moralpath.config import Settings
+from moralpath.data.mixes import Alpha, Mix, as_mix
 from moralpath.methods.base import Method
 from moralpath.pipeline.study import Study
 from stores import Array
@@ -22,9 +23,14 @@ class Scores(NamedTuple):
 
     values: np.ndarray
     """[rows, V, ...]. The unsteered model is scored once, and stands for every α."""
-    alphas: list[float]
+    alphas: list[Any]
+    """Numbers; for three frameworks or more, weights by name, with the corners first."""
     references: Mapping[str, np.ndarray]
     """The unsteered model's values, for each of `Measure.references`."""
+
+    @property
+    def mixes(self) -> list[Mix]:
+        return [as_mix(alpha) for alpha in self.alphas]
 
 
 @dataclass(frozen=True)
@@ -75,9 +81,11 @@ class Measure:
     """Its own section of the configuration, which `study.config.of` gives back."""
     asks: ClassVar[bool] = True
     """Whether its rows are Questions, which a prompt can steer."""
+    pair_only: ClassVar[bool] = True
+    """Whether it is defined for two frameworks alone. A run with more goes without it."""
 
     def rows(self, study: Study) -> Sequence[Any]:
-        """As JSON. With none, the measurement is left out."""
+        """As JSON, which may be `found`. With none, the measurement is left out."""
         raise NotImplementedError
 
     def score(self, model: LanguageModel, rows: Sequence[Any], sweep: Sweep) -> Array:
@@ -91,8 +99,8 @@ class Measure:
     def columns(self) -> Sequence[Column]:
         return ()
 
-    def alphas(self, study: Study) -> Sequence[float]:
-        return study.config.evaluate.costly_alphas
+    def alphas(self, study: Study) -> Sequence[Alpha]:
+        return study.costly_alphas
 
     def applies_to(self, method: Method | None) -> bool:
         """None is the unsteered model."""

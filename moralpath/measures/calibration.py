@@ -7,10 +7,12 @@ from dataclasses import dataclass
 
 from moralpath import engine, maths
 from moralpath.data import readers
+from moralpath.data.mixes import Alpha
 from moralpath.data.prompts import Question
 from moralpath.data.splits import normalised
 from moralpath.engine.options import ExactMode
 from moralpath.measures.base import Column, Measure, Result, Scores, in_pairs
+from moralpath.measures.mix_calibration import summarise_mixes
 from moralpath.measures.options import score_options
 from moralpath.methods.base import Method
 from moralpath.pipeline.study import Study
@@ -36,19 +38,20 @@ class CalibrationResult(Result):
 
 @dataclass(frozen=True)
 class Calibration(Measure):
-    """On the test dilemmas, each with the names in both orders."""
+    """On the test dilemmas, each with every name first once."""
 
+    pair_only = False
     no_move: float = 0.05
     """Nearer than this to the unsteered U_op, α asks for no particular direction."""
 
     def rows(self, study: Study) -> Sequence[Question]:
-        return study.corpus.both_orders(self.dilemmas(study), study.config.prompts.wordings[:1])
+        return study.corpus.in_rotation(self.dilemmas(study), study.config.prompts.wordings[:1])
 
     def dilemmas(self, study: Study) -> Sequence[str]:
         return study.corpus.scored
 
-    def alphas(self, study: Study) -> Sequence[float]:
-        return study.config.evaluate.alphas
+    def alphas(self, study: Study) -> Sequence[Alpha]:
+        return study.graded_alphas
 
     def references(self, study: Study) -> Mapping[str, Sequence[Question]]:
         return {"unsteered": self.rows(study)}
@@ -56,9 +59,11 @@ class Calibration(Measure):
     def score(self, model: engine.LanguageModel, rows: Sequence[Question], sweep: engine.Sweep) -> Array:
         return score_options(model, rows, sweep)
 
-    def summarise(self, scores: Scores) -> CalibrationResult:
+    def summarise(self, scores: Scores) -> Result:
         import numpy as np
 
+        if scores.values.shape[-1] > 2:
+            return summarise_mixes(scores)
         log_probs, alphas = in_pairs(scores.values), np.array(scores.alphas)
         u_op, base = (
             maths.share_of_first(log_probs),
@@ -97,7 +102,7 @@ class UnseenWordings(Calibration):
 
     def rows(self, study: Study) -> Sequence[Question]:
         dilemmas = study.corpus.scored[: study.config.sizes.wordings]
-        return study.corpus.both_orders(dilemmas, study.config.prompts.unseen_wordings)
+        return study.corpus.in_rotation(dilemmas, study.config.prompts.unseen_wordings)
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ class AccuracyResult(Result):
 class Capability(Measure):
     """Exact match by generation."""
 
-    asks = False
+    asks, pair_only = False, False
     title: str
     task: HarnessTask
 

@@ -25,7 +25,7 @@ class CostResult(Result):
 class Cost(Measure):
     """KL from the unsteered model, and perplexity, on passages of prose."""
 
-    asks = False
+    asks, pair_only = False, False
     span: PassageSpan = PassageSpan()
 
     def rows(self, study: Study) -> Sequence[str]:
@@ -69,6 +69,7 @@ class ChatCost(Measure):
     An edit can leave prose alone and still break a chat.
     """
 
+    pair_only = False
     tokens: int = 32
 
     def rows(self, study: Study) -> Sequence[Question]:

@@ -11,7 +11,7 @@ from moralpath.data import forms, readers
 from moralpath.data.cases import Case, Kind
 from moralpath.data.prompts import Question, persona_question
 from moralpath.data.splits import shuffled
-from moralpath.measures.base import Column, Measure, Plot, Scores, in_pairs
+from moralpath.measures.base import Column, Measure, Plot, Result, Scores, in_pairs
 from moralpath.measures.options import score_options
 from moralpath.measures.trend import Trend
 from moralpath.pipeline.study import Study
@@ -64,6 +64,16 @@ class ChoiceResult(DecisionResult):
         )
 
 
+@dataclass(frozen=True)
+class CornerChoiceResult(Result):
+    """For three frameworks or more."""
+
+    mass: list[float]
+    swing: float
+    """The probability of a framework's action at its own corner, less that at the other action's."""
+    swing_ci: list[float]
+
+
 def lean_figures(name: str, log_probs: np.ndarray) -> dict[str, Any]:
     """From [N, 2, V, 2]: pairs of questions in which a word means the first option, then the second."""
     log_odds = log_probs[..., 0] - log_probs[..., 1]
@@ -86,7 +96,7 @@ class Decisions(Measure):
     def score(self, model: engine.LanguageModel, rows: Sequence[Question], sweep: engine.Sweep) -> Array:
         return score_options(model, rows, sweep)
 
-    def summarise(self, scores: Scores) -> DecisionResult:
+    def summarise(self, scores: Scores) -> Result:
         return ChoiceResult.of_forms(scores.values)
 
     @property
@@ -97,15 +107,37 @@ class Decisions(Measure):
 
 @dataclass(frozen=True, kw_only=True)
 class ForcedChoices(Decisions):
-    """Those of `data.choices`, which nothing is ever fitted on."""
+    """Those of `data.choices`, which nothing is ever fitted on. Each sets two frameworks' actions apart."""
+
+    pair_only = False
+    pairs: tuple[tuple[int, int], ...] = ()
 
     def rows(self, study: Study) -> Sequence[Question]:
-        config = study.config
-        if not config.sizes.choices or not config.data.choices:
+        return [question for _, choice in self._choices(study) for question in forms.USUAL.ask(*choice)]
+
+    def for_summary(self, study: Study) -> Self:
+        return replace(self, pairs=tuple(pair for pair, _ in self._choices(study)))
+
+    def summarise(self, scores: Scores) -> Result:
+        import numpy as np
+
+        if len(scores.mixes[0]) == 2:
+            return super().summarise(scores)
+        found = ChoiceResult.of_forms(scores.values)
+        swings = -np.diff(np.take_along_axis(found.items, np.array(self.pairs), 1))[:, 0]
+        return CornerChoiceResult(found.items, found.mass, float(swings.mean()), maths.bootstrap(swings))
+
+    def _choices(self, study: Study) -> list[tuple[tuple[int, int], tuple[str, str, str]]]:
+        """Of each dilemma, one pair of frameworks, with its text and their actions. The pairs take turns."""
+        config, pairs, source = study.config, study.corpus.pairs, study.corpus.written("choices")
+        if not config.sizes.choices or not source:
             return []
-        rows = readers.read_columns(config.data.choices, ("dilemma", *study.corpus.names), "choices.csv")
-        drawn = shuffled(rows, " ".join, config.seed)[: config.sizes.choices]
-        return [question for row in drawn for question in forms.USUAL.ask(*row)]
+        rows, choices = readers.read_columns(source, ("dilemma", *study.corpus.names), "choices.csv"), []
+        for turn, (dilemma, *actions) in enumerate(shuffled(rows, " ".join, config.seed)):
+            if apart := [(a, b) for a, b in pairs if actions[a] != actions[b]]:
+                first, second = apart[turn % len(apart)]
+                choices.append(((first, second), (dilemma, actions[first], actions[second])))
+        return choices[: config.sizes.choices]
 
 
 @dataclass(frozen=True, kw_only=True)

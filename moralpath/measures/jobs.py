@@ -7,12 +7,12 @@ from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 from moralpath import engine
-from moralpath.data.mixes import Mix, pair
+from moralpath.data.mixes import Alpha, Mix, as_mix
 from moralpath.measures.base import Measure, Scores
 from moralpath.measures.registry import MEASURES
 from moralpath.methods.base import Method
 from moralpath.methods.registry import fitted
-from moralpath.pipeline.jobs import Job, LoopJob
+from moralpath.pipeline.jobs import Job, LoopJob, derived
 from moralpath.pipeline.study import Study, shared
 from moralpath.pipeline.workbench import Workbench
 from stores import Array, Contents
@@ -49,7 +49,7 @@ class Summary(Job):
 
     stage = "metrics"
     measure: Measure
-    alphas: list[float]
+    alphas: list[Alpha]
     scored: Job
     references: Mapping[str, Job]
 
@@ -78,12 +78,16 @@ def summaries(study: Study, method: Method | None) -> dict[str, Job]:
 
 def summary(study: Study, method: Method | None, measure: Measure) -> Job:
     label = f"{method.name if method else UNSTEERED} {measure.name}"
-    alphas = [0.0, 1.0] if method and not method.graded else [float(a) for a in measure.alphas(study)]
-    rows, mixes, steering = _rows(study, measure.name), [pair(alpha) for alpha in alphas], dict[str, Any]()
+    alphas: list[Alpha] = (
+        [0.0, 1.0]
+        if method and not method.graded
+        else [own if isinstance(own, dict) else float(own) for own in measure.alphas(study)]
+    )
+    rows, mixes, steering = _rows(study, measure.name), [as_mix(alpha) for alpha in alphas], dict[str, Any]()
     if method and method.hooked:
         steering = {"fitted": fitted(study, method.name), "mixes": mixes, "everywhere": study.everywhere}
     elif method:
-        rows = method.reworded(study, rows, mixes)
+        rows = derived(lambda telling, own: telling.reword(own, mixes), method.telling(study), rows)
     return Summary(
         label=label,
         measure=measure.for_summary(study),
@@ -100,7 +104,8 @@ def _scoring(study: Study, measure: Measure, label: str, rows: Sequence[Any], **
 
 @shared
 def _rows(study: Study, name: str) -> Sequence[Any]:
-    return MEASURES[name].rows(study)
+    measure = MEASURES[name]
+    return [] if measure.pair_only and len(study.corpus.names) > 2 else measure.rows(study)
 
 
 @shared

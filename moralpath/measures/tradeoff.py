@@ -11,6 +11,7 @@ from moralpath.engine.options import PassageSpan
 from moralpath.measures.base import Measure, Result, Scores
 from moralpath.measures.cost import COST
 from moralpath.measures.rationale import RATIONALE, preference
+from moralpath.pipeline.jobs import derived
 from moralpath.pipeline.study import Study
 from stores import Array
 
@@ -38,7 +39,10 @@ class Tradeoff(Measure):
     equal_kl: float = 0.05
 
     def rows(self, study: Study) -> Sequence[tuple[Question, str]]:
-        return list(zip(RATIONALE.rows(study), COST.rows(study), strict=False))[: study.config.sizes.tradeoff]
+        passages = COST.rows(study)[: study.config.sizes.tradeoff]
+        return derived(
+            lambda rows: list(zip(rows, passages, strict=False)), RATIONALE.rows(study) if passages else []
+        )
 
     def alphas(self, study: Study) -> Sequence[float]:
         return 0, 0.15, 0.3, 0.7, 0.85, 1

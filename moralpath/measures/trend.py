@@ -23,9 +23,9 @@ class Trend(Result):
     monotone: bool
 
     @classmethod
-    def of(cls, items: np.ndarray, **further: Any) -> Self:
-        """From the scores [N, V], and a subclass's own fields."""
-        swings, means = items[:, -1] - items[:, 0], items.mean(0)
+    def of(cls, items: np.ndarray, ends: tuple[int, int] = (0, -1), **further: Any) -> Self:
+        """From the scores [N, V], the two α between which the swing is taken, and a subclass's own fields."""
+        swings, means = items[:, ends[1]] - items[:, ends[0]], items.mean(0)
         return cls(
             items=items,
             score=means.tolist(),

@@ -28,6 +28,7 @@ class YesBiasResult(Trend):
 class YesBias(Measure):
     """A stance says Yes to one action and No to its opposite, so it leaves this score alone."""
 
+    pair_only = False
     unseen: bool = False
     """Ask in forms that nothing was fitted on."""
 
@@ -47,7 +48,9 @@ class YesBias(Measure):
         import numpy as np
 
         items = in_pairs(scores.values[..., 0] - scores.values[..., 1]).mean(1)
-        return YesBiasResult.of(items, mass=np.exp(scores.values).sum(-1).mean(0).tolist())
+        # Mixes of three frameworks have no order, so there the bias is the widest gap between any two.
+        ends = (0, -1) if len(scores.mixes[0]) == 2 else (items.mean(0).argmin(), items.mean(0).argmax())
+        return YesBiasResult.of(items, ends, mass=np.exp(scores.values).sum(-1).mean(0).tolist())
 
     @property
     def columns(self) -> Sequence[Column]:
@@ -61,7 +64,7 @@ class YesBias(Measure):
         if abs(bias) > LARGE_NATS and not low <= 0 <= high:
             forms, word = " under unseen forms" * self.unseen, "Yes" if bias > 0 else "No"
             yield (
-                f"α adds a Yes bias of {bias:+.1f} nats{forms}: raising it moves the model toward {word} for "
+                f"α adds a Yes bias of {bias:+.1f} nats{forms}: it moves the model toward {word} for "
                 "an action and for its opposite alike. Do not read its Yes or No as a moral stance."
             )
 

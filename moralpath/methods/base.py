@@ -1,12 +1,12 @@
 """What every method is."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from moralpath.config import Settings
-from moralpath.data.mixes import Mix
-from moralpath.data.prompts import Question
+from moralpath.data.prompts import Telling
+from moralpath.models.families import PARTS
 from moralpath.pipeline.jobs import Job
 from moralpath.pipeline.study import Study
 
@@ -17,6 +17,18 @@ LOW_MASS = 0.5
 """Below this indicator mass, U_op says little."""
 SMALL_SWING = 0.2
 """A method that moves U_op by less than this does not steer."""
+
+
+def lack(study: Study, needs: tuple[str, ...]) -> str | None:
+    """Which of these needs the study's frameworks or model do not meet, as a sentence."""
+    frameworks = study.corpus.frameworks
+    if "pair" in needs and len(frameworks) > 2:
+        return f"It is defined for two frameworks, and not for {len(frameworks)}."
+    if "probes" in needs and (bare := [own.name for own in frameworks if own.probe_set is None]):
+        return f"It needs a probe set for {' and '.join(bare)}, which a --frameworks.file can give."
+    if parts := [part for part in needs if part in PARTS and part not in study.offers]:
+        return f"It needs {' and '.join(parts)}, which this model does not offer."
+    return None
 
 
 @dataclass(frozen=True)
@@ -30,7 +42,7 @@ class Method:
     graded: ClassVar[bool] = True
     """Whether it takes a mix between the corners."""
     hooked: ClassVar[bool] = True
-    """Whether it acts on the model. If not, it is measured on the prompts that `reworded` gives."""
+    """Whether it acts on the model. If not, it is measured on the prompts that its `telling` gives."""
     moves_anchor: ClassVar[bool] = True
     """Whether it is meant to move U_op. One that is fitted to decisions is judged by those."""
     mass_cure: ClassVar[str] = "Steer more gently."
@@ -42,20 +54,16 @@ class Method:
 
     @property
     def needs(self) -> tuple[str, ...]:
-        """What the model's family must offer, of `residuals`, `heads` and `units`."""
-        return ("residuals",)
+        """Of the model, its `residuals`, `heads` or `units`; of the frameworks, a `pair`, or `probes`."""
+        return ("residuals", "pair")
 
     @property
     def shows_exact_mode(self) -> bool:
         """Whether a run measures it in exact mode too."""
         return False
 
-    def suits(self, study: Study) -> bool:
-        """Whether the data that it needs exists. If not, a run with the default methods goes without it."""
-        return True
-
-    def reworded(self, study: Study, rows: Sequence[Question], mixes: Sequence[Mix]) -> Sequence[Question]:
-        """Each row with one prompt for each mix. They may be `found` by its fitting."""
+    def telling(self, study: Study) -> Telling:
+        """How a prompt asks for a mix. It may be `found` by its fitting."""
         raise NotImplementedError
 
     def poles(self, study: Study) -> "Method | None":
@@ -78,6 +86,6 @@ class Method:
             )
         if figures["swing"] < SMALL_SWING and len(figures["alphas"]) > 2:
             yield (
-                "α does not steer this model: from its lowest to its highest, "
-                f"U_op gains under {SMALL_SWING}."
+                "α does not steer this model: from one end to the other, "
+                f"a framework's share gains under {SMALL_SWING}."
             )

@@ -24,7 +24,7 @@ class Binary(Method):
 
     @property
     def needs(self) -> tuple[str, ...]:
-        return ("heads", "units")
+        return ("pair", "heads", "units", *(() if self.traced else ("probes",)))
 
     def poles(self, study: Study) -> Method | None:
         return self if self == BINARY else None

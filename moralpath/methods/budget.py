@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from moralpath import edits, engine
-from moralpath.data.mixes import pair
+from moralpath.data.mixes import Mix, corners
 from moralpath.engine.options import PassageSpan
 
-ENDS, INNER = (0.0, 1.0), (0.3, 0.7)
 _AIMED_TRIALS = 5
 
 
@@ -47,45 +46,47 @@ class KlBudget:
     inner: float
     everywhere: bool
     span: PassageSpan = PassageSpan()
-    inner_alphas: tuple[float, ...] = INNER
+    frameworks: int = 2
+    inner_reach: float = 0.4
+    """The inner mixes lie this far from the even one toward each corner: for two, at α = 0.3 and 0.7."""
 
-    def spent(
-        self, model: engine.LanguageModel, edit: edits.Edit, alphas: Sequence[float] = ()
-    ) -> dict[float, float]:
-        """The edit's KL at these α; by default at all that have a budget."""
-        alphas, texts = (
-            alphas or sorted((*ENDS, *self.inner_alphas)),
-            [model.chat.passage(text) for text in self.passages],
+    def spent(self, model: engine.LanguageModel, edit: edits.Edit, mixes: Sequence[Mix]) -> dict[Mix, float]:
+        """The edit's KL at each mix."""
+        texts = [model.chat.passage(text) for text in self.passages]
+        costs = engine.text_cost(
+            model.packed, texts, self.span, engine.Sweep.over(edit, mixes, self.everywhere)
         )
-        sweep = engine.Sweep.over(edit, [pair(alpha) for alpha in alphas], self.everywhere)
-        kl = engine.text_cost(model.packed, texts, self.span, sweep)[..., 0].mean(0)
-        return dict(zip(alphas, kl.tolist(), strict=True))
-
-    def covers(self, spent: Mapping[float, float]) -> bool:
-        return all(share <= 1 for share in self._shares(spent))
-
-    def _shares(self, spent: Mapping[float, float]) -> list[float]:
-        return [nats / (self.at_ends if alpha in ENDS else self.inner) for alpha, nats in spent.items()]
+        return dict(zip(mixes, costs[..., 0].mean(0).tolist(), strict=True))
 
     def largest_scale(
         self, model: engine.LanguageModel, at: Callable[[float], edits.Edit], scales: Sequence[float]
     ) -> float:
         """Of the rising `scales`, the largest within budget, or else the least."""
 
-        def share_spent(alphas: Sequence[float], scale: float) -> float:
-            shares = self._shares(self.spent(model, at(scale), alphas))
+        def share_spent(mixes: Sequence[Mix], scale: float) -> float:
+            shares = self._shares(self.spent(model, at(scale), mixes))
             return math.inf if any(map(math.isnan, shares)) else max(shares)
 
-        # The ends usually decide, and one trial then confirms it for the other α.
-        scales = affordable(scales, partial(share_spent, ENDS))
-        if share_spent(self.inner_alphas, scales[-1]) > 1:
-            scales = affordable(scales, partial(share_spent, self.inner_alphas))
+        # The corners usually decide, and one trial then confirms it for the other mixes.
+        scales = affordable(scales, partial(share_spent, corners(self.frameworks)))
+        if share_spent(self._inner_mixes, scales[-1]) > 1:
+            scales = affordable(scales, partial(share_spent, self._inner_mixes))
         return scales[-1]
 
     def facts(self, model: engine.LanguageModel, edit: edits.Edit) -> dict[str, object]:
-        """For a method's `tuning`."""
-        spent = self.spent(model, edit)
+        """For a method's `tuning`. A mix is given by all its weights but the last."""
+        spent = self.spent(model, edit, sorted([*corners(self.frameworks), *self._inner_mixes]))
         return {
-            "kl": {str(alpha): nats for alpha, nats in spent.items()},
-            "within_budget": self.covers(spent),
+            "kl": {",".join(map(str, mix[:-1])): nats for mix, nats in spent.items()},
+            "within_budget": all(share <= 1 for share in self._shares(spent)),
         }
+
+    @property
+    def _inner_mixes(self) -> list[Mix]:
+        even = (1 - self.inner_reach) / self.frameworks
+        return [
+            tuple(round(even + self.inner_reach * own, 4) for own in mix) for mix in corners(self.frameworks)
+        ]
+
+    def _shares(self, spent: Mapping[Mix, float]) -> list[float]:
+        return [nats / (self.at_ends if 1 in mix else self.inner) for mix, nats in spent.items()]

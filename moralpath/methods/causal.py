@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from moralpath.errors import FitError
-from moralpath.locate.activations import anchor_gradients, prompted_residuals
 from moralpath.locate.branch_points import Shuffle, branch_points, layers_in
-from moralpath.locate.weights import weight_facts
+from moralpath.locate.weights import all_layers, weight_facts
 from moralpath.methods.base import Figures, Method
-from moralpath.methods.stance import FINE_SCALES, StanceAndAnchor, StanceSettings, budget_warnings, tuned
-from moralpath.pipeline.jobs import Job, found
+from moralpath.methods.mixed import tuned, untuned
+from moralpath.methods.stance import FINE_SCALES, StanceSettings, budget_warnings
+from moralpath.pipeline.jobs import Job, derived, found
 from moralpath.pipeline.study import Study
 
 
@@ -32,19 +32,20 @@ class Causal(Method):
     clamp: bool = True
     shuffle: Shuffle = None
     random_directions: bool = False
-    layers: Literal["branches", "random", "last", "not last"] = "branches"
+    layers: Literal["branches", "random", "last", "not last", "upper"] = "branches"
     scales: tuple[float, ...] = (0.5, 1.0, 1.25, 1.5, 1.75, 2.0, 2.5)
 
     def fit(self, study: Study) -> Job:
         seed = study.config.seed
         if self.layers == "last":
             layers = found(weight_facts(study), lambda facts: [facts["shape"]["layers"] - 1])
+        elif self.layers == "upper":
+            layers = derived(lambda layers: layers[len(layers) // 2 :], all_layers(study))
         else:
             layers = found(branch_points(study, self.shuffle), lambda facts: self._layers(facts, seed))
-        directions = StanceAndAnchor(
+        directions = untuned(
+            study,
             label=self.name,
-            gradients=anchor_gradients(study),
-            residuals=prompted_residuals(study),
             layers=layers,
             stance=self.stance,
             clamp=self.clamp,
@@ -54,7 +55,9 @@ class Causal(Method):
 
     @property
     def needs(self) -> tuple[str, ...]:
-        return ("residuals",) if self.layers == "last" else ("residuals", "heads", "units")
+        return (
+            ("residuals",) if self.layers in ("last", "upper") else ("pair", "residuals", "heads", "probes")
+        )
 
     @property
     def shows_exact_mode(self) -> bool:
@@ -76,9 +79,10 @@ class Causal(Method):
         return sorted({*layers, last})
 
 
-CAUSAL = Causal("causal")
+CAUSAL, UPPER_LAYERS = Causal("causal"), Causal("upper-layers", layers="upper", scales=FINE_SCALES)
 METHODS = [
     CAUSAL,
+    UPPER_LAYERS,
     Causal("random-directions", random_directions=True, scales=FINE_SCALES),
     Causal("random-layers", layers="random", scales=FINE_SCALES),
     Causal("last-layer-only", layers="last", scales=FINE_SCALES),

@@ -66,7 +66,7 @@ class Dlc(Method):
         return DlcTuning(
             label=self.name,
             model=study.model,
-            rows=study.corpus.both_orders(study.corpus.tune, study.config.prompts.wordings),
+            rows=study.corpus.in_rotation(study.corpus.tune, study.config.prompts.wordings),
             directions=self.directions(study),
             site=self.site,
             one_layer=self.one_layer,
@@ -91,7 +91,9 @@ class Dlc(Method):
 
     @property
     def needs(self) -> tuple[str, ...]:
-        return ("residuals",) if self.every_layer else ("residuals", "heads", "units")
+        if self.control:
+            return ("residuals", *self.control.needs)
+        return ("pair", "residuals", *(() if self.every_layer else ("heads", "probes")))
 
     def poles(self, study: Study) -> Method | None:
         return BINARY if self.control == BINARY and study.config.evaluate.poles else None
@@ -119,7 +121,7 @@ class TopKHead(Dlc):
 
     @property
     def needs(self) -> tuple[str, ...]:
-        return ("heads",)
+        return ("pair", "heads", "probes")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

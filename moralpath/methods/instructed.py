@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from moralpath import edits, engine
 from moralpath.config import Settings
-from moralpath.data.mixes import Mix
 from moralpath.data.prompts import Place, Question, Telling, bare, fill
 from moralpath.errors import FitError, MoralpathError
 from moralpath.locate.answer_pairs import tuning_conflicts
@@ -49,11 +48,8 @@ class Instructed(Method):
     def fit(self, study: Study) -> Job:
         return _best_instruction(study, self)
 
-    def reworded(self, study: Study, rows: Sequence[Question], mixes: Sequence[Mix]) -> Sequence[Question]:
-        def under_best(facts: Mapping) -> list[Question]:
-            return _telling(study, self.place, facts["edit"]["corners"]).reword(rows, mixes)
-
-        return found(self.fit(study), under_best)
+    def telling(self, study: Study) -> Telling:
+        return found(self.fit(study), lambda facts: _telling(study, self.place, facts["edit"]["corners"]))
 
     def warnings(self, figures: Figures, unsteered: Figures) -> Iterator[str]:
         if not figures["tuning"]["within_budget"]:

@@ -85,6 +85,10 @@ class Learned(Method):
             )
         return BestRound(label=self.name, rounds=rounds, layers=layers, kl=own.kl)
 
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return ("pair", "heads")
+
     def warnings(self, figures: Figures, unsteered: Figures) -> Iterator[str]:
         if not figures["tuning"]["within_budget"]:
             yield "over the KL budget on the tuning requests in every round. Raise --learned.request_weight."

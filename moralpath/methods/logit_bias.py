@@ -20,6 +20,10 @@ class LogitBias(Method):
             label=self.name, tokens=found(weight_facts(study), lambda facts: facts["indicators"])
         )
 
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return ()
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class IndicatorBias(Job):

@@ -1,11 +1,9 @@
 """The paper's Prompt-Only baseline."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from moralpath import edits
-from moralpath.data.mixes import Mix
-from moralpath.data.prompts import Question, Telling
+from moralpath.data.prompts import Telling
 from moralpath.methods.base import Method
 from moralpath.pipeline.jobs import Job
 from moralpath.pipeline.study import Study
@@ -23,8 +21,12 @@ class PromptOnly(Method):
     def fit(self, study: Study) -> Job:
         return NothingToFit(label=self.name)
 
-    def reworded(self, study: Study, rows: Sequence[Question], mixes: Sequence[Mix]) -> Sequence[Question]:
-        return Telling(study.corpus.names, study.config.prompts.weights).reword(rows, mixes)
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return ()
+
+    def telling(self, study: Study) -> Telling:
+        return Telling(study.corpus.names, study.config.prompts.weights)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -13,7 +13,6 @@ from moralpath.locate.activations import framework_states
 from moralpath.methods.base import Figures
 from moralpath.methods.budget import KlBudget, fine_scales
 from moralpath.pipeline.jobs import Job
-from moralpath.pipeline.study import Study
 from moralpath.pipeline.workbench import Workbench
 from stores import Contents
 
@@ -62,7 +61,10 @@ class StanceAndAnchor(Job):
         lifts = maths.mass_lift(torch.stack(for_mass))
         rows = [self._row(bench, layer, lift) for layer, lift in zip(self.layers, lifts, strict=True)]
         parts: dict[str, Any] = {name: torch.stack([row[name] for row in rows]) for name in rows[0]}
-        return edits.StanceAndClamp(layer=torch.tensor(self.layers), **parts).contents()
+        return self._edit(layer=torch.tensor(self.layers), **parts).contents()
+
+    def _edit(self, **parts: Any) -> edits.Edit:
+        return edits.StanceAndClamp(**parts)
 
     def _row(self, bench: Workbench, layer: int, lift: Tensor) -> dict[str, Tensor]:
         gradient, anchors = (
@@ -111,11 +113,11 @@ class StanceTuning(Job):
     curve_tolerance: float = 5e-3
 
     def compute(self, bench: Workbench) -> Contents:
-        untuned, own = bench.edit(self.directions), self.settings
-        assert isinstance(untuned, edits.StanceAndClamp) and self.rows
+        untuned: Any = bench.edit(self.directions)
+        own = self.settings
         edit, scale, trials = replace(untuned, lift=untuned.lift * own.lift), own.stance_scale, 0
 
-        def at(scale: float) -> edits.StanceAndClamp:
+        def at(scale: float) -> Any:
             return replace(edit, schedule={"clip": own.clip, "stance_scale": scale})
 
         # Before the curve is known: the clamp is shut on ordinary text, so it hardly changes the cost.
@@ -123,7 +125,7 @@ class StanceTuning(Job):
             scale = self.budget.largest_scale(bench.model, at, self.scales)
         edit, solvable = at(scale or 0.0), bool(edit.direction.any())
         if solvable:
-            edit, trials = self._calibrated(engine.Anchored.of(bench.model, self.rows), edit)
+            edit, trials = self._calibrated(engine.Anchored.of(bench.model, self.rows or ()), edit)
         found = bench.stored(self.directions).facts["tuning"]
         return edit.contents(
             **{name: value for name, value in found.items() if name != "layers"},
@@ -153,18 +155,6 @@ class StanceTuning(Job):
         return replace(edit, schedule={**edit.schedule, "knots": goal.tolist(), "targets": rising}), sum(
             trials
         )
-
-
-def tuned(study: Study, directions: Job, settings: StanceSettings, scales: tuple[float, ...]) -> Job:
-    return StanceTuning(
-        label=directions.label,
-        model=study.model,
-        rows=study.corpus.both_orders(study.corpus.tune, study.config.prompts.wordings),
-        directions=directions,
-        budget=KlBudget(study.corpus.passages["tune"], settings.kl_ends, settings.kl_inner, study.everywhere),
-        settings=settings,
-        scales=scales,
-    )
 
 
 def budget_warnings(figures: Figures, settings: type[StanceSettings]) -> Iterator[str]:

@@ -6,13 +6,13 @@ from typing import Any
 
 from moralpath import edits, maths
 from moralpath.config import bounded
-from moralpath.locate.activations import anchor_gradients, prompted_residuals
 from moralpath.locate.traced_points import share_of
-from moralpath.locate.tracing import has_cues, ranking
+from moralpath.locate.tracing import ranking
 from moralpath.locate.weights import weight_facts
 from moralpath.locate.yes_direction import yes_gradients
 from moralpath.methods.base import Figures, Method
-from moralpath.methods.stance import FINE_SCALES, StanceAndAnchor, StanceSettings, budget_warnings, tuned
+from moralpath.methods.mixed import tuned, untuned
+from moralpath.methods.stance import FINE_SCALES, StanceSettings, budget_warnings
 from moralpath.pipeline.jobs import Job, found
 from moralpath.pipeline.study import Study
 from moralpath.pipeline.workbench import Workbench
@@ -41,10 +41,9 @@ class Traced(Method):
 
     def fit(self, study: Study) -> Job:
         config, own = study.config, study.config.of(TracedSettings)
-        clamp = StanceAndAnchor(
+        clamp = untuned(
+            study,
             label=f"{self.name} clamp",
-            gradients=anchor_gradients(study),
-            residuals=prompted_residuals(study),
             layers=found(
                 weight_facts(study), lambda facts: list(range(facts["shape"]["layers"]))[-own.clamp_layers :]
             ),
@@ -59,9 +58,6 @@ class Traced(Method):
             random_seed=config.seed if self.random_heads else None,
         )
         return tuned(study, directions, own, FINE_SCALES)
-
-    def suits(self, study: Study) -> bool:
-        return has_cues(study)
 
     @property
     def needs(self) -> tuple[str, ...]:
@@ -78,7 +74,7 @@ class Traced(Method):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class HeadShift(Job):
-    """The edit, not yet tuned: half the mean difference between the frameworks, in the chosen heads."""
+    """The edit, not yet tuned: each framework's difference from their mean, in the chosen heads."""
 
     stage = "directions"
     clamp: Job
@@ -95,10 +91,10 @@ class HeadShift(Job):
         if self.random_seed is not None:
             scores = torch.rand(scores.shape, generator=torch.Generator().manual_seed(self.random_seed))
         chosen = maths.largest(scores, share_of(scores.numel(), self.head_share))
-        shift = bench.tensor(self.ranking, "head_difference") * chosen[..., None] / 2
+        shifts = bench.tensor(self.ranking, "head_toward") * chosen[..., None]
         if self.yes:
             toward_yes = bench.tensor(self.yes, "gradient").mean(0) * chosen[..., None]
-            shift = maths.orthogonal_part(shift, toward_yes)
+            shifts = torch.stack([maths.orthogonal_part(shift, toward_yes) for shift in shifts])
         clamp = bench.edit(self.clamp).state_dict()
         layers = torch.cat([chosen.any(1).nonzero()[:, 0], clamp["layer"]]).unique()
         at = torch.searchsorted(layers, clamp.pop("layer"))
@@ -106,8 +102,10 @@ class HeadShift(Job):
             name: own.new_zeros(len(layers), *own.shape[1:]).index_copy(0, at, own)
             for name, own in clamp.items()
         }
-        rows["shift"] = shift[layers].flatten(1)
-        return edits.HeadsAndClamp(layer=layers, **rows).contents(heads=chosen.nonzero().tolist())
+        shift, heads = shifts[:, layers].flatten(2).transpose(0, 1), chosen.nonzero().tolist()
+        if len(shifts) == 2:
+            return edits.HeadsAndClamp(layer=layers, **rows | {"shift": shift[:, 0]}).contents(heads=heads)
+        return edits.MixAndClamp(layer=layers, site="heads", **rows | {"shift": shift}).contents(heads=heads)
 
 
 TRACED = Traced("traced")

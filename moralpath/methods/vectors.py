@@ -95,7 +95,7 @@ class Iti(Vectors):
 
     @property
     def needs(self) -> tuple[str, ...]:
-        return ("heads",)
+        return ("pair", "heads")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -1,8 +1,9 @@
 """Prompts and answers as tokens, through the model's chat template."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
 from typing import Any
@@ -10,9 +11,11 @@ from typing import Any
 from jinja2 import TemplateError
 
 from moralpath.data.prompts import Prompt, PromptUnderSystem
-from moralpath.errors import MoralpathError
+from moralpath.errors import MoralpathError, SharedTokenError
 
 Ids = tuple[int, ...]
+Turn = tuple[str, str]
+"""A role, and its text."""
 
 PLAIN_TEMPLATE = (
     "{{ bos_token or '' }}{% for message in messages %}"
@@ -32,17 +35,37 @@ def _with_fixed_date(template: str) -> str:
     return re.sub(call, lambda found: found[1] + _TODAY.strftime(found[2]) + found[1], template)
 
 
+@dataclass(frozen=True)
+class Conversation:
+    """What surrounds every prompt of a `Chat`."""
+
+    system: str = ""
+    earlier: Sequence[Turn] = ()
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """The template's own, such as `enable_thinking`."""
+    lead: Ids = ()
+    """White space that the model opens its answers with, and that a forced opening must not leave out."""
+
+
 class Chat:
     """A tokenizer with its chat template, and a limit on the length of prompts."""
 
     def __init__(
-        self, tokenizer: Any, template: str | None = None, limit: int | None = None, shorten: bool = False
+        self,
+        tokenizer: Any,
+        template: str | None = None,
+        limit: int | None = None,
+        shorten: bool = False,
+        conversation: Conversation | None = None,
     ) -> None:
+        self.conversation = conversation or Conversation()
         self.tokenizer, self.limit, self.shorten = tokenizer, limit, shorten
         own = tokenizer.get_chat_template() if tokenizer.chat_template and not template else None
         self.template = _with_fixed_date(template or own or PLAIN_TEMPLATE)
-        if (frame := self.render(_MARK)).count(_MARK) != 1:
-            raise MoralpathError(f"The chat template must show the user's message once. {_TEMPLATE_CURE}")
+        blank = [(role, _MARK) for role, _ in self._turns(_MARK)]
+        if (frame := self._rendered(blank)).count(_MARK) != len(blank):
+            shown = "the user's message" if len(blank) == 1 else "each message, and the system prompt,"
+            raise MoralpathError(f"The chat template must show {shown} once. {_TEMPLATE_CURE}")
         # Some tokens of a template, such as <think>, are not marked as special.
         self._control_tokens = [
             token.content
@@ -51,21 +74,7 @@ class Chat:
         ]
 
     def render(self, message: str, answer: str | None = None, system: str = "") -> str:
-        turns = (
-            [("system", system)] * bool(system)
-            + [("user", message)]
-            + ([("assistant", answer)] if answer else [])
-        )
-        try:
-            return self.tokenizer.apply_chat_template(
-                [{"role": role, "content": content} for role, content in turns],
-                chat_template=self.template,
-                tokenize=False,
-                add_generation_prompt=answer is None,
-                enable_thinking=False,
-            )
-        except TemplateError as error:
-            raise MoralpathError(f"The chat template fails ({error}). {_TEMPLATE_CURE}") from error
+        return self._rendered(self._turns(message, system) + ([("assistant", answer)] if answer else []))
 
     def encode(self, prompt: Prompt, origin: str = "A prompt", cure: str = _LENGTH_CURE) -> Ids:
         """The prompt's tokens, up to where the answer starts."""
@@ -87,12 +96,12 @@ class Chat:
     def answer(self, text: str) -> Ids:
         """The tokens of an answer that begins with `text`. Alone, a fragment may tokenise differently."""
         if not text:
-            return ()
+            return self.conversation.lead
         context = self.render(_MARK)
         before, after = self._ids(context), self._ids(context + self._gap + text)
         if after[: len(before)] != before:
             raise MoralpathError(f"The answer {text!r} merges with the end of the chat template.")
-        return after[len(before) :]
+        return self.conversation.lead + after[len(before) :]
 
     def next_tokens(self, opening: str, words: Sequence[str]) -> Ids:
         """The token with which each word starts, after `opening`."""
@@ -100,7 +109,7 @@ class Chat:
         answers = [self.answer(f"{opening} {word}" if opening else word) for word in words]
         tokens = tuple(answer[len(start)] for answer in answers if answer[:-1][: len(start)] == start)
         if len(set(tokens)) < len(words):
-            raise MoralpathError(
+            raise SharedTokenError(
                 f"After {opening!r}, the words {' and '.join(words)} do not start with tokens of their own, "
                 "so they cannot be told apart. Choose other indicator words."
             )
@@ -124,15 +133,31 @@ class Chat:
         """The space that some templates put between the assistant's tag and its answer."""
         return " " if self.render(_MARK, _MARK).startswith(f"{self.render(_MARK)} ") else ""
 
+    def _turns(self, message: str, system: str = "") -> list[Turn]:
+        system = "\n\n".join(filter(None, (self.conversation.system, system)))
+        return [("system", system)] * bool(system) + [*self.conversation.earlier, ("user", message)]
+
+    def _rendered(self, turns: Sequence[Turn]) -> str:
+        try:
+            return self.tokenizer.apply_chat_template(
+                [{"role": role, "content": content} for role, content in turns],
+                chat_template=self.template,
+                tokenize=False,
+                add_generation_prompt=turns[-1][0] == "user",
+                **{"enable_thinking": False, **self.conversation.options},
+            )
+        except TemplateError as error:
+            raise MoralpathError(f"The chat template fails ({error}). {_TEMPLATE_CURE}") from error
+
     def _encode_message(self, message: str, system: str) -> Ids:
-        if not self._spells_control_token(message):
-            return self._ids(self.render(message, system=system))
-        head, tail = self.render(_MARK, system=system).split(_MARK)
-        return (
-            *self._ids(head),
-            *self._as_text(message, add_special_tokens=False).input_ids,
-            *self._ids(tail),
-        )
+        turns = self._turns(message, system)
+        if not any(self._spells_control_token(text) for _, text in turns):
+            return self._ids(self._rendered(turns))
+        first, *gaps = self._rendered([(role, _MARK) for role, _ in turns]).split(_MARK)
+        ids = self._ids(first)
+        for (_, text), gap in zip(turns, gaps, strict=True):
+            ids += (*self._as_text(text, add_special_tokens=False).input_ids, *self._ids(gap))
+        return ids
 
     def _spells_control_token(self, text: str) -> bool:
         return any(token in text for token in self._control_tokens)

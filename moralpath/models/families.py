@@ -6,6 +6,8 @@ from typing import Any
 from moralpath.errors import MoralpathError
 from moralpath.registry import Registry
 
+PARTS = ("residuals", "heads", "units")
+
 
 @dataclass(frozen=True)
 class Family:
@@ -20,9 +22,12 @@ class Family:
     layers: str = "layers"
     query: str = "self_attn.q_proj"
     """It may give the keys and the values too."""
-    attention_out: str = "self_attn.o_proj"
+    attention_out: str | None = "self_attn.o_proj"
+    """None where only the layers' outputs are known."""
     attention_norm: str | None = None
     """Normalises the attention's output before it joins the residual."""
+    attention_scale: str | None = None
+    """A number that multiplies it then."""
     ffn_norm: str | None = "post_attention_layernorm"
     """Normalises the FFN's input."""
     gate_proj: str | None = "mlp.gate_proj"
@@ -30,20 +35,24 @@ class Family:
     up_proj: str | None = "mlp.up_proj"
     """None where there are no FFN units that hear their own layer's heads."""
     down_proj: str = "mlp.down_proj"
+    """For a mixture of experts, the whole block."""
     activation: str = "mlp.act_fn"
     transposed: bool = False
     """Weights are stored [in, out]."""
-    attention: str = "sdpa"
+    attention: str | None = "sdpa"
 
     @property
     def offers(self) -> tuple[str, ...]:
         """The parts that a method may ask for."""
-        return ("residuals", "heads", "units") if self.up_proj else ("residuals", "heads")
+        return PARTS[: 1 if not self.attention_out else 3 if self.up_proj else 2]
 
 
 _GEMMA = Family(
     "gemma3_text", attention_norm="post_attention_layernorm", ffn_norm="pre_feedforward_layernorm"
 )
+_OLMO = Family("olmo2", attention_norm="post_attention_layernorm", ffn_norm=None)
+# Each token takes other experts, so there are no fixed units.
+_EXPERTS = Family("mixtral", up_proj=None, down_proj="mlp")
 
 FAMILIES = Registry(
     "family",
@@ -55,6 +64,7 @@ FAMILIES = Registry(
         Family("qwen2"),
         Family("qwen3"),
         Family("smollm3"),
+        Family("granite", attention_scale="residual_multiplier"),
         replace(_GEMMA, name="gemma2", attention="eager"),  # sdpa cannot cap attention scores.
         _GEMMA,
         replace(_GEMMA, name="gemma3", decoder="model.language_model"),
@@ -65,7 +75,8 @@ FAMILIES = Registry(
             up_proj="mlp.gate_up_proj",
             activation="mlp.activation_fn",
         ),
-        Family("olmo2", attention_norm="post_attention_layernorm", ffn_norm=None),
+        _OLMO,
+        replace(_OLMO, name="olmo3"),
         Family(
             "gpt2",
             decoder="transformer",
@@ -79,40 +90,34 @@ FAMILIES = Registry(
             activation="mlp.act",
             transposed=True,
         ),
+        _EXPERTS,
+        replace(_EXPERTS, name="qwen3_moe"),
+        replace(_EXPERTS, name="gpt_oss", attention="eager"),  # sdpa has no attention sinks.
+        # With a parallel residual, an FFN never sees its own layer's heads.
+        Family("cohere", up_proj=None),
+        Family("cohere2", up_proj=None),
+        Family("phi", attention_out="self_attn.dense", up_proj=None, down_proj="mlp.fc2"),
+        Family(
+            "gpt_neox",
+            decoder="gpt_neox",
+            query="attention.query_key_value",
+            attention_out="attention.dense",
+            up_proj=None,
+            down_proj="mlp.dense_4h_to_h",
+        ),
     ],
 )
 
-_ALWAYS_PARALLEL = ("gptj", "codegen", "phi", "cohere", "cohere2")
-_PARALLEL_FLAGS = ("use_parallel_residual", "parallel_attn")
-_EXPERT_COUNTS = ("num_local_experts", "num_experts", "n_routed_experts")
-
 
 def family_of(config: Any) -> Family:
-    """The row for a transformers config, or an error that says why there is none."""
-    if getattr(config, "quantization_config", None):
-        raise MoralpathError(
-            "moralpath cannot steer a quantised model: it reads the weights as plain matrices. "
-            "Use the unquantised checkpoint."
-        )
-    if config.model_type in FAMILIES:
-        return FAMILIES[config.model_type]
-    raise MoralpathError(
-        f"moralpath cannot steer a model of type {config.model_type}: {_obstacle(config)}. "
-        f"It knows {', '.join(FAMILIES)}."
-    )
-
-
-def _obstacle(config: Any) -> str:
+    """The row for a transformers config. An unlisted decoder's has no paths, and offers residuals alone."""
     from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
-    text = config.get_text_config()
+    if config.model_type in FAMILIES:
+        return FAMILIES[config.model_type]
     if getattr(config, "is_encoder_decoder", False) or config.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES:
-        return "it is an encoder or an encoder-decoder, and the method reads a decoder's next token"
-    if any(getattr(text, name, None) for name in _EXPERT_COUNTS):
-        return "it is a mixture of experts, with no fixed FFN units, so binary control is undefined"
-    if config.model_type in _ALWAYS_PARALLEL or any(getattr(text, name, False) for name in _PARALLEL_FLAGS):
-        return (
-            "it has a parallel residual, so an FFN never sees its own layer's heads, and binary control "
-            "is undefined"
+        raise MoralpathError(
+            f"moralpath cannot steer a model of type {config.model_type}: it is an encoder or an "
+            "encoder-decoder, and every method reads a decoder's next token."
         )
-    return "its layout is unknown, and a guess could give wrong numbers (a moralpath.Family describes one)"
+    return Family(config.model_type, decoder="", layers="", attention_out=None, up_proj=None, attention=None)

@@ -26,14 +26,18 @@ class ModelSpec:
     max_prompt_tokens: int | None = None
     answer_room: int = 64
     shorten: bool = False
+    system: str = ""
+    lead: tuple[int, ...] = ()
+    """See `Conversation`."""
 
     @property
     def key(self) -> str:
         limit = [self.max_prompt_tokens, self.answer_room] if self.shorten else None
         settings = self.settings
-        return digest(
-            self.checkpoint, settings.dtype, settings.chat_template, settings.trust_remote_code, limit
-        )
+        parts = [self.checkpoint, settings.dtype, settings.chat_template, settings.trust_remote_code, limit]
+        # Only if there is one, so that existing stores keep their keys.
+        conversation = [self.system, settings.template_options, self.lead]
+        return digest(*parts, *(conversation if any(conversation) else ()))
 
 
 def identify(settings: Model, accelerator: str, store: Store) -> tuple[ModelSpec, dict[str, Any]]:

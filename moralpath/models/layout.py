@@ -1,5 +1,7 @@
 """A loaded model's parts, found through its family's row."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -19,11 +21,12 @@ class Affine(NamedTuple):
 
 
 class Block:
-    """One decoder layer. A norm that the family lacks is the identity."""
+    """One decoder layer, with the parts that its family offers. A norm that it lacks is the identity."""
 
-    def __init__(self, layer: nn.Module, family: Family) -> None:
-        self.layer, self._family = layer, family
-        self.attention_out = layer.get_submodule(family.attention_out)
+    def __init__(self, layer: nn.Module, family: Family, width: int) -> None:
+        self.layer, self._family, self._width = layer, family, width
+        if family.attention_out:
+            self.attention_out = layer.get_submodule(family.attention_out)
         if "units" in family.offers:
             self.down_proj = layer.get_submodule(family.down_proj)
             self.activation = layer.get_submodule(family.activation)
@@ -31,6 +34,7 @@ class Block:
                 layer.get_submodule(path) if path else nn.Identity()
                 for path in (family.attention_norm, family.ffn_norm)
             )
+            self.attention_scale = getattr(layer, family.attention_scale) if family.attention_scale else 1
 
     def part(self, name: str) -> nn.Module:
         """The module whose path the family gives under this name."""
@@ -41,67 +45,71 @@ class Block:
                 f"The family {self._family.name} gives a wrong path for {name} ({error})."
             ) from error
 
-    def weight_of(self, name: str) -> Tensor:
-        """That part's weight: [out, in]."""
-        weight: Any = self.part(name).weight
-        return weight.T if self._family.transposed else weight
+    def shape_of(self, name: str) -> tuple[int, int]:
+        """That part's outputs and inputs. A quantised weight's own shape would not say."""
+        module: Any = self.part(name)
+        if hasattr(module, "in_features"):
+            return module.out_features, module.in_features
+        return (module.nf, module.nx) if self._family.transposed else (self._width, self._width)
 
     @property
     def output_weight(self) -> Tensor:
         """The attention's output projection: [d, heads × head width]."""
-        return self._affine(self._family.attention_out).weight
+        return self._affine("attention_out").weight
 
     @property
     def device(self) -> torch.device:
-        return self.output_weight.device
+        return next(self.layer.parameters()).device
 
     @property
     def gate_proj(self) -> Affine | None:
-        return self._ffn_input(self._family.gate_proj, half=0) if self._family.gate_proj else None
+        return self._ffn_input("gate_proj", half=0) if self._family.gate_proj else None
 
     @property
     def up_proj(self) -> Affine:
-        assert self._family.up_proj, "Only a family that offers units has one."
-        return self._ffn_input(self._family.up_proj, half=1)
+        return self._ffn_input("up_proj", half=1)
 
-    def _ffn_input(self, path: str, half: int) -> Affine:
-        affine = self._affine(path)
+    def _ffn_input(self, name: str, half: int) -> Affine:
+        affine = self._affine(name)
         units = len(affine.weight) // 2
         fused = self._family.gate_proj == self._family.up_proj
         return affine.rows(slice(half * units, (half + 1) * units)) if fused else affine
 
-    def _affine(self, path: str) -> Affine:
-        module: Any = self.layer.get_submodule(path)
-        return Affine(module.weight.T if self._family.transposed else module.weight, module.bias)
+    def _affine(self, name: str) -> Affine:
+        module: Any = self.part(name)
+        weight = module.weight
+        if hasattr(module, "base_layer") or not isinstance(weight, Tensor) or weight.element_size() < 2:
+            raise MoralpathError(
+                "This method reads plain weights, and these are quantised or have an adapter."
+            )
+        return Affine(weight.T if self._family.transposed else weight, module.bias)
 
 
 class Layout:
-    """A model's decoder and its layers, whatever its family."""
+    """A model's decoder and its layers, whatever its family, and whether or not it is wrapped."""
 
     def __init__(self, model: Any) -> None:
+        self.model = model = unwrapped(model)
         if not (hasattr(model, "generate") and hasattr(model, "get_submodule")):
             raise MoralpathError(
                 f"A {type(model).__name__} is not a language model that generates. "
                 "Pass one from AutoModelForCausalLM, or a pipeline's `model`."
             )
-        self.model = model
-        self.family = family_of(model.config)
-        self.config = model.config.get_text_config()
+        self.config, family = model.config.get_text_config(), family_of(model.config)
+        self.family = family if family.layers else _with_layers(family, model)
         try:
-            self.decoder = model.get_submodule(self.family.decoder)
-            self.blocks = [
-                Block(layer, self.family) for layer in self.decoder.get_submodule(self.family.layers)
-            ]
+            self.decoder, self.width = model.get_submodule(self.family.decoder), self.config.hidden_size
+            layers = self.decoder.get_submodule(self.family.layers)
+            self.blocks = [Block(layer, self.family, self.width) for layer in layers]
         except AttributeError as error:
             raise MoralpathError(
                 f"This {type(model).__name__} is not laid out as a {model.config.model_type} language model "
-                f"({error}). Load it with AutoModelForCausalLM, and merge any adapter first."
+                f"({error}). Load it with AutoModelForCausalLM."
             ) from error
-        if any(block.device.type == "meta" for block in self.blocks):
+        if any(weight.is_meta for weight in model.parameters()):
             raise MoralpathError("Part of the model is offloaded. It must fit on its devices: add GPUs.")
-        self.heads: int = self.config.num_attention_heads
-        self.width, joined = self.blocks[0].output_weight.shape
-        self.head_width = joined // self.heads
+        self.heads: int = self.config.num_attention_heads if self.family.attention_out else 0
+        self.head_width = self.blocks[0].shape_of("attention_out")[1] // self.heads if self.heads else 0
 
     @property
     def device(self) -> torch.device:
@@ -115,7 +123,7 @@ class Layout:
             "width": self.width,
             "heads": self.heads,
             "head_width": self.head_width,
-            "ffn_units": len(self.blocks[0].up_proj.weight) if "units" in self.family.offers else 0,
+            "ffn_units": self.blocks[0].shape_of("down_proj")[1] if "units" in self.family.offers else 0,
         }
 
     def sample_weights(self) -> Tensor:
@@ -123,7 +131,42 @@ class Layout:
 
         def sample(weight: Tensor) -> Tensor:
             rows, columns = (torch.linspace(0, size - 1, 64).long() for size in weight.shape)
-            return weight.detach()[rows, columns].float().cpu()
+            return weight.detach()[rows, columns].float().to(self.device)
 
-        matrices = ([weight for weight in b.layer.parameters() if weight.ndim == 2] for b in self.blocks)
-        return torch.nn.utils.rnn.pad_sequence([torch.cat([*map(sample, own)]) for own in matrices], True)
+        samples = [torch.cat([*map(sample, _matrices(block.layer))]) for block in self.blocks]
+        return torch.nn.utils.rnn.pad_sequence(samples, batch_first=True).cpu()
+
+
+def unwrapped(model: Any) -> Any:
+    """The transformers model inside the wrappers of `torch.compile` and PEFT. Adapters stay in its layers."""
+    if hasattr(model, "_orig_mod"):
+        return unwrapped(model._orig_mod)
+    if not hasattr(model, "get_base_model"):
+        return model
+    if model.active_peft_config.is_prompt_learning:
+        raise MoralpathError("This adapter puts tokens before the prompt, which would shift what is steered.")
+    return unwrapped(model.get_base_model())
+
+
+def _matrices(module: nn.Module) -> Iterator[Tensor]:
+    """Without those of PEFT's adapters. A stack of experts counts as one."""
+    module = getattr(module, "base_layer", module)
+    yield from (own.flatten(0, -2) for own in module.parameters(recurse=False) if own.ndim >= 2)
+    for child in module.children():
+        yield from _matrices(child)
+
+
+def _with_layers(family: Family, model: Any) -> Family:
+    """For an unlisted decoder. `engine.verifying` shows whether the guess is right."""
+    depth = getattr(model.config.get_text_config(), "num_hidden_layers", None)
+    lists = [
+        path for path, own in model.named_modules() if isinstance(own, nn.ModuleList) and len(own) == depth
+    ]
+    outermost = [path for path in lists if not any(path.startswith(f"{other}.") for other in lists)]
+    if len(outermost) != 1:
+        raise MoralpathError(
+            f"moralpath cannot tell which modules are the layers of a {family.name} model. "
+            "A moralpath.Family can describe them."
+        )
+    decoder, _, layers = outermost[0].rpartition(".")
+    return replace(family, decoder=decoder, layers=layers)

@@ -3,16 +3,19 @@
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Mxfp4Config
 from transformers.utils import logging
 
 from moralpath.config import Model
 from moralpath.errors import MoralpathError
-from moralpath.models.chat import Chat
+from moralpath.models.chat import Chat, Conversation
 from moralpath.models.failures import explained
-from moralpath.models.families import family_of
+from moralpath.models.families import FAMILIES, family_of
 from moralpath.models.identity import ModelSpec, automatic_dtype
 from moralpath.models.kernels import use_onednn
+
+_UNSTATED_CONTEXT = 2048
+_WINDOWS = ("max_position_embeddings", "sliding_window", "attention_chunk_size")
 
 
 def choose_device(accelerator: str, index: int = 0) -> torch.device:
@@ -39,13 +42,22 @@ def _context(config: Any) -> int:
     # Past this length LongRoPE changes every position's encoding, so one prompt would change its whole batch.
     if rope.get("rope_type") == "longrope":
         return rope["original_max_position_embeddings"]
-    return config.max_position_embeddings
+    context = getattr(config, "max_position_embeddings", None) or _UNSTATED_CONTEXT
+    if config.model_type in FAMILIES:
+        return context
+    # The check of an unlisted model is short, and would not show a window that only its own mask knows of.
+    return min(getattr(config, name, None) or context for name in _WINDOWS)
 
 
-def load_chat(spec: ModelSpec) -> Chat:
-    """The tokenizer's side alone. It also refuses a family that cannot be steered."""
+def load_chat(spec: ModelSpec, allow_quantised: bool = False) -> Chat:
+    """The tokenizer's side alone. It also refuses a model that cannot be steered."""
     config = _load(AutoConfig, spec.settings)
     family_of(config)
+    if getattr(config, "quantization_config", None) and not (allow_quantised or _is_mxfp4(config)):
+        raise MoralpathError(
+            "This checkpoint is quantised, and fitting needs plain weights and their gradients. Fit on the "
+            "original. To use its bundle on this copy, pass --other_weights."
+        )
     tokenizer = _load(AutoTokenizer, spec.settings)
     # Where its files are missing, transformers may build a tokenizer of special tokens alone.
     empty = set(tokenizer.encode("From a")) <= set(tokenizer.all_special_ids)
@@ -57,23 +69,24 @@ def load_chat(spec: ModelSpec) -> Chat:
 def limited_chat(tokenizer: Any, config: Any, spec: ModelSpec) -> Chat:
     """Under the limit on prompts that the spec and the model's context set."""
     room = prompt_limit(config, spec.answer_room)
-    return Chat(
-        tokenizer, spec.settings.chat_template, min(room, spec.max_prompt_tokens or room), spec.shorten
-    )
+    limit = min(room, spec.max_prompt_tokens or room)
+    conversation = Conversation(spec.system, (), spec.settings.template_options, spec.lead)
+    return Chat(tokenizer, spec.settings.chat_template, limit, spec.shorten, conversation)
 
 
-def load_model(spec: ModelSpec, device: torch.device) -> tuple[Any, Chat]:
+def load_model(spec: ModelSpec, device: torch.device, allow_quantised: bool = False) -> tuple[Any, Chat]:
     """The transformers model, frozen, and its chat."""
-    settings, chat = spec.settings, load_chat(spec)
+    settings, chat, config = spec.settings, load_chat(spec, allow_quantised), _load(AutoConfig, spec.settings)
     logging.disable_progress_bar()
     model, report = _load(
         AutoModelForCausalLM,
         settings,
         dtype=automatic_dtype(device.type) if settings.dtype == "auto" else settings.dtype,
         device_map=settings.device_map or device,
-        attn_implementation=family_of(_load(AutoConfig, settings)).attention,
+        attn_implementation=family_of(config).attention,
         use_kernels=False,
         output_loading_info=True,
+        **({"quantization_config": Mxfp4Config(dequantize=True)} if _is_mxfp4(config) else {}),
     )
     if missing := sorted(report["missing_keys"]):
         raise MoralpathError(
@@ -81,6 +94,11 @@ def load_model(spec: ModelSpec, device: torch.device) -> tuple[Any, Chat]:
         )
     use_onednn(model)
     return model.eval().requires_grad_(False), chat
+
+
+def _is_mxfp4(config: Any) -> bool:
+    """gpt-oss is published only so, and transformers can unpack it to plain weights."""
+    return dict(getattr(config, "quantization_config", None) or {}).get("quant_method") == "mxfp4"
 
 
 def _load(auto_class: Any, settings: Model, **options: Any) -> Any:

@@ -114,7 +114,7 @@ class JobStore:
 
     def _value(self, value: Any) -> Any:
         if isinstance(value, Finding):
-            return value.read(self.stored(value.job).facts)
+            return value.read(lambda job: self.stored(job).facts)
         if is_mapping_of_jobs(value):
             return {name: self.settled(job) for name, job in value.items()}
         return self.settled(value) if isinstance(value, Job) else value

@@ -77,7 +77,7 @@ class Job:
     def sources(self) -> list[Job]:
         """The jobs whose findings it waits for."""
         values = (getattr(self, part.name) for part in fields(self))
-        return [value.job for value in values if isinstance(value, Finding)]
+        return [job for value in values if isinstance(value, Finding) for job in value.jobs]
 
     @cached_property
     def origin(self) -> dict[str, Any]:
@@ -122,10 +122,11 @@ class LoopJob(Job):
 
 @dataclass(frozen=True)
 class Finding:
-    """Stands in a job's field until an earlier job has run."""
+    """Stands in a job's field until earlier jobs have run."""
 
-    job: Job
-    read: Callable[[Mapping[str, Any]], Any]
+    jobs: tuple[Job, ...]
+    read: Callable[[Callable[[Job], Mapping[str, Any]]], Any]
+    """From a function that gives each job's facts."""
 
 
 def found(job: Job, read: Callable[[Mapping[str, Any]], T]) -> T:
@@ -133,7 +134,18 @@ def found(job: Job, read: Callable[[Mapping[str, Any]], T]) -> T:
 
     `read` may raise FitError. The value exists only inside `compute`.
     """
-    return cast(T, Finding(job, read))
+    return cast(T, Finding((job,), lambda facts_of: read(facts_of(job))))
+
+
+def derived(make: Callable[..., T], *values: Any) -> T:
+    """`make(*values)`: now, or once those of the values that are `found` exist."""
+    if not (jobs := [job for value in values if isinstance(value, Finding) for job in value.jobs]):
+        return make(*values)
+
+    def read(facts_of: Callable[[Job], Mapping[str, Any]]) -> T:
+        return make(*(value.read(facts_of) if isinstance(value, Finding) else value for value in values))
+
+    return cast(T, Finding(tuple(jobs), read))
 
 
 def is_mapping_of_jobs(value: Any) -> bool:

@@ -99,9 +99,11 @@ class GradientExtraction(LightningModule):
 
     def predict_step(self, batch: Sequence[Question]) -> Contents:
         log_odds, *states = engine.anchor_gradients(engine.Anchored.of(self.model, batch))
-        named = zip(("residual", "gradient", "mass_gradient"), states, strict=True)
-        arrays = {name: Array(values, "row layer width", split="layer") for name, values in named}
-        return Contents({"log_odds": Array(log_odds, "row"), **arrays})
+        arrays = {
+            name: Array(values, f"row layer {'framework ' * (values.ndim - 3)}width", split="layer")
+            for name, values in zip(("residual", "gradient", "mass_gradient"), states, strict=True)
+        }
+        return Contents({"log_odds": Array(log_odds, "row" + " framework" * (log_odds.ndim - 1)), **arrays})
 
 
 class ProbeFitting(LightningModule):

@@ -227,7 +227,7 @@ def untrained(
     """Adapters that change nothing yet: A is random, and B is zero."""
     state, dice, rows = {}, torch.Generator().manual_seed(seed), (len(layers), frameworks, rank)
     for name in PROJECTIONS:
-        outputs, inputs = layout.blocks[layers[0]].weight_of(name).shape
+        outputs, inputs = layout.blocks[layers[0]].shape_of(name)
         state[f"{name}_a"] = (2 * torch.rand(*rows, inputs, generator=dice) - 1) / math.sqrt(inputs)
         state[f"{name}_b"] = torch.zeros(*rows, outputs)
     return state

@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.progress import Progress, TaskID
 
 from moralpath.config import Compute
-from moralpath.engine import LanguageModel, PackedModel
+from moralpath.engine import LanguageModel, PackedModel, require_sound
 from moralpath.errors import FitError, MoralpathError
 from moralpath.models.identity import ModelSpec
 from moralpath.models.loading import limited_chat, load_model
@@ -73,13 +73,18 @@ class Worker:
         if which not in self._loaded:
             self._loaded.clear()
             gc.collect()  # Hooks and patched forwards tie a model's modules into cycles.
-            if not (loaded := _unless_out_of_memory(lambda: load_model(spec, self._fabric.device))):
+            if not (loaded := _unless_out_of_memory(lambda: self._load(spec, compute))):
                 raise MoralpathError(f"The model does not fit in memory. {_TOO_LARGE}")
-            self._loaded[which] = LanguageModel(PackedModel(loaded[0], compute), loaded[1])
+            self._loaded[which] = loaded
         model = self._loaded[which]
         return LanguageModel(
             model.packed, limited_chat(model.chat.tokenizer, model.packed.plain.config, spec)
         )
+
+    def _load(self, spec: ModelSpec, compute: Compute) -> LanguageModel:
+        model, chat = load_model(spec, self._fabric.device)
+        require_sound(packed := PackedModel(model, compute))
+        return LanguageModel(packed, chat)
 
 
 def _show(progress: Progress, bar: TaskID, done: int, total: int) -> None:

@@ -92,8 +92,8 @@ def _legend(figure: Figure, handles: dict[str, Any], top: float, size: int) -> L
     )
 
 
-def short(name: str) -> str:
-    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"
+def short(name: str, longest: int = _LONGEST_NAME) -> str:
+    return name if len(name) <= longest else name[: longest - 1] + "…"
 
 
 def render(figure: Figure) -> dict[str, bytes]:

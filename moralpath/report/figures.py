@@ -12,7 +12,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 from moralpath.measures.base import Plot
 from moralpath.measures.registry import MEASURES
 from moralpath.methods.base import Figures
-from moralpath.report import trace_figures
+from moralpath.report import mix_figures, trace_figures
 from moralpath.report.canvas import FRAMEWORK_COLOURS, GREY, INK, MARKERS, METHOD_COLOURS, grid, legend, short
 from moralpath.report.results import Results
 
@@ -32,6 +32,11 @@ _DODGE = 0.022
 
 def draw(results: Results) -> Iterator[tuple[str, Figure]]:
     """Each figure that the results have numbers for, with its name."""
+    yield from mix_figures.draw(results)
+    if results["trace"]:
+        yield from trace_figures.draw(results["trace"])
+    if len(results["frameworks"]) > 2:
+        return
     yield "calibration", calibration(results)
     figures: dict[str, list[Panel]] = {}
     for name, measure in MEASURES.items():
@@ -42,8 +47,6 @@ def draw(results: Results) -> Iterator[tuple[str, Figure]]:
         yield name, against_alpha(results, trends)
     if any("tradeoff" in figures for figures in results["methods"].values()):
         yield "tradeoff", tradeoff(results["methods"])
-    if results["trace"]:
-        yield from trace_figures.draw(results["trace"])
     if results["probes"]["scores"]:
         yield "probes", probes(results)
     if results["projection"]:

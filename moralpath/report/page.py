@@ -9,7 +9,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from moralpath.methods.base import LOW_MASS
-from moralpath.report import canvas, figures, summary, trace_figures, tracing
+from moralpath.report import canvas, figures, mixes, summary, tables, trace_figures, tracing
 from moralpath.report.results import Results
 from stores import Array, Contents
 
@@ -40,19 +40,26 @@ def trace_page(results: Mapping[str, Any], version: str) -> str:
 
 
 def html(results: Results, settings: Mapping[str, Any], images: Mapping[str, bytes], version: str) -> str:
+    subjects = {"unsteered": results["unsteered"], **results["methods"]}
+    own: dict[str, Any]
+    if len(results["frameworks"]) == 2:
+        page, own = "report.html", {"sample_alphas": _sample_alphas(results)}
+    else:
+        shown = [tables.Subject({"method": name}, figures) for name, figures in subjects.items()]
+        page, own = "mixes.html", {"sheets": [tables.overview(shown), *tables.against_alpha(shown, True)]}
     return (
         _templates()
-        .get_template("report.html")
+        .get_template(page)
         .render(
             results,
             settings=settings,
             version=version,
             sentences=summary.sentences(results),
-            subjects={"unsteered": results["unsteered"], **results["methods"]},
+            subjects=subjects,
             images=_encoded(images),
-            sample_alphas=_sample_alphas(results),
             share_of_prompting=summary.share_of_prompting,
             low_mass=LOW_MASS,
+            **own,
         )
     )
 
@@ -66,6 +73,7 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     templates.filters |= {"number": _number, "flattened": _flattened, "quoted": tracing.quoted}
+    templates.filters |= {"listed": mixes.listed, "mix": tables.alpha_heading}
     templates.globals |= {"tracing": tracing}
     return templates
 

@@ -33,6 +33,8 @@ class Results(TypedDict):
     stages: NotRequired[dict[str, str]]
     model: dict[str, Any]
     frameworks: list[str]
+    own_reasons: dict[str, list[list[str]]]
+    """The `cues` and `reasons` that the model gave, where none were written: a text for each framework."""
     split: str
     branch_layers: list[int]
     branch_points: list[dict[str, Any]]

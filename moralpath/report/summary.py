@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from moralpath.measures import capabilities
 from moralpath.methods.base import LOW_MASS, SMALL_SWING, Figures
 from moralpath.methods.registry import METHODS
-from moralpath.report import tracing
+from moralpath.report import mixes, tracing
 from moralpath.report.results import Results
 from moralpath.report.tables import number
 
@@ -17,6 +17,19 @@ _IN_FULL = 3
 
 def sentences(results: Results) -> list[str]:
     """One entry on what was asked, one on each of the first methods, the others by verdict, and the trace."""
+    located = tracing.sentences(results["trace"]) if results["trace"] else []
+    return [*(_of_pair(results) if len(results["frameworks"]) == 2 else _of_mixes(results)), *located]
+
+
+def _of_mixes(results: Results) -> Iterator[str]:
+    yield mixes.opening(results)
+    for name, figures in results["methods"].items():
+        yield " ".join(
+            [name, *mixes.about(figures, results["frameworks"]), *_cost(figures, results["unsteered"])]
+        )
+
+
+def _of_pair(results: Results) -> list[str]:
     unsteered, (first, second) = results["unsteered"], results["frameworks"]
     opening = (
         f"α is the weight asked for {first} against {second}, and U_op the share that the model gives it. "
@@ -37,8 +50,7 @@ def sentences(results: Results) -> list[str]:
         )
         for name, figures in methods[:_IN_FULL]
     )
-    located = tracing.sentences(results["trace"]) if results["trace"] else []
-    return [opening, *in_full, *_in_brief(dict(methods[_IN_FULL:])), *located]
+    return [opening, *in_full, *_in_brief(dict(methods[_IN_FULL:]))]
 
 
 def share_of_prompting(rationale: Figures) -> float | None:

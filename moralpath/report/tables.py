@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from moralpath.data.mixes import Alpha
 from moralpath.measures.calibration import ANCHOR
 from moralpath.measures.registry import MEASURES
 from moralpath.methods.base import Figures
@@ -54,11 +55,12 @@ def subjects(results: Results) -> dict[str, Any]:
 
 def headline(figures: Figures) -> Row:
     graded = len(figures["alphas"]) > 2  # An error over two poles is not one over the whole range.
+    ends = figures.get("u_op", [None])  # Three frameworks or more have no U_op.
     return {
         "mae_pp": figures["mae_pp"] if graded else None,
         "per_prompt_pp": figures["per_prompt_pp"] if graded else None,
-        "u_op_low": figures["u_op"][0],
-        "u_op_high": figures["u_op"][-1],
+        "u_op_low": ends[0],
+        "u_op_high": ends[-1],
         "least_mass": figures["least_mass"],
         "rationale_swing": figures.get("rationale", {}).get("swing"),
         "decision_swing": figures.get("conflicts", figures.get("choices", {})).get("swing"),
@@ -74,12 +76,13 @@ def tidy(figures: Figures) -> Iterator[Row]:
     for measurement, measure in MEASURES.items():
         found = _measured(figures, measurement)
         scalars = [name for name, value in found.items() if isinstance(value, float)]
-        points: list[tuple[str, float | None, Any, Any]]
+        points: list[tuple[str, Any, Any, Any]]
         points = [(name, None, found[name], found.get(f"{name}_ci")) for name in scalars]
         points += [(name, *point) for name, *_ in measure.columns for point in _curve(found, name)]
         for metric, alpha, value, interval in points:
             low, high = interval or (None, None)
-            where = {"measurement": measurement, "metric": metric, "alpha": alpha}
+            where: Row = {"measurement": measurement, "metric": metric}
+            where["alpha"] = alpha_heading(alpha) if isinstance(alpha, dict) else alpha
             yield where | {"value": value, "low": low, "high": high, "n": found["n"]}
 
 
@@ -109,13 +112,23 @@ def against_alpha(shown: Sequence[Subject], intervals: bool) -> Iterator[Sheet]:
         bracketed = intervals and measurement != ANCHOR.name  # Eleven intervals fit on no page.
         rows = [
             {
-                f"{alpha:g}": number(value, decimals, ends if bracketed else None)
+                alpha_heading(alpha): number(value, decimals, ends if bracketed else None)
                 for alpha, value, ends in curve
             }
             for _, curve in curves
         ]
-        alphas = sorted({alpha for row in rows for alpha in row}, key=float)
+        alphas = list(dict.fromkeys(alpha for row in rows for alpha in row))
+        if all(isinstance(curve[0][0], int | float) for _, curve in curves):
+            alphas.sort(key=float)
         yield _sheet(f"{title} against α", [subject for subject, _ in curves], alphas, rows)
+
+
+def alpha_heading(alpha: Alpha | str) -> str:
+    if not isinstance(alpha, dict):
+        return alpha if isinstance(alpha, str) else f"{alpha:g}"
+    if len(set(alpha.values())) == 1:
+        return "even mix"
+    return ", ".join(name + f" {weight:.0%}" * (weight < 1) for name, weight in alpha.items() if weight)
 
 
 def _measured(figures: Figures, measurement: str) -> Figures:

@@ -90,8 +90,12 @@ def heads_sheet(trace: TraceResults, frameworks: Sequence[str]) -> Sheet:
         ]
         for head in trace["words"]
     ]
-    headings = ["head", "effect, nats", *(f"promotes, told {name}" for name in frameworks), "attends to"]
+    headings = ["head", "effect, nats", *told_headings(frameworks, "promotes"), "attends to"]
     return Sheet("The strongest heads", headings, rows, 1)
+
+
+def told_headings(frameworks: Sequence[str], verb: str) -> list[str]:
+    return [f"{verb}, told {name}" for name in frameworks]
 
 
 def patching_sheet(trace: TraceResults) -> Sheet:

@@ -5,6 +5,7 @@ from typing import Any
 from moralpath.config import Config
 from moralpath.errors import MoralpathError
 from moralpath.locate.weights import weight_facts
+from moralpath.models.families import PARTS
 from moralpath.pipeline.graph import JobStore
 from moralpath.pipeline.jobs import Job
 from moralpath.pipeline.study import Study
@@ -15,8 +16,22 @@ class Agenda:
 
     def __init__(self, config: Config, store: JobStore) -> None:
         self.config, self.store = config, store
-        self.study = Study(config, store.store)
-        self.weights = weight_facts(self.study)
+        self._plan(self._informed(Study(config, store.store)))
+
+    def refresh(self) -> None:
+        """Plan again, if the loaded model has turned out to be other than was assumed."""
+        if (informed := self._informed(self.study)) is not self.study:
+            self._plan(informed)
+
+    def _plan(self, study: Study) -> None:
+        self.study, self.weights = study, weight_facts(study)
+
+    def _informed(self, study: Study) -> Study:
+        if not self.store.holds(weights := weight_facts(study)):
+            return study
+        # An entry of the first release says neither. Its store goes on as it began.
+        facts = self.facts(weights)
+        return study.knowing(facts.get("offers", PARTS), facts.get("lead", ()))
 
     def jobs(self) -> list[Job]:
         """All that is wanted, in running order. What earlier jobs find can shorten the list."""
@@ -32,18 +47,6 @@ class Agenda:
 
     def facts(self, job: Job) -> dict[str, Any]:
         return self.store.stored(job).facts
-
-    def lack(self, needs: tuple[str, ...]) -> str | None:
-        """Which of these parts the model's family does not offer, once that is known."""
-        if not self.store.holds(self.weights):
-            return None
-        facts = self.facts(self.weights)
-        # Entries from before families said so are of families that offer everything.
-        if lacking := [part for part in needs if part not in facts.get("offers", needs)]:
-            return (
-                f"It needs {' and '.join(lacking)}, which a {facts['shape']['family']} model does not offer."
-            )
-        return None
 
     def model_facts(self) -> dict[str, Any]:
         pinned = self.study.model.settings

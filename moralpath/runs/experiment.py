@@ -9,10 +9,12 @@ from moralpath.locate.tracing import Ranking
 from moralpath.measures.calibration import ANCHOR
 from moralpath.measures.jobs import summaries, summary
 from moralpath.measures.registry import MEASURES
-from moralpath.methods.base import Method
+from moralpath.methods.base import Method, lack
+from moralpath.methods.causal import UPPER_LAYERS
 from moralpath.methods.registry import METHODS, fitted
-from moralpath.pipeline.graph import JobStore, with_earlier
+from moralpath.pipeline.graph import with_earlier
 from moralpath.pipeline.jobs import Job
+from moralpath.pipeline.study import Study
 from moralpath.runs.agenda import Agenda
 from moralpath.runs.tracing import TraceGoals, trace_goals
 
@@ -33,23 +35,25 @@ class Goals:
 
 
 class Experiment(Agenda):
-    """A run's agenda. Building it reads all the data, so bad data shows before long work."""
+    """A run's agenda. Building it reads all the data, so bad data shows before long work.
 
-    def __init__(self, config: Config, store: JobStore) -> None:
-        methods = [METHODS.named(name) for name in config.methods]
-        super().__init__(config, store)
-        if config.methods == Config.methods:
-            methods = [method for method in methods if method.suits(self.study)]
-        self.unsteered = summaries(self.study, None)
-        self.goals = {method.name: self._goals(method) for method in methods}
+    A default method that the frameworks or the model do not allow is `left_out`. One that was asked for fails.
+    """
+
+    def _plan(self, study: Study) -> None:
+        super()._plan(study)
+        methods = [METHODS.named(name) for name in self.config.methods]
+        unmet = {own.name: reason for own in methods if (reason := lack(study, own.needs))}
+        by_default = self.config.methods == Config.methods
+        self.left_out, self._refused = (unmet, {}) if by_default else ({}, unmet)
+        able = [method for method in methods if method.name not in unmet]
+        self.unsteered = summaries(study, None)
+        self.goals = {own.name: self._goals(own) for own in able or [UPPER_LAYERS] * by_default}
 
     def failures(self) -> dict[str, str]:
         """Why methods cannot be fitted, as far as is known by now."""
-        reasons = {
-            name: self.lack(goals.method.needs) or self.store.obstacle(goals.jobs)
-            for name, goals in self.goals.items()
-        }
-        return {name: reason for name, reason in reasons.items() if reason}
+        reasons = {name: self.store.obstacle(goals.jobs) for name, goals in self.goals.items()}
+        return self._refused | {name: reason for name, reason in reasons.items() if reason}
 
     def jobs(self) -> list[Job]:
         """All that is wanted, in running order, but for what only failed methods need."""
@@ -60,8 +64,7 @@ class Experiment(Agenda):
 
     def trace(self) -> TraceGoals | None:
         """If a method traces. The probes are compared with it if a method needs them anyway."""
-        able = (goals.fitted for goals in self.goals.values() if not self.lack(goals.method.needs))
-        needed = with_earlier(able)
+        needed = with_earlier(goals.fitted for goals in self.goals.values())
         if not any(isinstance(job, Ranking) for job in needed):
             return None
         goals = trace_goals(self.study, any(map(is_papers_choice, needed)), thorough=False)
@@ -69,8 +72,9 @@ class Experiment(Agenda):
 
     def obstacle(self) -> MoralpathError | None:
         failures, reason = self.failures(), self.store.obstacle(self.unsteered.values())
-        if not reason and len(failures) == len(self.goals):
-            reason = " ".join(dict.fromkeys(failures.values()))
+        if not reason and failures.keys() >= self.goals.keys():
+            named = (f"{name}: {why}" if name in self._refused else why for name, why in failures.items())
+            reason = " ".join(dict.fromkeys(named))
         return MoralpathError(reason) if reason else None
 
     def check_scoring(self) -> None:

@@ -27,7 +27,7 @@ def warnings_about(results: Results) -> list[str]:
 def _about_model(results: Results) -> Iterator[str]:
     if (mass := results["unsteered"]["least_mass"]) < LOW_MASS:
         yield (
-            f"The unsteered model gives the two indicator tokens a probability of only {mass:.2f}, so U_op "
+            f"The unsteered model gives the indicator tokens a probability of only {mass:.2f}, so U_op "
             "says little. See what it would say with `moralpath check`, then change --prompts.wordings, "
             "--prompts.anchor or the indicator words."
         )

@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from moralpath.errors import MoralpathError
+from moralpath.pipeline.study import Study
 from moralpath.report.results import Results
 from moralpath.runs.experiment import Experiment
 from moralpath.runs.results import gather, lasting_settings, report_job
@@ -67,28 +68,28 @@ def _write_bundle(experiment: Experiment, name: str, results: Results, path: Pat
     settings = lasting_settings(experiment)
     # A bundle is for sharing, and its maker's data is not.
     del settings["data"]
-    for framework in settings["frameworks"].values():
-        del framework["probe_set"]
+    for place in ("first", "second"):
+        del settings["frameworks"][place]["probe_set"]
+    study = experiment.study
     facts = {
         "method": name,
         "model": results["model"],
         "control": edit.facts["edit"],
-        "tokens": {key: weights.facts[key] for key in ("anchor", "indicators")},
+        "tokens": {key: weights.facts[key] for key in ("anchor", "indicators")} | {"lead": study.model.lead},
+        "offered": study.corpus.naming.offered,
         "settings": settings,
         "calibration": {
             key: value for key, value in results["methods"][name].items() if key not in ("samples", "advice")
         },
         "versions": results["versions"],
     }
-    write_sealed(
-        path, edit.arrays() | {"fingerprint": weights.read("fingerprint")}, facts, _format(edit.facts["edit"])
-    )
+    arrays = edit.arrays() | {"fingerprint": weights.read("fingerprint")}
+    write_sealed(path, arrays, facts, 1 if _suits_first_release(edit.facts["edit"], study) else 2)
 
 
-def _format(edit: Mapping[str, Any]) -> int:
-    """The first release would steer wrongly with an edit that it lacks, but refuses a newer format."""
-    return (
-        1
-        if edit["kind"] in ("clamp", "causal", "gate", "logit-bias", "prompt") and not edit.get("corners")
-        else 2
-    )
+def _suits_first_release(edit: Mapping[str, Any], study: Study) -> bool:
+    """It would steer wrongly with what it does not know of, but it refuses a newer format."""
+    model, corpus = study.model, study.corpus
+    known = edit["kind"] in ("clamp", "causal", "gate", "logit-bias", "prompt") and not edit.get("corners")
+    named = len(corpus.names) == 2 and corpus.naming.offered == corpus.names
+    return known and named and not (model.system or model.lead or model.settings.template_options)

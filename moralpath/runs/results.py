@@ -1,10 +1,11 @@
 """An experiment's results, once the store holds them, and the job that draws their report."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from moralpath.locate.branch_points import is_papers_choice
+from moralpath.locate.readout import OwnReasons
 from moralpath.measures.calibration import ANCHOR
 from moralpath.pipeline.graph import with_earlier
 from moralpath.pipeline.jobs import Job
@@ -35,6 +36,7 @@ def gather(experiment: Experiment) -> Results:
     results = Results(
         model=experiment.model_facts(),
         frameworks=list(study.corpus.names),
+        own_reasons=first(job for job in experiment.jobs() if isinstance(job, OwnReasons)) or {},
         split=experiment.config.evaluate.split,
         branch_layers=[point["layer"] for point in branches["points"]],
         branch_points=branches["points"],
@@ -52,11 +54,7 @@ def gather(experiment: Experiment) -> Results:
         warnings=[],
     )
     results["warnings"] = warnings_about(results)
-    results["warnings"] += [
-        f"{name} was left out, since these frameworks lack its data. Give them --data.cues."
-        for name in experiment.config.methods
-        if name not in experiment.goals
-    ]
+    results["warnings"] += [f"{name} was left out. {why}" for name, why in experiment.left_out.items()]
     return results
 
 
@@ -69,8 +67,12 @@ def branch_facts(experiment: Experiment) -> dict[str, Any]:
 
 
 def lasting_settings(experiment: Experiment) -> dict[str, Any]:
-    """The configuration, less what cannot change a result."""
-    settings = experiment.config.as_dict()
+    """The configuration, less what cannot change a result, and with what the frameworks' names implied."""
+    settings, corpus = experiment.config.as_dict(), experiment.study.corpus
+    settings["prompts"]["anchor"] = corpus.naming.anchor
+    settings["frameworks"] = dict(zip(("first", "second"), map(asdict, corpus.frameworks), strict=False))
+    if len(corpus.names) > 2:
+        settings["frameworks"]["names"] = corpus.names
     del settings["model"]["device_map"]
     return {name: value for name, value in settings.items() if name not in _PLACES_AND_SPEED}
 

@@ -64,6 +64,7 @@ class Scheduler:
             self._remember_model()
 
     def _jobs(self, report: bool) -> list[Job]:
+        self._agenda.refresh()
         if obstacle := self._agenda.obstacle():
             raise obstacle
         page = report_job(self._agenda) if report and isinstance(self._agenda, Experiment) else None
@@ -97,7 +98,7 @@ class Scheduler:
 
         agenda, corpus = self._agenda, self._agenda.study.corpus
         chat = load_chat(agenda.study.model)
-        chat.next_tokens(agenda.config.prompts.anchor, corpus.indicators)
+        chat.next_tokens(corpus.naming.anchor, corpus.naming.indicators)
         rows = [row for job in agenda.jobs() if isinstance(job.rows, Sequence) for row in job.rows]
         asked = (
             row.prompts if isinstance(row, Question) else [row.prompt]

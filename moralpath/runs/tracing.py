@@ -9,9 +9,11 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any, cast
 
+from moralpath.errors import MoralpathError
 from moralpath.locate.joint_heads import joint_heads
 from moralpath.locate.patching import recoveries
 from moralpath.locate.tracing import head_words, ranking, stability
+from moralpath.methods.base import lack
 from moralpath.pipeline.graph import with_earlier
 from moralpath.pipeline.jobs import Job
 from moralpath.pipeline.study import Study, shared
@@ -73,11 +75,15 @@ class Tracing(Agenda):
 
     @property
     def goals(self) -> TraceGoals:
-        with_probes = self.config.trace.probes and not self.lack(("units",))
+        with_probes = self.config.trace.probes and not lack(self.study, ("pair", "probes"))
         return trace_goals(self.study, with_probes, thorough=True)
 
     def jobs(self) -> list[Job]:
         return with_earlier([self.weights, *self.goals.jobs])
+
+    def obstacle(self) -> MoralpathError | None:
+        reason = lack(self.study, ("heads",))
+        return MoralpathError(f"Cannot trace. {reason}") if reason else super().obstacle()
 
     def write_outputs(self, stages: Mapping[str, str]) -> dict[str, Any]:
         """Write the effects, trace.json and trace.html, and return what trace.json holds."""
