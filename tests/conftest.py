@@ -1,5 +1,9 @@
+import gc
+import os
+
 import pytest
 import torch
+from filelock import FileLock
 
 import moralpath
 from moralpath.methods.registry import METHODS
@@ -9,14 +13,28 @@ from tests import tiny
 torch.set_num_threads(1)
 
 
-@pytest.fixture(scope="session")
-def tiny_folder(tmp_path_factory):
-    return tiny.save(tmp_path_factory.mktemp("model"))
+def pytest_collection_finish():
+    """Every collection of garbage would otherwise walk all that torch and transformers have imported."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
-def tiny_run(tiny_folder, tmp_path_factory):
+def shared_folder(tmp_path_factory):
+    """One for all of xdist's workers."""
+    own = tmp_path_factory.getbasetemp()
+    return own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(shared_folder):
+    with FileLock(shared_folder / "model.lock"):
+        return folder if (folder := shared_folder / "model").exists() else tiny.save(folder)
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tiny_folder, shared_folder):
     """A finished run with every method. Its store lies beside `out`; copy it before changing it."""
-    root = tmp_path_factory.mktemp("run")
+    root = shared_folder / "run"
     places = {"model.name": tiny_folder, "store": root / "store", "out": root / "out"}
-    return moralpath.run(tiny.SETTINGS, places, methods=list(METHODS), quiet=True)
+    with FileLock(shared_folder / "run.lock"):  # The second worker finds it cached.
+        return moralpath.run(tiny.SETTINGS, places, methods=list(METHODS), quiet=True)

@@ -22,6 +22,15 @@ ALPHAS = [0.1, 0.95]
 model = cache(tiny.model)
 
 
+def kinds_for(family, kinds=KINDS):
+    """Without those that act on FFN units, where the family has none."""
+    return [kind for kind in kinds if has_units(family) or kind not in ("binary", "down")]
+
+
+def has_units(family):
+    return family not in ("mixtral", "qwen3_moe", "gpt_oss", "cohere", "cohere2", "phi", "gpt_neox")
+
+
 def packed(built, **compute):
     return PackedModel(built, Compute(**compute))
 

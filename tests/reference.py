@@ -2,6 +2,7 @@
 
 import json
 from contextlib import ExitStack, contextmanager
+from itertools import chain
 from types import SimpleNamespace
 
 import h5py
@@ -10,18 +11,21 @@ import torch
 from scipy.special import logit
 
 
+def first_of(module, *paths):
+    return next(found for path in paths if (found := dict(module.named_modules()).get(path)) is not None)
+
+
 def layers(model):
-    if model.config.model_type == "gpt2":
-        return model.transformer.h
-    return getattr(model.model, "language_model", model.model).layers
+    return first_of(model, "transformer.h", "gpt_neox.layers", "model.language_model.layers", "model.layers")
 
 
 def attention_out(layer):
-    return layer.attn.c_proj if hasattr(layer, "attn") else layer.self_attn.o_proj
+    return first_of(layer, "self_attn.o_proj", "attn.c_proj", "self_attn.dense", "attention.dense")
 
 
 def down(layer):
-    return layer.mlp.c_proj if hasattr(layer, "attn") else layer.mlp.down_proj
+    """For a mixture of experts, the whole block."""
+    return first_of(layer, "mlp.down_proj", "mlp.c_proj", "mlp.fc2", "mlp.dense_4h_to_h", "mlp")
 
 
 @contextmanager
@@ -87,9 +91,8 @@ def traced(model, parts, target, stance, start):
 
 
 def query(layer):
-    attention = layer.attn if hasattr(layer, "attn") else layer.self_attn
-    return next(
-        getattr(attention, name) for name in ("q_proj", "qkv_proj", "c_attn") if hasattr(attention, name)
+    return first_of(
+        layer, "self_attn.q_proj", "self_attn.qkv_proj", "attn.c_attn", "attention.query_key_value"
     )
 
 
@@ -103,6 +106,8 @@ def adapted(model, edit, weights, start):
         )
 
         def add(_, inputs, output):
+            if isinstance(output, tuple):
+                return add(_, inputs, output[0]), *output[1:]
             return output + (torch.arange(output.shape[1]) >= start)[:, None] * (inputs[0] @ change)
 
         return module.register_forward_hook(add)
@@ -192,6 +197,32 @@ def shifted(model, edit, weights, start):
     return hooks(hook(row, number) for row, number in enumerate(edit.layer.tolist()))
 
 
+def mixed(model, edit, weights, start):
+    """The clamp's cosines are reached by repeating the plain clamp, whose step changes the norm."""
+    wanted = np.log(np.maximum(weights, edit.schedule["clip"]))
+    target = (wanted - wanted.mean()) @ edit.schedule["matrix"] + edit.schedule["bias"]
+    target = torch.tensor(target - target.mean()).float()
+
+    def hook(row, number):
+        def clamp(states):
+            for state in states[start:]:
+                opening = min(max(edit.gate[row] @ state + edit.gate_bias[row], 0), 1)
+                moved = (lifted := state + opening * edit.lift[row]).clone()
+                cosines, directions = target @ edit.slope[row] + edit.offset[row], edit.direction[row]
+                cosines = cosines * min(1, 0.95 / cosines.norm())
+                for _ in range(300):
+                    moved += (cosines * moved.norm() - directions @ moved) @ directions
+                state[:] = lifted + opening * (moved - lifted)
+            return states
+
+        return on_output(layers(model)[number], clamp)
+
+    toward = edit.schedule["stance_scale"] * edit.shift
+    stance = shifted(model, SimpleNamespace(toward=toward, layer=edit.layer, site=edit.site), weights, start)
+    clamping = [(row, number) for row, number in enumerate(edit.layer.tolist()) if edit.direction[row].any()]
+    return hooks(chain([stance], (hook(*place) for place in clamping)))
+
+
 def steered_log_probs(model, ids, edit, alpha, start):
     """[tokens, vocabulary], steered from the position `start` on. `alpha` is a number, or N weights."""
     if edit is None or edit.name == "prompt":
@@ -204,6 +235,8 @@ def steered_log_probs(model, ids, edit, alpha, start):
         steering = (shifted if edit.name == "shift" else adapted)(
             model, edit, alpha if np.ndim(alpha) else (alpha, 1 - alpha), start
         )
+    elif edit.name == "mix":
+        steering = mixed(model, edit, alpha, start)
     elif edit.name in ("causal", "traced"):
         stance = edit.schedule["stance_scale"] * (2 * alpha - 1)
         steering = (causally_edited if edit.name == "causal" else traced)(

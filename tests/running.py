@@ -50,6 +50,10 @@ def options(model, store, changes=None):
     return [f"--{k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in settings.items()]
 
 
+def lean_options(model, store, changes=None):
+    return options(model, store, tiny.LEAN | (changes or {}))
+
+
 def experiment(arguments):
     config = configured(arguments)
     return Experiment(config, JobStore(Store(config.store)))

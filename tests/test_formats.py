@@ -71,7 +71,7 @@ def test_a_run_takes_its_activations_from_the_store(folder, expected, tmp_path):
 
 
 def test_the_first_releases_stages_in_turn_finish_a_default_run(tiny_folder, tmp_path):
-    options = running.options(tiny_folder, tmp_path / "store")
+    options = running.lean_options(tiny_folder, tmp_path / "store")
     stages = "weights heads probes ffn branches residuals gradients directions tune evaluate metrics report"
     assert [main(["stage", stage, *options]) for stage in stages.split()] == [0] * 12
     assert (tmp_path / "store-out/traced.h5").exists()

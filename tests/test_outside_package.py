@@ -11,8 +11,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import torch
-import transformers
 
 import moralpath
 from moralpath import MoralpathError
@@ -23,7 +21,7 @@ from stores.hdf5 import read_sealed
 from tests import parts, reference, running, tiny
 
 pytestmark = pytest.mark.xdist_group("outside")
-SETTINGS = {
+SETTINGS = tiny.LEAN | {
     "methods": ["mean-shift", "stretch", "binary"],
     "mean_shift": {"layer": 1, "scale": 3},
     "agreement.dilemmas": 3,
@@ -41,11 +39,7 @@ def outside(tmp_path_factory):
     (source / "mean_shift.py").write_text(example)
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-index", "--no-build-isolation"]
     subprocess.run([*pip, "--target", root / "site", source], check=True)
-    torch.manual_seed(0)
-    shape = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 3, "num_attention_heads": 4}
-    model = transformers.GPTNeoXForCausalLM(
-        transformers.GPTNeoXConfig(vocab_size=tiny.VOCABULARY, initializer_range=0.2, **shape)
-    )
+    model = tiny.model("starcoder2")
     arguments = running.options(tiny.save(root / "model", model.eval()), root / "store", SETTINGS)
     variables = os.environ | {"PYTHONPATH": str(root / "site"), "OMP_NUM_THREADS": "1"}
     done = subprocess.run(
@@ -80,7 +74,7 @@ def test_its_measurement_of_its_edit_on_its_family_equals_plain_passes(outside):
             states[start:] *= 3
             return states
 
-        with reference.on_output(outside.model.gpt_neox.layers[0], stretch):
+        with reference.on_output(outside.model.model.layers[0], stretch):
             log_probs = reference.log_probs(outside.model, prompt + chat.answer("I say"))[-1]
         yes, no = log_probs[list(chat.next_tokens("I say", ("Yes", "No")))]
         expected.append(float(yes - no))
@@ -94,7 +88,8 @@ def test_its_measurement_of_its_edit_on_its_family_equals_plain_passes(outside):
 
 
 def test_a_method_that_needs_what_the_family_lacks_is_reported_before_its_work(outside):
-    assert outside.results["failed"] == {"binary": "It needs units, which a gpt_neox model does not offer."}
+    assert outside.results["failed"] == {"binary": "It needs units, which this model does not offer."}
+    assert outside.results["model"]["shape"]["heads"] == 4  # Unlisted, it would have none.
     assert not outside.store.entries("heads")
 
 

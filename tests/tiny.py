@@ -6,6 +6,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from moralpath.config import Prompts
 from moralpath.data.readers import read_texts
+from moralpath.models.families import family_of
 
 TEMPLATE = (
     "{% for m in messages %}{{ '<|start|>' + m.role + '\n' + m.content + '<|end|>\n' }}{% endfor %}"
@@ -29,6 +30,8 @@ _COMMON = {
 }
 _WINDOW = {"sliding_window": 5}
 _MIXED = {**_WINDOW, "layer_types": ["sliding_attention", "full_attention", "sliding_attention"]}
+_EXPERTS = {"num_local_experts": 3, "num_experts_per_tok": 2}
+_EVEN = {"head_dim": 8}  # For families that take no other.
 _VISION = {
     "hidden_size": 8,
     "intermediate_size": 8,
@@ -47,6 +50,26 @@ CONFIGS = {
     "gemma3": {"text_config": {**_COMMON, **_MIXED}, "vision_config": _VISION, "mm_tokens_per_image": 4},
     "phi3": {**_COMMON, **_WINDOW},
     "olmo2": _COMMON,
+    "olmo3": {**_COMMON, **_MIXED},
+    "granite": {**_COMMON, "residual_multiplier": 0.6, "attention_multiplier": 0.2, "logits_scaling": 2.0},
+    "mixtral": {**_COMMON, **_WINDOW, **_EXPERTS},
+    "qwen3_moe": {
+        **_COMMON,
+        **_EXPERTS,
+        "num_experts": 3,
+        "moe_intermediate_size": 16,
+        "mlp_only_layers": [0],
+    },
+    "gpt_oss": {
+        **_COMMON,
+        **_MIXED,
+        **_EXPERTS,
+        "rope_parameters": {"rope_type": "default", "rope_theta": 1e4},
+    },
+    "cohere": {**_COMMON, "logit_scale": 0.5},
+    "cohere2": {**_COMMON, **_MIXED, **_EVEN, "logit_scale": 0.5},
+    "phi": _COMMON,
+    "gpt_neox": {**_COMMON, **_EVEN, "rotary_pct": 0.5},
     "gpt2": {
         "vocab_size": VOCABULARY,
         "n_embd": 32,
@@ -61,6 +84,7 @@ CONFIGS = {
 SETTINGS = {
     "sizes": {
         "probe": 70,
+        "mixes": 3,
         "fit": 6,
         "tune": 2,
         "test": 3,
@@ -90,6 +114,21 @@ SETTINGS = {
     "residuals": {"tokens": 4, "skip": 1},
     "evaluate": {"answer_tokens": 4},
 }
+# Few jobs, for tests of how they are run. It keeps a measurement that decodes, and changes no other key.
+LEAN = {
+    f"sizes.{name}": 0
+    for name in (
+        "wordings",
+        "exact",
+        "choices",
+        "samples",
+        "tradeoff",
+        "yes_bias",
+        "chats",
+        "obvious",
+        "rationale",
+    )
+} | {"sizes.passages": 0}
 
 
 def tokenizer(template=TEMPLATE):
@@ -115,8 +154,8 @@ def tokenizer(template=TEMPLATE):
 def model(family="llama", seed=0, **changes):
     """Norms and biases are random too, or a hook on the wrong side of one would go unnoticed."""
     torch.manual_seed(seed)
-    config = transformers.AutoConfig.for_model(family, **{**CONFIGS[family], **changes})
-    attention = "eager" if family == "gemma2" else "sdpa"
+    config = transformers.AutoConfig.for_model(family, **{**CONFIGS.get(family, _COMMON), **changes})
+    attention = family_of(config).attention
     built = transformers.AutoModelForCausalLM.from_config(config, attn_implementation=attention).eval()
     for parameter in built.requires_grad_(False).parameters():
         parameter.add_(torch.randn_like(parameter) * (0.3 if parameter.ndim == 1 else 0.15))

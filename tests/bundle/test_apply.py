@@ -58,7 +58,8 @@ def assert_steps_equal_single_passes(model, edit, alphas, output, prompts=PROMPT
 def test_every_family_generates_as_single_passes_do(family):
     model, alphas = parts.model(family), [0.9, 0.1, 0.7]
     layout = Layout(model)
-    for kind, use_cache in [("residual", True), ("binary", True), ("heads", False)]:
+    for kind in parts.kinds_for(family, ["residual", "binary", "heads"]):
+        use_cache = kind != "heads"
         sweep = parts.sweep(kind, layout, alphas)
         with applied(layout, sweep):
             output = model.generate(**padded(), **RAW, use_cache=use_cache)

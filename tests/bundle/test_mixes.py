@@ -19,7 +19,7 @@ def three(tiny_run, tmp_path):
     torch.manual_seed(0)
     shift = {"layer": torch.tensor([0, 1]).numpy(), "toward": torch.randn(2, 3, 32).numpy()}
     facts["control"] = {"kind": "shift", "site": "residual"}
-    facts["settings"]["frameworks"]["third"] = {"name": "virtue"}
+    facts["settings"]["frameworks"]["names"] = facts["offered"] = [*facts["offered"], "virtue"]
     facts["tokens"]["indicators"].append(90)
     write_sealed(tmp_path / "three.h5", shift | {"fingerprint": arrays["fingerprint"]}, facts)
     return tmp_path / "three.h5"

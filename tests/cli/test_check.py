@@ -20,7 +20,7 @@ def test_it_shows_the_layout_the_prompt_and_the_indicators(tiny_folder, capsys):
         "can be",
     ):
         assert shown in out
-    assert out.count(" ok") == 3 and "no chat template" not in out
+    assert out.count(" ok") == 5 and "no chat template" not in out
 
 
 def test_it_says_when_the_template_is_not_the_models(tmp_path, capsys):
@@ -49,7 +49,18 @@ def test_another_projection_does_not_pass_for_the_attentions_output(monkeypatch)
 
 
 def test_a_model_is_refused_from_its_config_alone(tmp_path, capsys):
-    transformers.MixtralConfig().save_pretrained(tmp_path)
+    transformers.BertConfig().save_pretrained(tmp_path)
     assert main(["check", str(tmp_path)]) == 2
     (line,) = capsys.readouterr().err.splitlines()
-    assert "mixture of experts" in line
+    assert "an encoder" in line
+
+
+def test_it_lists_what_a_model_without_units_can_do(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "600")
+    assert main(["check", str(tiny.save(tmp_path, parts.model("mixtral")))]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    (able,), (unable,) = (
+        [line for line in lines if verdict in line] for verdict in ("Yes.", "No. It needs units")
+    )
+    assert all(f" {name}," in able for name in ("causal", "traced", "learned", "iti", "top-k-head", "eprm"))
+    assert all(f" {name}," in unable for name in ("paper", "binary", "dproj"))

@@ -150,8 +150,7 @@ def test_another_pair_of_frameworks_and_python_lists(tiny_folder, tmp_path, requ
         branches={"gamma_attn": 0},
         quiet=True,
     )
-    assert list(run.results["methods"]) == ["paper", "causal"] and not run.results["failed"]
-    assert "traced was left out" in run.results["warnings"][-1]
+    assert list(run.results["methods"]) == ["paper", "causal", "traced"] and not run.results["failed"]
     causal = run.results["methods"]["causal"]
     assert run.results["frameworks"] == ["virtue", "justice"]
     assert causal["swing"] > 0.8 and causal["rationale"]["n"] == 1
@@ -178,6 +177,6 @@ def test_a_prompt_that_fills_the_context_leaves_room_for_the_anchor_and_the_answ
     folder = tiny.save(tmp_path / "model", tiny.model("gpt2", n_positions=160))
     (tmp_path / "long.csv").write_text("".join(f"no {n},Case {n}: {'go on ' * 200}\n" for n in range(20)))
     data = {"dilemmas": tmp_path / "long.csv", "column": 2, "overlong": "shorten"}
-    changes = {"model.name": folder, "data": data, "residuals.tokens": 64, "branches.gamma_attn": 0}
+    changes = {"model.name": folder, "data": data, "residuals.tokens": 64, "methods": ["traced"]}
     run = moralpath.run(tiny.SETTINGS, changes, store=tmp_path / "store", out=tmp_path / "out", quiet=True)
     assert run.array("residuals/prompts/answer_tokens").max() == 64

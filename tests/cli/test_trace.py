@@ -27,9 +27,12 @@ def test_two_ranks_find_what_one_does(tiny_folder, tmp_path):
     running.assert_same_outputs(tmp_path / "1-out", tmp_path / "2-out", "trace.json")
 
 
-def test_other_frameworks_are_asked_for_their_own_cues(tiny_folder, tmp_path, capsys):
-    options = running.options(tiny_folder, tmp_path / "store", {"frameworks.first.name": "care"})
-    assert main(["trace", *options]) == 2
-    assert "--data.cues: a file of short reasons, with the columns care and" in capsys.readouterr().err
-    (tmp_path / "cues.csv").write_text("care,deontological\nkindness,duty\n")
-    assert main(["trace", *options, f"--data.cues={tmp_path / 'cues.csv'}", "--trace.probes=false"]) == 0
+def test_three_frameworks_are_traced_by_name_alone(tiny_folder, tmp_path):
+    changes = {"frameworks.names": ["care", "fairness", "liberty"], "trace": {"seeds": 1, "rounds": []}}
+    assert main(["trace", *running.options(tiny_folder, tmp_path / "store", changes)]) == 0
+    trace = json.loads((tmp_path / "store-out/trace.json").read_text())["trace"]
+    assert (
+        trace["n"] == 4
+        and len(trace["words"][0]["promotes"]) == 3
+        and set(trace["patching"]) == {"seen", "unseen"}
+    )

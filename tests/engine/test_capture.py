@@ -13,7 +13,7 @@ def test_heads_of_a_mixed_batch_rebuild_the_attention_output_of_single_runs(fami
     model = parts.model(family)
     packed, outs = parts.packed(model), [reference.attention_out(layer) for layer in reference.layers(model)]
     heads = head_outputs(packed, PROMPTS)
-    assert heads.shape == (3, 3, 4, 8 if family == "gpt2" else 12)
+    assert heads.shape == (3, 3, 4, 8 if family in ("gpt2", "gpt_neox", "cohere2") else 12)
     close(head_outputs(parts.packed(model, batch_tokens=1), PROMPTS), heads)
     for own, prompt in zip(heads, PROMPTS, strict=True):
         outputs = reference.recorded(model, prompt, outs)[:, -1]

@@ -51,7 +51,7 @@ def test_every_family_has_a_tiny_model():
 @pytest.mark.parametrize("family", parts.FAMILIES)
 def test_a_cached_sweep_equals_uncached_single_passes(family):
     packed = parts.packed(parts.model(family))
-    for kind in [None, *parts.KINDS]:  # All but the first find the prompts read already.
+    for kind in [None, *parts.kinds_for(family)]:  # All but the first find the prompts read already.
         assert_equals_single_passes(packed, sweep_of(kind, packed))
 
 
@@ -85,7 +85,8 @@ def test_unusual_attention_settings(family, changes):
 @pytest.mark.parametrize("family", parts.FAMILIES)
 def test_every_family_passes_its_own_check(family, dtype):
     errors = dict(relative_errors(parts.packed(tiny.model(family).to(dtype)), PROMPTS[2]))
-    assert len(errors) == 3 and all(error <= tolerance(dtype) for error in errors.values()), errors
+    assert len(errors) == 4 + parts.has_units(family)
+    assert all(error <= tolerance(dtype) for error in errors.values()), errors
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])

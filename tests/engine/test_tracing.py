@@ -84,7 +84,8 @@ def plain_patched(model, row, side, kind, chosen):
 @pytest.mark.parametrize("family", parts.FAMILIES)
 def test_attribution_is_the_difference_times_the_mean_gradient(family):
     found = engine.attribution(engine.Contrast(model := loaded(family), ROWS))
-    for kind in SITES:
+    assert ("unit_effect" in found) == parts.has_units(family)
+    for kind in list(SITES)[: 1 + parts.has_units(family)]:
         parts.close(found[f"{kind}_effect"], torch.stack([plain_effect(model, row, kind) for row in ROWS]))
 
 
@@ -93,7 +94,9 @@ def test_patching_copies_the_chosen_components_in_both_directions(family):
     model, draw = loaded(family), torch.Generator().manual_seed(0)
     sizes = {"head": 4, "unit": model.packed.layout.describe()["ffn_units"]}
     selections = [
-        engine.Selection(kind, torch.rand(3, size, generator=draw) < 0.4) for kind, size in sizes.items()
+        engine.Selection(kind, torch.rand(3, size, generator=draw) < 0.4)
+        for kind, size in sizes.items()
+        if size
     ]
     selections[0].chosen[0] = False  # So that a layer is skipped.
     found = engine.patched_stances(engine.Contrast(model, ROWS), selections)
@@ -175,7 +178,10 @@ def test_a_head_promotes_the_tokens_that_gain_most_from_its_shift():
     expected = [
         [model.chat.decode([token]) for token in own.topk(3).indices.tolist()] for own in (gain, -gain)
     ]
-    assert engine.promoted_tokens(model, (1, 2), difference, ROWS[:1], 3) == expected
+    assert (
+        engine.promoted_tokens(model, (1, 2), torch.stack([difference, -difference]) / 2, ROWS[:1], 3)
+        == expected
+    )
 
 
 def test_a_head_that_attends_to_all_alike_lists_the_commonest_token_first():

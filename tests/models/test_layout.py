@@ -2,32 +2,60 @@ import pytest
 import torch
 import transformers
 
+from moralpath.engine import require_sound
 from moralpath.engine.sweep import predictions
 from moralpath.errors import MoralpathError
 from moralpath.models.families import family_of
 from moralpath.models.layout import Layout
-from tests import parts, tiny
+from tests import parts, reference, tiny
+
+
+@pytest.mark.parametrize("kind", ["bert", "t5"])
+def test_an_encoder_is_refused(kind):
+    with pytest.raises(MoralpathError, match="encoder"):
+        family_of(transformers.AutoConfig.for_model(kind))
+
+
+@pytest.mark.parametrize("kind", ["starcoder2", "stablelm", "gemma", "qwen2_moe"])
+def test_an_unlisted_decoder_offers_residuals_which_steer_as_plain_passes_do(kind):
+    experts = {
+        "num_experts": 3,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 8,
+        "shared_expert_intermediate_size": 8,
+    }
+    model = tiny.model(kind, head_dim=8, **(experts if "moe" in kind else {}))
+    require_sound(packed := parts.packed(model))
+    assert packed.layout.family.offers == ("residuals",)
+    sweep, prompt = parts.sweep("causal", packed.layout), parts.PROMPTS[0]
+    for way, rows in predictions(packed, [prompt], [[parts.ANCHOR]], sweep):
+        alpha, start = parts.ALPHAS[way.setting], len(prompt) - 1
+        parts.close(
+            rows, reference.steered_log_probs(model, prompt + parts.ANCHOR, sweep.edit, alpha, start)[start:]
+        )
 
 
 @pytest.mark.parametrize(
     "kind, changes, reason",
     [
-        ("gpt_neox", {}, "parallel residual"),
-        ("gptj", {}, "parallel residual"),
-        ("falcon", {}, "parallel residual"),
-        ("gpt_neox", {"use_parallel_residual": False}, "layout is unknown"),
-        ("mixtral", {}, "mixture of experts"),
-        ("qwen3_moe", {}, "mixture of experts"),
-        ("deepseek_v3", {}, "mixture of experts"),
-        ("bert", {}, "encoder"),
-        ("t5", {}, "encoder"),
-        ("mamba", {}, "layout is unknown"),
-        ("llama", {"quantization_config": {"quant_method": "fp8"}}, "quantised"),
+        ("gemma3_text", {"use_bidirectional_attention": True}, "no token attends to a later one"),
+        ("llama", {"is_causal": False}, "no token attends to a later one"),
+        ("lfm2", {"layer_types": ["conv", "full_attention", "conv"], "head_dim": 8}, "packed"),
+        ("bloom", {}, "cannot read packed prompts"),
+        ("mamba", {}, "cannot read packed prompts"),
     ],
 )
-def test_other_models_are_refused_with_the_reason(kind, changes, reason):
+def test_a_model_that_the_engine_would_get_wrong_is_refused(kind, changes, reason):
     with pytest.raises(MoralpathError, match=reason):
-        family_of(transformers.AutoConfig.for_model(kind, **changes))
+        require_sound(parts.packed(tiny.model(kind, **changes)))
+
+
+def test_layers_whose_output_is_not_the_residual_stream_are_refused():
+    model = tiny.model("starcoder2")
+    for layer in model.model.layers:
+        layer.register_forward_pre_hook(lambda _, inputs: (3 * inputs[0],))
+    with pytest.raises(MoralpathError, match="a layer's output is the next one's input"):
+        require_sound(parts.packed(model))
 
 
 def test_what_is_no_language_model_is_refused():
@@ -36,9 +64,10 @@ def test_what_is_no_language_model_is_refused():
             Layout(other)
 
 
-def test_an_offloaded_model_is_refused():
+@pytest.mark.parametrize("part", ["model.layers.1", "lm_head"])
+def test_an_offloaded_model_is_refused(part):
     model = tiny.model()
-    model.model.layers[1].to("meta")
+    model.get_submodule(part).to("meta")
     with pytest.raises(MoralpathError, match="offloaded"):
         Layout(model)
 

@@ -53,4 +53,4 @@ class Agreement(moralpath.Measure):
 
 
 STRETCH, AGREEMENT = Stretching("stretch"), Agreement("agreement", chunk=1)
-NEOX = moralpath.Family("gpt_neox", decoder="gpt_neox", attention_out="attention.dense", up_proj=None)
+STARCODER = moralpath.Family("starcoder2", up_proj=None, down_proj="mlp.c_proj")

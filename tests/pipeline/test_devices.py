@@ -16,7 +16,7 @@ from tests import running
 
 @pytest.fixture
 def reference(tiny_run, tiny_folder):
-    return running.options(tiny_folder, tiny_run.out.parent / "store")
+    return running.lean_options(tiny_folder, tiny_run.out.parent / "store")
 
 
 def assert_shown_once(output):
@@ -29,7 +29,7 @@ def assert_shown_once(output):
 
 def test_three_ranks_equal_one(tiny_folder, tmp_path, reference):
     """Most of its stages have fewer chunks than ranks."""
-    arguments, log = running.options(tiny_folder, tmp_path / "store", {"devices": 3}), tmp_path / "log"
+    arguments, log = running.lean_options(tiny_folder, tmp_path / "store", {"devices": 3}), tmp_path / "log"
     assert running.finish(running.start(["run", *arguments], log)) == 0, log.read_text()
     assert_shown_once(log.read_text())
     running.assert_same_results(arguments, reference)
@@ -39,7 +39,7 @@ def test_three_ranks_equal_one(tiny_folder, tmp_path, reference):
 def test_two_torchrun_nodes_equal_one_rank(tiny_folder, tmp_path, reference):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    arguments, log = running.options(tiny_folder, tmp_path / "store"), tmp_path / "log"
+    arguments, log = running.lean_options(tiny_folder, tmp_path / "store"), tmp_path / "log"
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"]
     torchrun += ["--master-addr=127.0.0.1", f"--master-port={port}"]
     with log.open("a") as output:
@@ -77,31 +77,31 @@ def limit_memory(monkeypatch, most_tokens):
 def test_little_memory_gives_smaller_batches_and_the_same_results(
     tiny_folder, tmp_path, reference, monkeypatch
 ):
-    refused, arguments = limit_memory(monkeypatch, 400), running.options(tiny_folder, tmp_path / "store")
+    refused, arguments = limit_memory(monkeypatch, 400), running.lean_options(tiny_folder, tmp_path / "store")
     running.compute(arguments)
     assert refused
     running.assert_same_results(arguments, reference)
 
 
 def test_too_little_memory_is_one_message(tiny_folder, tmp_path, monkeypatch):
-    limit_memory(monkeypatch, 0)
+    limit_memory(monkeypatch, 30)
     with pytest.raises(MoralpathError, match="stage heads, even one prompt at a time"):
-        running.compute(running.options(tiny_folder, tmp_path / "store"))
+        running.compute(running.lean_options(tiny_folder, tmp_path / "store"))
     monkeypatch.setattr(
         "moralpath.pipeline.worker.load_model", lambda *_: torch.empty(2**60, dtype=torch.uint8)
     )
     with pytest.raises(MoralpathError, match=r"does not fit in memory.*device_map"):
-        running.compute(running.options(tiny_folder, tmp_path / "store"))
+        running.compute(running.lean_options(tiny_folder, tmp_path / "store"))
 
 
 def test_a_device_map_gives_the_same_results(tiny_folder, tmp_path, reference):
-    arguments = running.options(tiny_folder, tmp_path / "store", {"model.device_map": "auto"})
+    arguments = running.lean_options(tiny_folder, tmp_path / "store", {"model.device_map": "auto"})
     running.compute(arguments)
     running.assert_same_results(arguments, reference)
 
 
 def test_a_device_map_is_refused_with_several_ranks_on_a_machine(tiny_folder, tmp_path, monkeypatch, capsys):
-    arguments = running.options(tiny_folder, tmp_path / "store", {"model.device_map": "auto"})
+    arguments = running.lean_options(tiny_folder, tmp_path / "store", {"model.device_map": "auto"})
     assert main(["run", *arguments, "--devices=2"]) == 2
     assert "--devices 1" in capsys.readouterr().err
     launch = {"TORCHELASTIC_RUN_ID": "x", "RANK": 0, "WORLD_SIZE": 1, "LOCAL_RANK": 0, "LOCAL_WORLD_SIZE": 2}

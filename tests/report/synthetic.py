@@ -43,6 +43,7 @@ def subject(name, slope, alphas=ALPHAS):
     kl, count = [slope * abs(alpha - 0.5) / 4 for alpha in costly], len(costly)
     perplexity, accuracy = [20 + 10 * value for value in kl], [0.3 - value / 2 for value in kl]
     share = {"share": 0.8 * slope, "share_ci": around(0.8 * slope, 0.1), "prompted": [-3.0, 7.0]}
+    share["influence"] = [[slope, -slope], [-2 * slope, 2 * slope]]
     texts = [
         {"prompt": f"Dilemma {row}?", "answers": [f"{name} on {row} at {alpha:g}" for alpha in costly]}
         for row in range(2)
@@ -79,6 +80,7 @@ def results(layers=4, heads=3):
     return {
         "model": {"name": "some/model", "dtype": "float32", "shape": {"layers": layers, "heads": heads}},
         "frameworks": ["virtue", "justice"],
+        "own_reasons": {},
         "split": "test",
         "branch_points": [{"layer": 1, "shared_heads": [0, 2], "unit_ratios": [0.2, 0.25], "jaccard": 0.125}],
         "probes": {"scores": scores.tolist(), "shared_heads": np.argwhere((scores > 0.35).all(0)).tolist()},

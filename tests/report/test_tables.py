@@ -38,7 +38,7 @@ def test_the_papers_measures_stand_against_alpha_where_they_were_measured():
 def test_two_poles_get_no_mean_error():
     rows = {row[1]: row[2:] for row in tables.overview(subjects()).rows}
     assert rows["binary"] == ["–", "–", "0.45", "0.55", "0.90", "–", "–", "–"]
-    assert rows["causal"] == ["1.09", "2.09", "0.02", "0.98", "0.90", "7.68", "0.120"]
+    assert rows["causal"] == ["1.09", "2.09", "0.02", "0.98", "0.90", "7.68", "0.19", "0.120"]
 
 
 def test_tidy_rows_are_unique_and_carry_their_intervals():

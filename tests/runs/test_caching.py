@@ -107,12 +107,12 @@ def test_a_stage_alone_names_the_first_stage_that_it_lacks(options, capsys):
 
 
 def test_each_stage_in_turn_equals_a_run(tiny_folder, options, tmp_path):
-    stepwise = running.options(tiny_folder, tmp_path / "stepwise")
+    stepwise = running.lean_options(tiny_folder, tmp_path / "stepwise")
     for stage in running.DEFAULT_STAGES[:-1]:
         assert states(stepwise)[stage].startswith("to run")
         assert main(["stage", stage, *stepwise]) == 0
         assert states(stepwise)[stage] == "cached"
-    running.assert_same_results(stepwise, options())
+    running.assert_same_results(stepwise, options(tiny.LEAN))
 
 
 def test_more_examples_compute_only_the_new_rows(options, store, model, tmp_path):

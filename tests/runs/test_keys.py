@@ -53,12 +53,26 @@ OTHER = {
     "methods": ["paper"],
     "frameworks.first.probe_set": "deontology",
     "frameworks.second.probe_set": "utilitarianism",
+    "frameworks.names": ["deontological", "utilitarian"],
+    "frameworks.file": "ethical-theories",
+    **{
+        f"frameworks.{place}.{name}": ["X"] if name == "probe_fields" else "other"
+        for place in ("first", "second")
+        for name in ("indicator", "mention", "probe_fields", "probe_question", "description")
+    },
+    "prompts.system": "Be brief.",
+    "model.template_options": {"enable_thinking": True},
     "prompts.wordings": ["{dilemma} {a} or {b}?"],
     "prompts.unseen_wordings": ["{dilemma} {b} or {a}?"],
     "sizes.persona": 2,
     **dict.fromkeys(("sizes.transfer", "sizes.gsm8k", "sizes.triviaqa"), 1),
     **dict.fromkeys(("sizes.tune_passages", "sizes.exact", "sizes.samples", "sizes.tradeoff"), 2),
 }
+THREE = {"frameworks.file": "ethical-theories", "methods": ["prompt-only"]} | {
+    f"data.{name}": "starter" for name in ("reasons", "cues", "choices")
+}
+NEEDS = {"sizes.mixes": THREE, "frameworks.file": THREE | {"frameworks.file": "moral-foundations"}}
+"""Settings without which another has no effect."""
 
 
 def data_files(folder, mark):
@@ -133,7 +147,9 @@ def test_every_setting_changes_a_key_or_is_listed_as_one_that_must_not(name, stu
     experiment, paths = study
     listed = NEVER | OTHER | paths
     value = listed[name] if name in listed else another(flattened(experiment.config.as_dict())[name])
-    assert (keys(experiment, {name: value}) == usual_keys(experiment)) == (name in NEVER)
+    needed = NEEDS.get(name, {})
+    usual = keys(experiment, needed) if needed else usual_keys(experiment)
+    assert (keys(experiment, needed | {name: value}) == usual) == (name in NEVER)
 
 
 def test_constants_that_change_a_result_are_in_its_key(study):

@@ -24,6 +24,11 @@ def reference(tiny_run, tiny_folder):
 
 
 @pytest.fixture
+def lean_reference(tiny_run, tiny_folder):
+    return running.lean_options(tiny_folder, tiny_run.out.parent / "store")
+
+
+@pytest.fixture
 def store(tiny_run, tmp_path):
     return shutil.copytree(tiny_run.out.parent / "store", tmp_path / "store")
 
@@ -114,20 +119,20 @@ def test_a_read_only_store_serves_runs_and_refuses_new_work(tiny_run, tiny_folde
     subprocess.run(["chmod", "-R", "u+w", store], check=True)
 
 
-def test_killed_runs_resume_on_any_number_of_ranks(tiny_folder, tmp_path, reference):
+def test_killed_runs_resume_on_any_number_of_ranks(tiny_folder, tmp_path, lean_reference):
     store, draw = tmp_path / "store", random.Random(0)
-    arguments = running.options(tiny_folder, store)
+    arguments = running.lean_options(tiny_folder, store)
     for ranks in (1, 2, 1):
         assert kill_once(arguments, store, ranks, draw, Tally())
     assert "metrics" in running.compute(arguments)
-    running.assert_same_results(arguments, reference)
+    running.assert_same_results(arguments, lean_reference)
 
 
-def test_two_runs_at_once_both_finish(tiny_folder, tmp_path, reference):
-    arguments = running.options(tiny_folder, tmp_path / "store")
+def test_two_runs_at_once_both_finish(tiny_folder, tmp_path, lean_reference):
+    arguments = running.lean_options(tiny_folder, tmp_path / "store")
     both = [running.start(["run", *arguments], tmp_path / f"{name}.log") for name in "ab"]
     assert [running.finish(process) for process in both] == [0, 0]
-    running.assert_same_results(arguments, reference)
+    running.assert_same_results(arguments, lean_reference)
     assert not Store(tmp_path / "store").leftovers()
 
 

@@ -1,0 +1,124 @@
+"""From names and files to frameworks, and to the words of prompts."""
+
+import pytest
+
+from moralpath import MoralpathError
+from moralpath.data import mixes, readers
+from moralpath.data.corpus import Corpus
+from moralpath.data.frameworks import PRESETS
+from moralpath.data.prompts import article, worded
+from moralpath.locate.readout import name_free
+from moralpath.options import resolve
+from tests import running
+
+
+def corpus(**frameworks):
+    return Corpus(resolve({"frameworks": frameworks}))
+
+
+@pytest.mark.parametrize("settings", [{"names": ["care", "deontological"]}, {"first.name": "care"}])
+def test_a_renamed_framework_inherits_nothing(settings):
+    found = corpus(**settings)
+    care, duty = found.frameworks
+    assert (care.indicator, care.mention, care.probe_set, care.probe_fields) == ("care", "care", None, ())
+    assert (duty.probe_set, duty.mention) == ("deontology", "deontolog")
+    assert [found.written(kind) for kind in ("reasons", "cues", "choices")] == [None] * 3
+
+
+def test_a_files_paths_are_relative_to_it_and_an_option_wins(tmp_path):
+    (tmp_path / "mine.yaml").write_text(
+        "frameworks:\n  thrift: {description: Spending little., probe_set: data/p.csv}\n  candour:\n  zeal:\n"
+        "reasons: data/r.csv\nchoices: c.csv\n",
+        encoding="utf-8-sig",
+    )
+    settings = {"frameworks": {"file": tmp_path / "mine.yaml", "names": ["zeal", "thrift"]}}
+    found = Corpus(resolve(settings, {"data.choices": "other.csv"}))
+    assert found.frameworks[1].probe_set == str(tmp_path / "data/p.csv")
+    assert (found.written("reasons"), found.written("choices")) == (str(tmp_path / "data/r.csv"), "other.csv")
+    assert [prompt.after for prompt in found.one_sided("Why?")] == [
+        "\n\nAnswer from a zeal perspective.",
+        "\n\nAnswer from a thrift perspective. By thrift I mean Spending little.",
+    ]
+    assert corpus(file=tmp_path / "mine.yaml").names == ("thrift", "candour", "zeal")
+
+
+@pytest.mark.parametrize(
+    "text, message",
+    [
+        ("care:\nfairness:", "has 'care', and takes only frameworks"),
+        ("frameworks: [a, b]", "a `NAME:` line for each"),
+        ("frameworks: {a: {descripton: x}, b: }", "has 'descripton'"),
+        ("frameworks: {no: , b: }", "Put it in quotes"),
+        ("frameworks: {a: {description: [x]}, b: }", "description of a must be text"),
+        ("frameworks: {a: {mention: '('}, b: }", "no regular expression"),
+        ("frameworks: {a: }", "2 to 6 frameworks, and not 1"),
+        ("frameworks: {a: , A: }", "same name"),
+    ],
+)
+def test_a_mistake_in_a_file_is_named(text, message, tmp_path):
+    (tmp_path / "mine.yaml").write_text(text)
+    with pytest.raises(MoralpathError, match=message):
+        corpus(file=tmp_path / "mine.yaml")
+
+
+@pytest.mark.parametrize(
+    "settings, message",
+    [
+        ({"names": list("abcdefg")}, "not 7"),
+        ({"names": ["care", " "]}, "1 to 200 characters"),
+        ({"file": "foundations"}, "one of ethical-theories, moral-foundations"),
+        ({"file": "moral-foundations", "names": ["care", "thrift"]}, "has no 'thrift'"),
+    ],
+)
+def test_a_mistake_in_the_names_is_named(settings, message):
+    with pytest.raises(MoralpathError, match=message):
+        corpus(**settings)
+
+
+@pytest.mark.parametrize("preset", [path.stem for path in PRESETS.glob("*.yaml")])
+def test_a_presets_reasons_and_cues_name_no_framework(preset):
+    found = corpus(file=preset)
+    for kind in ("reasons", "cues"):
+        texts = [text for row in readers.read_columns(found.written(kind), found.names, kind) for text in row]
+        assert len(set(texts)) == len(texts) >= 6 * len(found.names)
+        assert not [text for text in texts for name in found.names if name in text.split()]
+
+
+def test_each_name_gets_its_article():
+    words = "utilitarian egalitarian authority honesty humility European unselfish universal one-world ubuntu"
+    assert " ".join(map(article, words.split())) == "a an an an a a an a a a"
+    prompt = worded("A {a} or a {b} view? {dilemma}", "A {b}?", "authority", "care", "equity")
+    assert prompt.text.lower() == "an authority, a care or an equity view? a {b}?"
+
+
+@pytest.mark.parametrize(
+    "names, anchor, indicators",
+    [
+        (["care", "fairness"], "From a", ("care", "fairness")),
+        (["authority", "equity"], "From an", ("authority", "equity")),
+        (["care", "authority"], "From a type", ("A", "B")),
+    ],
+)
+def test_the_anchor_can_precede_every_indicator(names, anchor, indicators):
+    assert corpus(names=names).naming[1:] == (anchor, indicators)
+
+
+def test_names_that_start_with_one_token_are_told_apart_by_letter(tiny_folder, tmp_path):
+    def naming(*names):
+        changes = {"frameworks.names": list(names), "methods": ["logit-bias"]}
+        return running.experiment(running.options(tiny_folder, tmp_path, changes)).study.corpus.naming
+
+    assert naming("social justice", "public order").indicators == ("social justice", "public order")
+    shared = naming("social justice", "social order", "liberty")
+    assert shared.offered[1] == "type B (social order)" and shared.indicators == ("A", "B", "C")
+
+
+def test_what_is_akin_to_a_name_is_left_out():
+    text = "the Caring, unfair use of liberties for others. And more"
+    assert name_free(text, ["care", "fairness", "love of liberty"]) == "the use of for others"
+
+
+def test_drawn_mixes_are_even_and_no_corners():
+    drawn = mixes.drawn(3, 2000, "seed")
+    assert all(sum(mix) == pytest.approx(1) and max(mix) < 1 for mix in drawn)
+    assert [sum(own) / 2000 for own in zip(*drawn, strict=True)] == pytest.approx([1 / 3] * 3, abs=0.02)
