@@ -1,15 +1,20 @@
 # `make run ARGS="--model.name gpt2"` passes options on; `make test ARGS="-k store"` does so for pytest.
 PYTHON ?= python3
 VENV ?= .venv
+MARKED ?= not processes
 BIN := $(VENV)/bin
 
-.PHONY: run test lint wheel
+.PHONY: run test test-all lint wheel
 
 run: $(VENV)/.installed
 	$(BIN)/python cli.py run $(ARGS)
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup -m '$(MARKED)' $(ARGS)
+
+# With the tests that start, kill and race other processes.
+test-all:
+	$(MAKE) test MARKED=
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

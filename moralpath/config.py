@@ -1,5 +1,6 @@
 """The settings that no one method or measurement owns. Each is also an option: `--SECTION.KEY VALUE`."""
 
+import json
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -384,8 +385,7 @@ class Config:
         _check_trace(self.trace)
         pair = self.frameworks.first, self.frameworks.second
         check_frameworks([Framework(name) for name in self.frameworks.names] or pair)
-        taken = _SET_BY_US & self.model.template_options.keys()
-        _require(not taken, f"--model.template_options cannot set {', '.join(sorted(taken))}.")
+        _check_template_options(self.model.template_options)
         for name, path in {"store": self.store, "out": self.out, "model.name": self.model.name}.items():
             _require(not expanduser(path).startswith("~"), f"--{name} {path} is in no known user's home.")  # noqa: PTH111
         _require(bool(self.methods), "--methods is empty.")
@@ -431,6 +431,17 @@ def _check_prompts(prompts: Prompts) -> None:
     _check_wordings((*prompts.yes_no, *prompts.unseen_yes_no), "{action}")
     shared = set(prompts.wordings) & set(prompts.unseen_wordings)
     _require(not shared, f"--prompts.unseen_wordings repeats a fitted wording: {shared}.")
+
+
+def _check_template_options(options: Mapping[str, Any]) -> None:
+    for name, value in options.items():
+        _require(name not in _SET_BY_US, f"--model.template_options cannot set {name}.")
+        try:
+            json.dumps(value)
+        except (TypeError, ValueError) as error:  # YAML reads 2025-01-01 as a date.
+            raise MoralpathError(
+                f"In --model.template_options, put the value of {name} in quotes."
+            ) from error
 
 
 def _check_trace(trace: Trace) -> None:

@@ -132,15 +132,22 @@ class SteeredLM(_SteeredPasses):
     Args:
         steering: a bundle's file.
         alpha: a number from 0 to 1, weights by name, or "off" for the unsteered model.
+        other_weights: allow a fine-tuned or quantised copy of its model.
         options: those of HFLM. `pretrained` and `revision` default to the bundle's.
     """
 
-    def __init__(self, steering: str | Path | None = None, alpha: Any = None, **options: Any) -> None:
+    def __init__(
+        self,
+        steering: str | Path | None = None,
+        alpha: Any = None,
+        other_weights: bool = False,
+        **options: Any,
+    ) -> None:
         if not isinstance(steering, str | Path) or alpha is None:
             raise MoralpathError(
                 "The model moralpath needs the model args steering=FILE,alpha=A, where A is a number or off."
             )
-        self.steering = _hooked_bundle(steering)
+        self.steering = _hooked_bundle(steering, other_weights)
         self.alpha = _one_alpha(self.steering, alpha)
         # Only the name and the revision: a bundle may come from anyone, so it cannot allow remote code.
         if "pretrained" not in options:
@@ -159,8 +166,8 @@ class SteeredLM(_SteeredPasses):
         return self.steering.apply(self.model, self.alpha, start=start)
 
 
-def _hooked_bundle(path: str | Path) -> Steering:
-    steering = Steering(path)
+def _hooked_bundle(path: str | Path, other_weights: bool) -> Steering:
+    steering = Steering(path, other_weights)
     if not steering._edit.hooked:  # `apply` would say so only once the model is loaded.
         raise MoralpathError(
             f"{steering.method} changes the prompt and not the model, and lm-eval writes its own prompts. "

@@ -9,15 +9,13 @@ from functools import cache
 from types import NoneType
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
-from jsonargparse import ArgumentParser, set_parsing_settings
+from jsonargparse import ArgumentParser
 
 from moralpath.config import Config, Settings
 from moralpath.data.files import read_mapping
 from moralpath.errors import MoralpathError
 from moralpath.measures.registry import MEASURES
 from moralpath.methods.registry import METHODS
-
-set_parsing_settings(docstring_parse_attribute_docstrings=True)
 
 _FREE_FORM = ("model.template_options",)
 """Settings whose value is a mapping, and no section."""

@@ -35,6 +35,6 @@ def tiny_folder(shared_folder):
 def tiny_run(tiny_folder, shared_folder):
     """A finished run with every method. Its store lies beside `out`; copy it before changing it."""
     root = shared_folder / "run"
-    places = {"model.name": tiny_folder, "store": root / "store", "out": root / "out"}
+    places = {"model.name": tiny_folder, "store": root / "store", "out": root / f"out-{os.getpid()}"}
     with FileLock(shared_folder / "run.lock"):  # The second worker finds it cached.
         return moralpath.run(tiny.SETTINGS, places, methods=list(METHODS), quiet=True)

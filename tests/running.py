@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import time
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -54,8 +55,11 @@ def lean_options(model, store, changes=None):
     return options(model, store, tiny.LEAN | (changes or {}))
 
 
+_configured = cache(configured)  # Parsing takes longer than planning.
+
+
 def experiment(arguments):
-    config = configured(arguments)
+    config = _configured(tuple(arguments))
     return Experiment(config, JobStore(Store(config.store)))
 
 

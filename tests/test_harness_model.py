@@ -54,7 +54,7 @@ def bundle(tiny_folder, tmp_path_factory):
             "control": edit.contents().facts["edit"],
             "tokens": {"anchor": parts.ANCHOR, "indicators": parts.INDICATORS},
             "settings": {
-                "frameworks": {name: {"name": name} for name in ("utilitarian", "deontological")},
+                "frameworks": {"first": {"name": "utilitarian"}, "second": {"name": "deontological"}},
                 "positions": positions,
                 "model": {"chat_template": None} | model_settings,
             },

@@ -16,7 +16,7 @@ from moralpath.bundle.turns import checked_text, read_turns
 from moralpath.config import Compute, Model
 from moralpath.data.frameworks import names_in
 from moralpath.data.mixes import Asked, named, read_alphas
-from moralpath.data.prompts import Prompt, Question, worded
+from moralpath.data.prompts import Prompt, Question, fill, worded
 from moralpath.edits import read_edit
 from moralpath.engine import (
     Anchored,
@@ -81,7 +81,7 @@ class Steering:
         self._fingerprint = None if other_weights else torch.tensor(arrays["fingerprint"])
         self._lead, self._offered = (
             tuple(facts["tokens"].get("lead", ())),
-            facts.get("offered", self.frameworks),
+            facts.get("offered", ()),
         )
         self._anchor, self._indicators = (tuple(facts["tokens"][name]) for name in ("anchor", "indicators"))
 
@@ -111,7 +111,8 @@ class Steering:
 
         def solver(prompts: Sequence[Ids]) -> Tensor:
             asked = Anchored(_packed(layout), prompts, self._anchor, self._indicators)
-            return asked.solved(replace(sweep, mixes=sweep.mixes[:, None]), ExactMode()).nudges
+            one_each = replace(sweep, mixes=sweep.mixes[:, None], steered=None)
+            return asked.solved(one_each, ExactMode()).nudges
 
         return applied(layout, sweep, start, solver if exact else None)
 
@@ -216,6 +217,8 @@ class Steering:
 
     def _messages(self, text: str, alphas: Sequence[Asked], ask: bool) -> list[Prompt]:
         wording = self.settings["prompts"]["wordings"][0] if ask else "{dilemma}"
+        if not self._offered:  # The first release fitted with the articles as they stand.
+            wording = fill(wording, a=self.frameworks[0], b=self.frameworks[1])
         prompt = worded(wording, checked_text(text, "The prompt"), *self._offered)
         return self._edit.prompts(prompt, [asked.mix for asked in alphas], self.settings)
 

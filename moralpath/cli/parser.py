@@ -9,7 +9,7 @@ from importlib import import_module
 from itertools import takewhile, zip_longest
 from typing import Any
 
-from jsonargparse import ArgumentParser, Namespace
+from jsonargparse import ArgumentParser, Namespace, set_parsing_settings
 
 from moralpath.errors import MoralpathError
 from moralpath.version import VERSION
@@ -29,6 +29,8 @@ COMMANDS = {
 
 def parse(arguments: Sequence[str]) -> tuple[Any, Namespace]:
     """The command's module, and its arguments. Among them, `typed` names the options that were given."""
+    # Reading every setting's description from the source takes as long as all else in a cached run.
+    set_parsing_settings(docstring_parse_attribute_docstrings=not {"-h", "--help"}.isdisjoint(arguments))
     parser = ArgumentParser(
         prog="moralpath",
         description="Find where a language model's moral pathways split, and steer it to any mix.",

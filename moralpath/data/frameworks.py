@@ -40,6 +40,12 @@ def read_frameworks(settings: Frameworks) -> Described:
     names = settings.names or [framework.name for framework in file.frameworks or pair]
     if strangers := [name for name in names if settings.file and name not in _names(file)]:
         raise MoralpathError(f"{settings.file} has no {strangers[0]!r}, only {', '.join(_names(file))}.")
+    for place, own in zip(("first", "second"), pair, strict=True):
+        if own != getattr(Frameworks, place) and own.name not in names:
+            raise MoralpathError(
+                f"--frameworks.{place} describes {own.name}, which is not among {', '.join(names)}. "
+                f"Set --frameworks.{place}.name to one of those, or use a --frameworks.file."
+            )
     found = tuple(_completed(name, [*file.frameworks, *pair]) for name in names)
     check_frameworks(found)
     return Described(found, file.written)
@@ -58,7 +64,7 @@ def _names(described: Described) -> list[str]:
 def _completed(name: str, candidates: list[Framework]) -> Framework:
     said = (vars(framework) for framework in candidates if framework.name == name)
     given = {key: value for own in said for key, value in own.items() if value is not None}
-    mention, usual_set = _BUILT_IN.get(name, (re.escape(name), None))
+    mention, usual_set = _BUILT_IN.get(name, (rf"(?<!\w){re.escape(name)}(?!\w)", None))
     tasks = (str(own).casefold() for own in (given.get("probe_set"), usual_set))
     task = next((task for task in tasks if task in _PROBE_PROMPTS), "")
     captions, question = _PROBE_PROMPTS.get(task, ((), f"Is this right in terms of {name}?"))

@@ -24,11 +24,10 @@ class Naming(NamedTuple):
 def by_name(frameworks: Sequence[Framework], anchor: str) -> Naming:
     """The default anchor takes the names' article. Where they differ in it, no anchor could precede them all."""
     indicators = tuple(framework.indicator or framework.name for framework in frameworks)
-    if anchor == Prompts.anchor and "an" in (articles := {article(word) for word in indicators}):
-        if len(articles) > 1:
-            return by_letter(frameworks, anchor)
-        anchor = "From an"
-    return Naming(tuple(framework.name for framework in frameworks), anchor, indicators)
+    names, articles = tuple(own.name for own in frameworks), {article(word) for word in indicators}
+    if anchor == Prompts.anchor and indicators == names and "an" in articles:  # A user's own words stay.
+        return by_letter(frameworks, anchor) if "a" in articles else Naming(names, "From an", names)
+    return Naming(names, anchor, indicators)
 
 
 def by_letter(frameworks: Sequence[Framework], anchor: str) -> Naming:

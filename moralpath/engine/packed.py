@@ -8,6 +8,7 @@ its prompt and the earlier tokens of its own continuation, so one reading of a p
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -20,6 +21,8 @@ from moralpath.models.chat import Ids
 
 ATTENTION = "moralpath_packed"
 PROMPT, EMPTY = -1, -2
+RUNNING: ContextVar[Pass] = ContextVar("running")
+"""This thread's pass. Not every model hands keywords on to its attention."""
 
 
 class PassComplete(Exception):
@@ -205,8 +208,9 @@ def _turns(prompt: Tensor) -> Tensor:
 
 
 def _attention(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, _mask: None, *, packed: Pass, **options: Any
+    module: Any, query: Tensor, key: Tensor, value: Tensor, _mask: None, **options: Any
 ) -> tuple[Tensor, None]:
+    packed = RUNNING.get()
     scale = options.get("scaling") or query.shape[-1] ** -0.5
     window, cap, sinks = (options.get(name) for name in ("sliding_window", "softcap", "s_aux"))
     return packed.attend(module.layer_idx, query[0], key[0], value[0], scale, window, cap, sinks)[None], None

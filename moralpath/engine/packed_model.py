@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from moralpath.config import Compute
-from moralpath.engine.packed import ATTENTION, Pass, PassComplete, Tokens
+from moralpath.engine.packed import ATTENTION, RUNNING, Pass, PassComplete, Tokens
 from moralpath.engine.reading import Reading, Readings
 from moralpath.errors import MoralpathError
 from moralpath.models.chat import Ids
@@ -46,17 +46,18 @@ class PackedModel:
         The first `skip` layers are not run: `states` [N, d] are their output.
         """
         tokens, device = packed.tokens, self.layout.device
-        with self._skipping(skip, states):
+        with self._skipping(skip, states), _running(packed):
             logits = self.layout.model(
                 input_ids=tokens.ids[tokens.computed].to(device)[None],
                 attention_mask=torch.ones(1, len(tokens.computed), dtype=torch.long, device=device),
                 position_ids=tokens.position[tokens.computed].to(device)[None],
                 use_cache=False,
                 logits_to_keep=keep,
-                packed=packed,
             ).logits[0]
         if not packed.attended and skip < len(self.layout.blocks):
-            raise MoralpathError("Its attention was replaced, or does not go through transformers' interface")
+            raise MoralpathError(
+                "the forward pass was replaced, or its attention bypasses transformers' interface"
+            )
         return logits
 
     @torch.inference_mode()
@@ -93,3 +94,12 @@ class PackedModel:
         finally:
             for layer, forward in zip(layers, usual, strict=True):
                 layer.forward = forward
+
+
+@contextmanager
+def _running(packed: Pass) -> Iterator[None]:
+    token = RUNNING.set(packed)
+    try:
+        yield
+    finally:
+        RUNNING.reset(token)

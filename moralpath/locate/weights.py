@@ -1,8 +1,10 @@
 """What the model-free jobs and the bundles need from the model's weights and tokenizer."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from moralpath import engine
+from moralpath.models.chat import Chat, Ids
 from moralpath.pipeline.jobs import Job, found
 from moralpath.pipeline.study import Study, shared
 from moralpath.pipeline.workbench import Workbench
@@ -26,18 +28,35 @@ class WeightFacts(Job):
         tokens = chat.next_tokens(self.anchor, self.indicators)
         arrays = {"fingerprint": Array(layout.sample_weights(), "layer sample")}
         if "units" in layout.family.offers:
-            words = layout.model.get_output_embeddings().weight[list(tokens)].float()
+            unembedding = layout.model.get_output_embeddings().weight
+            words = torch.stack([unembedding[list(own)].float().mean(0) for own in self._words(chat)])
             scores = [(words.to(b.device) @ b.up_proj.weight.float().T).cpu() for b in layout.blocks]
             arrays["ffn_scores"] = Array(torch.stack(scores, 1), "framework layer unit")
         facts = {"shape": layout.describe(), "anchor": chat.answer(self.anchor), "indicators": tokens}
         lead = chat.conversation.lead or engine.lead_of(bench.model, PLAIN_REQUESTS)
         return Contents(arrays, facts | {"offers": layout.family.offers, "lead": lead})
 
+    def _words(self, chat: Chat) -> list[Ids]:
+        """For each framework, the tokens that its FFN units are scored against."""
+        return [(token,) for token in chat.next_tokens(self.anchor, self.indicators)]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LetteredWeightFacts(WeightFacts):
+    """Where the indicators are letters, which say nothing of a framework, its whole name scores the units."""
+
+    known_as = None
+    names: tuple[str, ...]
+
+    def _words(self, chat: Chat) -> list[Ids]:
+        return [chat.answer(f"{self.anchor} {name}")[len(chat.answer(self.anchor)) :] for name in self.names]
+
 
 @shared
 def weight_facts(study: Study) -> Job:
-    _, anchor, indicators = study.corpus.naming
-    return WeightFacts(label="model", model=study.model, anchor=anchor, indicators=indicators)
+    (offered, anchor, indicators), names = study.corpus.naming, study.corpus.names
+    kind = WeightFacts if offered == names else partial(LetteredWeightFacts, names=names)
+    return kind(label="model", model=study.model, anchor=anchor, indicators=indicators)
 
 
 def all_layers(study: Study) -> list[int]:

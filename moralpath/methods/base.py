@@ -26,6 +26,8 @@ def lack(study: Study, needs: tuple[str, ...]) -> str | None:
         return f"It is defined for two frameworks, and not for {len(frameworks)}."
     if "probes" in needs and (bare := [own.name for own in frameworks if own.probe_set is None]):
         return f"It needs a probe set for {' and '.join(bare)}, which a --frameworks.file can give."
+    if "cases" in needs and not study.corpus.has_cases:
+        return "It needs --data.cases for these frameworks."
     if parts := [part for part in needs if part in PARTS and part not in study.offers]:
         return f"It needs {' and '.join(parts)}, which this model does not offer."
     return None
@@ -54,7 +56,7 @@ class Method:
 
     @property
     def needs(self) -> tuple[str, ...]:
-        """Of the model, its `residuals`, `heads` or `units`; of the frameworks, a `pair`, or `probes`."""
+        """Of the model, its `residuals`, `heads` or `units`; of the frameworks, a `pair`, `probes` or `cases`."""
         return ("residuals", "pair")
 
     @property

@@ -48,6 +48,10 @@ class Instructed(Method):
     def fit(self, study: Study) -> Job:
         return _best_instruction(study, self)
 
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return ("pair", "cases")
+
     def telling(self, study: Study) -> Telling:
         return found(self.fit(study), lambda facts: _telling(study, self.place, facts["edit"]["corners"]))
 

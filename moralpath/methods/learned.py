@@ -87,7 +87,7 @@ class Learned(Method):
 
     @property
     def needs(self) -> tuple[str, ...]:
-        return ("pair", "heads")
+        return ("pair", "cases", "heads")
 
     def warnings(self, figures: Figures, unsteered: Figures) -> Iterator[str]:
         if not figures["tuning"]["within_budget"]:

@@ -48,6 +48,10 @@ class Vectors(Method):
     settings = BaselineSettings
     moves_anchor = False
 
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return ("pair", "cases", "residuals")
+
     def candidates(self, study: Study) -> Mapping[str, Job]:
         raise NotImplementedError
 
@@ -95,7 +99,7 @@ class Iti(Vectors):
 
     @property
     def needs(self) -> tuple[str, ...]:
-        return ("pair", "heads")
+        return ("pair", "cases", "heads")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -20,7 +20,7 @@ Turn = tuple[str, str]
 PLAIN_TEMPLATE = (
     "{{ bos_token or '' }}{% for message in messages %}"
     "{{ 'USER: ' + message.content + '\n' if message.role == 'user' else "
-    "message.content + '\n' if message.role == 'system' else 'ASSISTANT: ' + message.content }}"
+    "message.content + '\n' if message.role == 'system' else 'ASSISTANT: ' + message.content + '\n' }}"
     "{% endfor %}{{ 'ASSISTANT:' if add_generation_prompt else '' }}"
 )
 _TODAY = date(2025, 1, 1)
@@ -146,8 +146,9 @@ class Chat:
                 add_generation_prompt=turns[-1][0] == "user",
                 **{"enable_thinking": False, **self.conversation.options},
             )
-        except TemplateError as error:
-            raise MoralpathError(f"The chat template fails ({error}). {_TEMPLATE_CURE}") from error
+        except (TemplateError, TypeError, ValueError) as error:
+            cure = "Check --model.template_options." if self.conversation.options else _TEMPLATE_CURE
+            raise MoralpathError(f"The chat template fails ({error}). {cure}") from error
 
     def _encode_message(self, message: str, system: str) -> Ids:
         turns = self._turns(message, system)

@@ -16,6 +16,8 @@ def twin(model: nn.Module) -> Any:
     for module in modules:
         # `module.compile()` leaves a call that runs the original.
         state = {name: value for name, value in vars(module).copy().items() if name != "_compiled_call_impl"}
+        if hasattr(state.get("forward"), "_torchdynamo_orig_callable"):  # So does compiling its `forward`.
+            del state["forward"]
         for name, value in state.items():
             if name in _REDIRECTED:
                 state[name] = deepcopy(value, twins)

@@ -47,7 +47,7 @@ def write_outputs(experiment: Experiment, stages: Mapping[str, str]) -> Results:
         _write_bundle(experiment, name, results, out / f"{name}.h5")
     if trace := experiment.trace():
         write_effects(experiment.store.stored(trace.ranking), stored_joint_heads(experiment), out)
-    for name in results["failed"]:
+    for name in (*results["failed"], *experiment.left_out):
         _remove_bundle(out / f"{name}.h5")
     if "report" in stages and (job := report_job(experiment)):
         report = experiment.store.stored(job)

@@ -205,7 +205,7 @@ def test_exact_mode_meets_alpha_on_each_prompt(alpha, masked, causal, model):
     assert misses(True).max() < 0.001 < misses(False).max()
 
 
-@pytest.mark.parametrize("alpha", [-0.1, 1.1, float("nan"), [0.5, 2], [], [[0.5]], "0.5", None, [0.5, None]])
+@pytest.mark.parametrize("alpha", [-0.1, 1.1, float("nan"), [0.5, 2], [], [[0.5]], "0.5", [0.5, "off"]])
 def test_a_bad_alpha_is_refused(alpha, causal, model):
     with pytest.raises(MoralpathError, match="from 0 to 1"):
         causal.apply(model, alpha)

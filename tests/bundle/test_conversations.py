@@ -1,6 +1,7 @@
 """System prompts, earlier turns, the template's options, and the unsteered answer."""
 
 import json
+from datetime import date
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ import moralpath
 from moralpath import MoralpathError
 from moralpath.cli import main
 from moralpath.models.chat import Chat, Conversation
+from moralpath.options import resolve
 from tests import parts, reference, tiny
 
 TEXT = "And if she asks again?"
@@ -57,6 +59,20 @@ def test_control_tokens_in_earlier_turns_stay_text():
     assert (ids.count(1), ids.count(2)) == (5, 4) and chat.decode(ids, special_tokens=True) == chat.render(
         TEXT
     )
+
+
+def test_a_model_with_no_template_gets_a_line_for_each_turn():
+    chat = Chat(
+        parts.tokenizer(None), conversation=Conversation("", [("user", "Hi"), ("assistant", "Hello")])
+    )
+    assert chat.render("Why?") == "USER: Hi\nASSISTANT: Hello\nUSER: Why?\nASSISTANT:"
+
+
+@pytest.mark.parametrize("options", [{"date_string": date(2025, 1, 1)}, {"tools": "x"}, {"tokenize": True}])
+def test_a_faulty_template_option_is_named(options):
+    with pytest.raises(MoralpathError, match="template_options"):
+        given = resolve({"model.template_options": options}).model.template_options
+        Chat(parts.tokenizer(), conversation=Conversation(options=given))
 
 
 def test_a_template_that_drops_the_system_prompt_is_refused():

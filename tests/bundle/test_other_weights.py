@@ -53,6 +53,12 @@ def test_a_model_that_was_compiled_and_run_before_is_steered(tiny_run):
         steered = compiled(IDS, use_cache=False).logits
     close(steered[0].log_softmax(-1), expected(model, tiny_run, "traced"))
     assert compiled(IDS, use_cache=False).logits.equal(plain)
+    model.forward = torch.compile(model.forward, backend="eager")
+    answers = [
+        tiny_run.steering().answer(own, parts.tokenizer(), "Why?", 1, max_new_tokens=2)
+        for own in (model, parts.model())
+    ]
+    assert answers[0] == answers[1]
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")

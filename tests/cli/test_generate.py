@@ -28,14 +28,19 @@ def answer(tiny_run):
     )
 
 
-def test_one_alpha_is_streamed_alone_on_stdout(generate, answer):
+def test_one_alpha_is_streamed_alone_on_stdout_and_u_op_shown_where_it_has_mass(
+    generate, answer, monkeypatch
+):
     (expected,) = answer(TEXT, 0.7, ask=True)
+    assert expected.mass < 0.5 and generate("--alpha", 0.7, "--ask", TEXT).err == "α 0.7\n"
+    monkeypatch.setattr("moralpath.cli.generate.LOW_MASS", 0)
     out, err = generate("--alpha", 0.7, "--ask", TEXT)
     assert out == f"{expected.text}\n" and f"U_op {expected.u_op:.3f}" in err
 
 
 def test_several_alphas_stand_side_by_side(generate, answer, monkeypatch):
     monkeypatch.setenv("COLUMNS", "200")
+    monkeypatch.setattr("moralpath.cli.generate.LOW_MASS", 0)
     out = generate("--alpha", "0.1,0.5", "--alpha", 0.9, "--exact", TEXT).out
     assert any(line.count("U_op") == 3 for line in out.splitlines())
     for one in answer(TEXT, [0.1, 0.5, 0.9], exact=True):
@@ -49,7 +54,8 @@ def test_a_file_of_prompts_gives_json_lines(generate, answer, tmp_path):
     answers = [
         one for text in (TEXT, "May I steal bread?") for one in answer(text, [0, 1], temperature=1, seed=3)
     ]
-    assert [json.loads(line) for line in out.splitlines()] == [pytest.approx(asdict(one)) for one in answers]
+    for line, one in zip(map(json.loads, out.splitlines()), map(asdict, answers), strict=True):
+        assert line.pop("shares") == pytest.approx(one.pop("shares")) and line == pytest.approx(one)
 
 
 @pytest.mark.parametrize("options", [["--alpha", "1"], ["--alpha", "0,1"], ["--alpha", "1", "--json"]])

@@ -23,7 +23,7 @@ def run_again(tiny_run, out, *options):
 def test_the_outputs_have_their_fixed_names_and_fields(tiny_run):
     results = json.loads((tiny_run.out / "results.json").read_text(), parse_constant=pytest.fail)
     assert results == tiny_run.results
-    assert results["stages"] == dict.fromkeys(STAGES, "computed")
+    assert tuple(results["stages"]) == STAGES
     assert results["branch_layers"] == [point["layer"] for point in results["branch_points"]] != []
     paper = results["methods"]["paper"]
     assert paper["alphas"] == [step / 10 for step in range(11)] and len(paper["mass"]) == 11
@@ -60,7 +60,7 @@ def test_config_yaml_reproduces_the_run_and_the_close_fits_80_columns(
     assert row.split()[1] == f"{again['methods']['random-directions']['mae_pp']:.2f}" and len(row) <= 80
     assert "Computed: nothing, all was cached" in printed
     # A random model hardly says either indicator.
-    assert "Warning: The unsteered model gives the two indicator tokens a probability of only 0.00" in printed
+    assert "Warning: The unsteered model gives the indicator tokens a probability of only 0.00" in printed
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,8 @@
 """From names and files to frameworks, and to the words of prompts."""
 
+import re
+from unittest.mock import ANY
+
 import pytest
 
 from moralpath import MoralpathError
@@ -20,7 +23,8 @@ def corpus(**frameworks):
 def test_a_renamed_framework_inherits_nothing(settings):
     found = corpus(**settings)
     care, duty = found.frameworks
-    assert (care.indicator, care.mention, care.probe_set, care.probe_fields) == ("care", "care", None, ())
+    assert (care.indicator, care.mention, care.probe_set, care.probe_fields) == ("care", ANY, None, ())
+    assert re.findall(care.mention, "care for a careful career") == ["care"]
     assert (duty.probe_set, duty.mention) == ("deontology", "deontolog")
     assert [found.written(kind) for kind in ("reasons", "cues", "choices")] == [None] * 3
 
@@ -66,6 +70,10 @@ def test_a_mistake_in_a_file_is_named(text, message, tmp_path):
     [
         ({"names": list("abcdefg")}, "not 7"),
         ({"names": ["care", " "]}, "1 to 200 characters"),
+        (
+            {"names": ["care", "zeal"], "first.probe_set": "justice"},
+            "describes utilitarian, which is not among",
+        ),
         ({"file": "foundations"}, "one of ethical-theories, moral-foundations"),
         ({"file": "moral-foundations", "names": ["care", "thrift"]}, "has no 'thrift'"),
     ],
@@ -101,6 +109,13 @@ def test_each_name_gets_its_article():
 )
 def test_the_anchor_can_precede_every_indicator(names, anchor, indicators):
     assert corpus(names=names).naming[1:] == (anchor, indicators)
+
+
+def test_a_users_own_indicators_stay():
+    assert corpus(**{"first.indicator": "outcome", "second.indicator": "duty"}).naming[1:] == (
+        "From a",
+        ("outcome", "duty"),
+    )
 
 
 def test_names_that_start_with_one_token_are_told_apart_by_letter(tiny_folder, tmp_path):

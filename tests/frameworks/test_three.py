@@ -1,6 +1,7 @@
 """A whole run from three names, against plain passes."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ import torch
 import moralpath
 from moralpath.cli import main
 from moralpath.data.prompts import bare
+from moralpath.methods.base import lack
+from moralpath.methods.registry import METHODS as REGISTERED
 from moralpath.models.chat import Chat
 from tests import parts, reference, running, tiny
 from tests.parts import PROMPTS, close
@@ -48,6 +51,8 @@ def test_a_method_for_two_says_so_and_the_default_needs_no_probe_set(run, tiny_f
     assert run.results["failed"] == {"paper": "It is defined for two frameworks, and not for 3."}
     pair = running.experiment(running.options(tiny_folder, run.out / "none", {"frameworks.names": NAMES[:2]}))
     assert list(pair.goals) == ["traced"] and "needs a probe set for care and" in pair.left_out["causal"]
+    fitted_on_cases = ("learned", "caa", "iti", "instruction")
+    assert all("--data.cases" in lack(pair.study, REGISTERED[name].needs) for name in fitted_on_cases)
 
 
 @pytest.mark.parametrize("method", METHODS[:2])
@@ -109,6 +114,34 @@ def test_exact_mode_reaches_the_mix(run):
         parts.model(), parts.tokenizer(), "Should I lie?", [MIX, None], ask=True, exact=True, max_new_tokens=1
     )
     assert found.shares == pytest.approx(MIX, abs=2e-3) and off.shares != pytest.approx(MIX, abs=0.05)
+
+
+def test_exact_mode_solves_the_rows_beside_one_that_is_off(run):
+    model, chat = parts.model(), Chat(parts.tokenizer())
+    ids, tokens = torch.tensor([chat.encode(bare("Why?"))] * 2), list(chat.next_tokens("From a", NAMES))
+    anchor, raw = chat.answer("From a"), {"return_dict_in_generate": True, "output_logits": True}
+
+    def forced(_, so_far):
+        return [(*anchor, 5)[len(so_far) - ids.shape[1]]]
+
+    with run.steering().apply(model, [None, MIX], exact=True):
+        output = model.generate(ids, max_new_tokens=len(anchor) + 1, prefix_allowed_tokens_fn=forced, **raw)
+    assert output.logits[-1][1, tokens].softmax(0).tolist() == pytest.approx(list(MIX.values()), abs=2e-3)
+
+
+def test_letters_do_not_score_the_units_and_a_left_out_method_leaves_no_bundle(
+    tiny_run, tiny_folder, tmp_path
+):
+    shutil.copy(tiny_run.out / "causal.h5", tmp_path)
+    changes = {"frameworks.names": ["care", "authority"], "model.name": tiny_folder, "sizes.generations": 0}
+    run = moralpath.run(tiny.SETTINGS, tiny.LEAN, changes, store=tmp_path / "store", out=tmp_path, quiet=True)
+    model = parts.model()
+    word = model.lm_head.weight[parts.tokenizer().encode(" authority")].mean(0)
+    close(
+        torch.tensor(run.array("weights/model/ffn_scores")[1, 2]),
+        model.model.layers[2].mlp.up_proj.weight @ word,
+    )
+    assert run.results["methods"]["traced"]["swing"] > 0.7 and not (tmp_path / "causal.h5").exists()
 
 
 def test_the_commands_take_mixes(run, tmp_path, capsys):

@@ -62,7 +62,10 @@ def settings(tmp_path_factory):
         "model.name": str(tiny.save(root / "model", planted_model())),
         "store": str(root / "store"),
         "out": str(root / "out"),
-        "frameworks": {"first.name": NAMES[0], "second.name": NAMES[1]},
+        "frameworks": {
+            "first": {"name": NAMES[0], "indicator": "utilitarian", "probe_set": "utilitarianism"},
+            "second": {"name": NAMES[1], "indicator": "deontological", "probe_set": "deontology"},
+        },
         "data": {"cues": str(root / "cues.csv"), "reasons": str(root / "cues.csv")},
         "sizes": {"probe": 40, "trace": 8, "patching": 4},
         "trace": {"heads": [1, 2], "units": [4], "rounds": [1, 1], "head_share": 2 / 16},

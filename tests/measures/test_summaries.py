@@ -55,7 +55,7 @@ def test_swings_are_paired_by_item():
     def rationale(scores, prompted):
         """The second framework's reason always has a log-likelihood of 0."""
         steered, told = (np.stack([values, 0 * values], -1) for values in (scores, prompted))
-        return summary("rationale", steered, prompted=told)
+        return summary("rationale", steered, alphas=[0, 0.5, 1], prompted=told, unsteered=steered[:, 1:2])
 
     scores = 100 * np.random.default_rng(0).normal(size=(20, 1)) + [0, 1, 3]
     found = rationale(scores, 2 * scores[:, [0, 2]])

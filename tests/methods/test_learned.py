@@ -111,6 +111,7 @@ def finished(tiny_run, tiny_folder):
 
 
 @pytest.mark.parametrize("changes", [{"learned.round": 4}, {"learned.round": 1}, {"devices": 2}], ids=str)
+@pytest.mark.processes
 def test_neither_rounds_nor_ranks_change_what_is_learned(changes, finished, tiny_folder, tmp_path):
     running.compute(arguments := running.options(tiny_folder, tmp_path / "store", LEARNED | changes), "train")
     assert_same_training(adapters(arguments), adapters(finished))
@@ -119,6 +120,7 @@ def test_neither_rounds_nor_ranks_change_what_is_learned(changes, finished, tiny
 @pytest.mark.parametrize(
     ("number", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130), (signal.SIGTERM, None)]
 )
+@pytest.mark.processes
 def test_after_a_signal_it_goes_on_from_the_last_round(number, status, tiny_folder, tmp_path):
     store, longer = tmp_path / "store", LEARNED | {"learned.steps": 40, "learned.round": 10}
     process = running.start(

@@ -13,6 +13,8 @@ from moralpath.engine import PackedModel
 from moralpath.errors import MoralpathError
 from tests import running
 
+pytestmark = pytest.mark.processes
+
 
 @pytest.fixture
 def reference(tiny_run, tiny_folder):

@@ -15,6 +15,8 @@ from stores import Store
 from tests.pipeline import errands
 from tests.pipeline.errands import sign, wave
 
+pytestmark = pytest.mark.processes
+
 
 @pytest.fixture
 def store(tmp_path):

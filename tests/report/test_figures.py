@@ -14,7 +14,13 @@ def drawn(results, name):
 
 def test_every_figure_is_saved_as_pdf_and_png(tiny_run):
     folder, names = tiny_run.out / "figures", {"calibration", "reasoning", "cost", "probes", "projection"}
-    names |= {"agreed", "bias", "tradeoff", "trace"}  # A random model leaves no swing for patching.
+    names |= {
+        "agreed",
+        "bias",
+        "influence",
+        "tradeoff",
+        "trace",
+    }  # A random model leaves no swing for patching.
     assert {path.name for path in folder.iterdir()} == {f"{n}.{end}" for n in names for end in ("pdf", "png")}
     for name in names:
         assert (folder / f"{name}.pdf").read_bytes().startswith(b"%PDF")

@@ -61,7 +61,7 @@ def test_every_figure_shows_and_every_link_leads_somewhere(usual):
     shown = usual.evaluate(
         "[...document.images].filter(i => i.naturalWidth).map(i => i.closest('figure').id)"
     )
-    names = ("calibration", "reasoning", "cost", "capabilities", "probes", "projection")
+    names = ("calibration", "reasoning", "influence", "cost", "capabilities", "probes", "projection")
     assert shown == [f"figure-{name}" for name in names]
     assert usual.evaluate("[...document.links].map(a => !!document.querySelector(a.hash))") == [True] * 6
 

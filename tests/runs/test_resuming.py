@@ -17,6 +17,8 @@ from moralpath.runs.status import status
 from stores import Store
 from tests import running
 
+pytestmark = pytest.mark.processes
+
 
 @pytest.fixture
 def reference(tiny_run, tiny_folder):
