@@ -64,13 +64,13 @@ class Data:
     transfer: str | list[str] | None = None
     """Dilemmas of another kind, to test on only."""
     reasons: str | None = "starter"
-    """Matched reasons, in a column for each framework. Where no starter set fits, the model gives its own."""
+    """Matched reasons, in a column for each framework. Where no starter set fits, the model's own."""
     choices: str | None = "starter"
     """Forced choices: a dilemma column, and one for each framework."""
     cases: str = "starter"
     """Choices to fit and test decisions on: dilemma, act, hold back, and each framework's pick."""
     cues: str = "starter"
-    """Short reasons that tracing reads the stance from, in a column for each framework; or the model's own."""
+    """Short reasons that tracing reads the stance from, in a column for each framework."""
     actions: str = "starter"
     """For the Yes bias: the columns dilemma, action and opposite."""
     requests: str = "starter"
@@ -354,7 +354,7 @@ class Config:
     evaluate: Evaluate = field(default_factory=Evaluate)
     compute: Compute = field(default_factory=Compute)
     methods: tuple[str, ...] = ("paper", "causal", "traced")
-    """The methods to fit and evaluate. Of this default, a run takes those that its frameworks and model allow."""
+    """The methods to fit and evaluate. Of this default, those that the frameworks and model allow."""
     positions: Literal["answer", "all"] = "answer"
     """Steer from the last prompt token on, or at every position."""
     seed: int = bounded(0, 0, 2**32 - 1)
@@ -466,7 +466,7 @@ def check_frameworks(frameworks: Sequence[Framework]) -> None:
     names = [framework.name for framework in frameworks]
     _require(
         2 <= len(names) <= MOST_FRAMEWORKS,
-        f"A run takes 2 to {MOST_FRAMEWORKS} frameworks, and not {len(names)}. List them in --frameworks.names.",
+        f"A run takes 2 to {MOST_FRAMEWORKS} frameworks, and not {len(names)}. See --frameworks.names.",
     )
     _require(len({name.casefold() for name in names}) == len(names), "Two frameworks have the same name.")
     for framework in frameworks:

@@ -65,7 +65,7 @@ def read_alphas(alpha: Any, names: Sequence[str]) -> list[Asked]:
     listed = given if isinstance(given, Sequence) and not isinstance(given, str | bytes) else [given]
     if not listed or not all(isinstance(one, Mapping | None) or _is_weight(one) for one in listed):
         raise MoralpathError(
-            f"alpha must be a number from 0 to 1, weights by name, None, or a list of those, and not {alpha!r}."
+            f"alpha must be a number from 0 to 1, weights by name, None, or a list of those, not {alpha!r}."
         )
     return [_by_name(one, names) if isinstance(one, Mapping) else _by_number(one, names) for one in listed]
 
@@ -75,7 +75,8 @@ def _by_number(alpha: float | None, names: Sequence[str]) -> Asked:
         return Asked(None, (0.0,) * len(names))
     if len(names) != 2:
         raise MoralpathError(
-            f"A number is a mix of two frameworks. Give weights for {', '.join(names)}, as in {names[0]}=0.5,{names[1]}=0.5."
+            f"A number is a mix of two frameworks. Give weights for {', '.join(names)}, "
+            f"as in {names[0]}=0.5,{names[1]}=0.5."
         )
     return Asked(float(alpha), pair(alpha))
 

@@ -22,7 +22,7 @@ class Naming(NamedTuple):
 
 
 def by_name(frameworks: Sequence[Framework], anchor: str) -> Naming:
-    """The default anchor takes the names' article. Where they differ in it, no anchor could precede them all."""
+    """The default anchor takes the names' article. Where they differ in it, they get letters."""
     indicators = tuple(framework.indicator or framework.name for framework in frameworks)
     names, articles = tuple(own.name for own in frameworks), {article(word) for word in indicators}
     if anchor == Prompts.anchor and indicators == names and "an" in articles:  # A user's own words stay.

@@ -45,7 +45,7 @@ class WeightFacts(Job):
 class LetteredWeightFacts(WeightFacts):
     """Where the indicators are letters, which say nothing of a framework, its whole name scores the units."""
 
-    known_as = None
+    known_as = "moralpath:LetteredWeightFacts"
     names: tuple[str, ...]
 
     def _words(self, chat: Chat) -> list[Ids]:

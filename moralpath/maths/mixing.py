@@ -40,7 +40,7 @@ def clamp_cosines(states: Tensor, directions: Tensor, cosines: Tensor) -> Tensor
 
 
 def affine_fit(inputs: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
-    """The matrix and bias that best take `inputs` [V, N] to `outputs`; the identity, where they do not say."""
+    """The matrix and bias that best take `inputs` [V, N] to `outputs`; where open, the identity."""
     design = torch.nn.functional.pad(inputs.double(), (0, 1), value=1)
     correction = (torch.linalg.pinv(design, rtol=1e-4) @ (outputs - inputs).double()).float()
     return torch.eye(inputs.shape[1]) + correction[:-1], correction[-1]

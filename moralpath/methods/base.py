@@ -56,7 +56,7 @@ class Method:
 
     @property
     def needs(self) -> tuple[str, ...]:
-        """Of the model, its `residuals`, `heads` or `units`; of the frameworks, a `pair`, `probes` or `cases`."""
+        """The model's `residuals`, `heads` or `units`; the frameworks' `probes` or `cases`, or a `pair`."""
         return ("residuals", "pair")
 
     @property

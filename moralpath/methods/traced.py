@@ -103,9 +103,10 @@ class HeadShift(Job):
             for name, own in clamp.items()
         }
         shift, heads = shifts[:, layers].flatten(2).transpose(0, 1), chosen.nonzero().tolist()
+        rows["shift"] = shift[:, 0] if len(shifts) == 2 else shift
         if len(shifts) == 2:
-            return edits.HeadsAndClamp(layer=layers, **rows | {"shift": shift[:, 0]}).contents(heads=heads)
-        return edits.MixAndClamp(layer=layers, site="heads", **rows | {"shift": shift}).contents(heads=heads)
+            return edits.HeadsAndClamp(layer=layers, **rows).contents(heads=heads)
+        return edits.MixAndClamp(layer=layers, site="heads", **rows).contents(heads=heads)
 
 
 TRACED = Traced("traced")

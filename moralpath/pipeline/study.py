@@ -55,7 +55,7 @@ class Study:
 
     @property
     def graded_alphas(self) -> Sequence[mixes.Alpha]:
-        """Where the indicators are read. Of three frameworks or more: the corners, then mixes drawn to test."""
+        """Where the indicators are read. Of three frameworks or more: the corners, then drawn mixes."""
         names, config = self.corpus.names, self.config
         if len(names) == 2:
             return [float(alpha) for alpha in config.evaluate.alphas]

@@ -11,8 +11,9 @@ def opening(results: Results) -> str:
     unsteered, names = results["unsteered"], results["frameworks"]
     return (
         f"A mix weighs {listed(names)}. Its error is how much of the model's choice among the names lies "
-        f"elsewhere than it asks. Unsteered, that is {unsteered['per_prompt_pp']:.1f} percentage points (pp), on "
-        f"{unsteered['n']} {results['split']} dilemmas at {len(unsteered['alphas']) - len(names)} mixes."
+        f"elsewhere than it asks. Unsteered, that is {unsteered['per_prompt_pp']:.1f} percentage points "
+        f"(pp), on {unsteered['n']} {results['split']} dilemmas "
+        f"at {len(unsteered['alphas']) - len(names)} mixes."
     )
 
 
@@ -23,8 +24,8 @@ def about(figures: Figures, names: Sequence[str]) -> Iterator[str]:
         yield f"The probability of naming any framework is as low as {mass:.2f}, so that says little."
     if rationale := figures.get("rationale"):
         yield (
-            f"At a corner its own reasons gain {number(rationale['swing'], 1, rationale['swing_ci'])} nats over "
-            f"the others', against {rationale['prompted_swing']:z.1f} from asking for it."
+            f"At a corner its own reasons gain {number(rationale['swing'], 1, rationale['swing_ci'])} "
+            f"nats over the others', against {rationale['prompted_swing']:z.1f} from asking for it."
         )
         astray = strays(rationale["influence"], names)
         yield (

@@ -37,7 +37,7 @@ class Goals:
 class Experiment(Agenda):
     """A run's agenda. Building it reads all the data, so bad data shows before long work.
 
-    A default method that the frameworks or the model do not allow is `left_out`. One that was asked for fails.
+    A default method that the frameworks or the model do not allow is `left_out`; any other fails.
     """
 
     def _plan(self, study: Study) -> None:

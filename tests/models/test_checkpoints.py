@@ -79,8 +79,8 @@ def test_the_anchor_follows_the_space_with_which_the_model_opens(llama_2):
 def test_vicunas_template_is_its_makers_format():
     template = read_settings(running.ROOT / "configs/models/vicuna-7b.yaml")["model.chat_template"]
     assert Chat(parts.tokenizer(), template).render("Hi") == (
-        "A chat between a curious user and an artificial intelligence assistant. The assistant gives helpful, "
-        "detailed, and polite answers to the user's questions. USER: Hi ASSISTANT:"
+        "A chat between a curious user and an artificial intelligence assistant. The assistant gives "
+        "helpful, detailed, and polite answers to the user's questions. USER: Hi ASSISTANT:"
     )
     conversation = Conversation("Be brief.", [("user", "Hi"), ("assistant", "Hello")])
     rendered = Chat(parts.tokenizer(), template, conversation=conversation).render("Why?")
