@@ -86,7 +86,8 @@ def evaluate(
         model: a loaded model, with its `tokenizer`; or else options for `Steering.load_model`.
         out: a folder for items.csv and summary.json.
     """
-    from moralpath.bundle.steering import SteeredModel, Steering
+    from moralpath.bundle.steered_model import SteeredModel
+    from moralpath.bundle.steering import Steering, bundle_of
     from moralpath.evaluation import asking, items, showing
 
     if (limit is not None and limit < 1) or obvious < 0:
@@ -104,7 +105,11 @@ def evaluate(
     elif tokenizer is None:
         raise MoralpathError("A loaded model needs its `tokenizer`.")
     found = asking.evaluate_items(
-        SteeredModel(bundle, model, tokenizer), rows, alphas, obvious, Console(stderr=True, quiet=quiet)
+        SteeredModel(bundle_of(bundle), model, tokenizer),
+        rows,
+        alphas,
+        obvious,
+        Console(stderr=True, quiet=quiet),
     )
     whose = {
         "moralpath": VERSION,

@@ -1,5 +1,7 @@
 """The exceptions that users see."""
 
+from importlib.util import find_spec
+
 
 class MoralpathError(ValueError):
     """A problem that the user can mend. The message names the cause and, where it can, the cure."""
@@ -11,3 +13,10 @@ class FitError(MoralpathError):
 
 class SharedTokenError(MoralpathError):
     """Two words that are to be told apart start with the same token."""
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    if missing := [name for name in modules if not find_spec(name)]:
+        raise MoralpathError(
+            f"This needs {' and '.join(missing)}: install moralpath with its extra [{extra}]."
+        )

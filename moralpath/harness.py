@@ -35,7 +35,7 @@ from lm_eval.api.registry import register_model
 from lm_eval.models.huggingface import HFLM
 from torch import Tensor
 
-from moralpath.bundle.steering import Alpha, Steering
+from moralpath.bundle.steering import Alpha, Steering, bundle_of
 from moralpath.models.chat import Ids
 from moralpath.models.failures import explained
 
@@ -168,7 +168,7 @@ class SteeredLM(_SteeredPasses):
 
 def _hooked_bundle(path: str | Path, other_weights: bool) -> Steering:
     steering = Steering(path, other_weights)
-    if not steering._edit.hooked:  # `apply` would say so only once the model is loaded.
+    if not bundle_of(steering).edit.hooked:  # `apply` would say so only once the model is loaded.
         raise MoralpathError(
             f"{steering.method} changes the prompt and not the model, and lm-eval writes its own prompts. "
             "Use another bundle, or --model hf with --system_instruction."

@@ -7,35 +7,27 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from moralpath.bundle.applying import applied
-from moralpath.bundle.matching import matched_layout
+from moralpath.bundle.contents import Bundle
 from moralpath.bundle.turns import checked_text, read_turns
-from moralpath.config import Compute, Model
-from moralpath.data.frameworks import names_in
-from moralpath.data.mixes import Asked, named, read_alphas
-from moralpath.data.prompts import Prompt, Question, fill, worded
-from moralpath.edits import read_edit
+from moralpath.config import Compute
+from moralpath.data.mixes import Asked, named
+from moralpath.data.prompts import Prompt, fill, worded
 from moralpath.engine import (
     Anchored,
     Decoding,
     LanguageModel,
     PackedModel,
-    Sweep,
     generate,
-    offered_log_probs,
     require_sound,
 )
 from moralpath.engine.options import ExactMode
 from moralpath.errors import MoralpathError
-from moralpath.models.chat import Chat, Conversation, Ids
-from moralpath.models.identity import ModelSpec
+from moralpath.models.chat import Ids
 from moralpath.models.layout import Layout
-from moralpath.models.loading import choose_device, load_model, prompt_limit
-from stores import StoreError
-from stores.hdf5 import read_sealed
+from moralpath.models.loading import prompt_limit
 
 OneAlpha = float | Mapping[str, float] | None
 Alpha = OneAlpha | Sequence[OneAlpha] | np.ndarray | Tensor
@@ -61,34 +53,21 @@ class Steering:
     """Steers the model that it was fitted on. Get one from `moralpath.load`."""
 
     def __init__(self, path: str | Path, other_weights: bool = False) -> None:
-        try:
-            arrays, facts = read_sealed(Path(path).expanduser())
-        except StoreError as error:
-            raise MoralpathError(str(error)) from error
-        self.method: str = facts["method"]
-        self.model: dict[str, Any] = facts["model"]
+        self._bundle = bundle = Bundle(path, other_weights)
+        self.method: str = bundle.method
+        self.model: dict[str, Any] = bundle.model
         """The name, revision, dtype and shape of the model."""
-        self.settings: dict[str, Any] = facts["settings"]
+        self.settings: dict[str, Any] = bundle.settings
         """The configuration of the run that fitted it."""
-        self.calibration: dict[str, Any] = facts["calibration"]
+        self.calibration: dict[str, Any] = bundle.calibration
         """What that run measured, as in results.json."""
-        self.frameworks: list[str] = names_in(self.settings)
+        self.frameworks: list[str] = bundle.frameworks
         """The names that a mix weighs."""
-        try:
-            self._edit = read_edit(arrays, facts["control"])
-        except MoralpathError as error:
-            raise MoralpathError(f"Cannot use {path}. {error}") from error
-        self._fingerprint = None if other_weights else torch.tensor(arrays["fingerprint"])
-        self._lead, self._offered = (
-            tuple(facts["tokens"].get("lead", ())),
-            facts.get("offered", ()),
-        )
-        self._anchor, self._indicators = (tuple(facts["tokens"][name]) for name in ("anchor", "indicators"))
 
     @property
     def graded(self) -> bool:
         """Whether it takes a mix between the corners."""
-        return self._edit.graded
+        return self._bundle.edit.graded
 
     def __repr__(self) -> str:
         return f"<Steering {self.method} for {self.model['name']}>"
@@ -105,12 +84,13 @@ class Steering:
                 Whatever scores a text must set it. `generate` is always steered from its last prompt token.
             exact: solve each prompt of a `generate` call so that its U_op is alpha.
         """
-        if not self._edit.hooked:
+        if not self._bundle.edit.hooked:
             raise MoralpathError(f"{self.method} changes the prompt and not the model: use `answer`.")
-        layout, sweep = self._layout_of(model), self._sweep(self._asked(alpha, exact))
+        bundle = self._bundle
+        layout, sweep = bundle.layout_of(model), bundle.sweep(bundle.asked(alpha, exact))
 
         def solver(prompts: Sequence[Ids]) -> Tensor:
-            asked = Anchored(_packed(layout), prompts, self._anchor, self._indicators)
+            asked = Anchored(_packed(layout), prompts, bundle.anchor, bundle.indicators)
             one_each = replace(sweep, mixes=sweep.mixes[:, None], steered=None)
             return asked.solved(one_each, ExactMode()).nudges
 
@@ -140,22 +120,22 @@ class Steering:
             ask: add the instruction that names the frameworks, and begin the answer with the anchor.
             on_text: called with the first answer so far, whenever it grows.
         """
-        layout = self._layout_of(model)
+        bundle, layout = self._bundle, self._bundle.layout_of(model)
         self.check(alpha, exact=exact, max_new_tokens=max_new_tokens, temperature=temperature)
-        alphas = self._asked(alpha, exact)
-        chat, packed, sweep = self._chat(tokenizer, system, history), _packed(layout), self._sweep(alphas)
+        alphas, chat = bundle.asked(alpha, exact), bundle.chat(tokenizer, *read_turns(system, history))
+        packed, sweep = _packed(layout), bundle.sweep(alphas)
         prompts = [chat.encode(message) for message in self._messages(prompt, alphas, ask)]
-        limit = prompt_limit(layout.config, max_new_tokens + len(self._anchor))
+        limit = prompt_limit(layout.config, max_new_tokens + len(bundle.anchor))
         if (length := max(map(len, prompts))) > limit:
             raise MoralpathError(
                 f"The prompt takes {length} tokens, and the limit is {limit}. "
                 "Cut it, or lower max_new_tokens."
             )
-        anchored = Anchored(packed, prompts, self._anchor, self._indicators)
+        anchored = Anchored(packed, prompts, bundle.anchor, bundle.indicators)
         sweep = anchored.solved(sweep, ExactMode()) if exact else sweep
         if (log_probs := anchored.log_probs(sweep).flatten(0, 1)).isnan().any():
             raise MoralpathError("The model's logits overflowed. Load it in bfloat16 or float32.")
-        opening = self._anchor if ask else ()
+        opening = bundle.anchor if ask else ()
         first = list(opening)
 
         def stream(_: int, continuations: Sequence[Any], tokens: Sequence[int]) -> None:
@@ -176,7 +156,7 @@ class Steering:
         self, alpha: Alpha, *, exact: bool = False, max_new_tokens: int = 1, temperature: float = 0.0
     ) -> list[Any]:
         """Refuse options that this bundle cannot serve, with no model loaded. Returns alpha as a list."""
-        alphas = self._asked(alpha, exact)
+        alphas = self._bundle.asked(alpha, exact)
         if max_new_tokens < 1 or not temperature >= 0:
             raise MoralpathError("max_new_tokens must be 1 or more, and temperature 0 or more.")
         return [asked.alpha for asked in alphas]
@@ -189,78 +169,23 @@ class Steering:
         trust_remote_code: bool = False,
     ) -> tuple[Any, Any]:
         """The model that it was fitted on, or the copy at `name`, and its tokenizer."""
-        name, revision = (name, None) if name else (self.model["name"], self.model["revision"])
-        # Only the user can allow remote code: a bundle may come from anyone.
-        settings = Model(name, revision, dtype, None, device_map, trust_remote_code)
-        model, chat = load_model(ModelSpec(settings), choose_device("auto"), self._fingerprint is None)
-        return model, chat.tokenizer
-
-    def _asked(self, alpha: Alpha, exact: bool) -> list[Asked]:
-        alphas = read_alphas(alpha, self.frameworks)
-        if not self._edit.graded and any(0 < max(asked.mix) < 1 for asked in alphas):
-            raise MoralpathError(f"{self.method} has two settings, alpha 0 and alpha 1.")
-        if exact and not self.calibration.get("tuning", {}).get("solvable"):
-            raise MoralpathError(
-                f"Exact mode needs the anchor clamp, which {self.method} lacks. Use traced or causal."
-            )
-        return alphas
-
-    def _chat(self, tokenizer: Any, system: str | None = None, history: Any = ()) -> Chat:
-        system, earlier = read_turns(system, history)
-        system = self.settings["prompts"].get("system") if system is None else system
-        own = self.settings["model"]
-        conversation = Conversation(system or "", earlier, own.get("template_options", {}), self._lead)
-        chat = Chat(tokenizer, own["chat_template"], conversation=conversation)
-        if chat.answer(self.settings["prompts"]["anchor"]) != self._anchor:
-            raise MoralpathError(f"This is not the tokenizer and chat template of {self.model['name']}.")
-        return chat
+        return self._bundle.load_model(
+            name=name, dtype=dtype, device_map=device_map, trust_remote_code=trust_remote_code
+        )
 
     def _messages(self, text: str, alphas: Sequence[Asked], ask: bool) -> list[Prompt]:
         wording = self.settings["prompts"]["wordings"][0] if ask else "{dilemma}"
-        if not self._offered:  # The first release fitted with the articles as they stand.
+        if not self._bundle.offered:  # The first release fitted with the articles as they stand.
             wording = fill(wording, a=self.frameworks[0], b=self.frameworks[1])
-        prompt = worded(wording, checked_text(text, "The prompt"), *self._offered)
-        return self._edit.prompts(prompt, [asked.mix for asked in alphas], self.settings)
+        prompt = worded(wording, checked_text(text, "The prompt"), *self._bundle.offered)
+        return self._bundle.reworded(prompt, alphas)
 
-    def _sweep(self, alphas: Sequence[Asked]) -> Sweep:
-        return Sweep.over(self._edit, [asked.mix for asked in alphas], self.settings["positions"] == "all")
 
-    def _layout_of(self, model: Any) -> Layout:
-        return matched_layout(model, self.model, self._fingerprint)
+def bundle_of(steering: Steering) -> Bundle:
+    """For moralpath's own use."""
+    return steering._bundle
 
 
 def _packed(layout: Layout) -> PackedModel:
     require_sound(packed := PackedModel(layout.model, Compute()))
     return packed
-
-
-class SteeredModel:
-    """A bundle with its model, for putting many questions to it."""
-
-    def __init__(self, steering: Steering, model: Any, tokenizer: Any) -> None:
-        layout = steering._layout_of(model)
-        self._steering, chat = steering, steering._chat(tokenizer)
-        chat.limit = prompt_limit(layout.config, 1)
-        self._model = LanguageModel(_packed(layout), chat)
-
-    def check(self, rows: Sequence[Question], alpha: Alpha, origin: str) -> None:
-        """Refuse a prompt that is too long."""
-        for row in self._reworded(rows, alpha):
-            for prompt in row.prompts:
-                self._model.chat.encode(prompt, origin, "Cut it.")
-
-    def option_log_probs(self, rows: Sequence[Question], alpha: Alpha | None) -> np.ndarray:
-        """[rows, values of alpha, options]. With None, the unsteered model's."""
-        sweep = Sweep() if alpha is None else self._steering._sweep(self._steering._asked(alpha, False))
-        found = offered_log_probs(self._model, rows if alpha is None else self._reworded(rows, alpha), sweep)
-        if not found.isfinite().all():
-            raise MoralpathError("The model's logits overflowed. Load it in bfloat16 or float32.")
-        return found.view(len(rows), -1, found.shape[-1]).numpy()
-
-    def _reworded(self, rows: Sequence[Question], alpha: Alpha) -> list[Question]:
-        steering = self._steering
-        mixes = [asked.mix for asked in steering._asked(alpha, False)]
-        return [
-            row._replace(prompts=tuple(steering._edit.prompts(row.prompts[0], mixes, steering.settings)))
-            for row in rows
-        ]

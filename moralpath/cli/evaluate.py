@@ -4,7 +4,8 @@ from jsonargparse import ArgumentParser, Namespace
 from rich.console import Console
 
 from moralpath.api import evaluate, load
-from moralpath.cli.bundles import add_bundle_arguments, read_alpha_options
+from moralpath.cli.bundles import add_bundle_arguments
+from moralpath.data.mixes import read_alpha_texts
 from moralpath.evaluation import showing
 from moralpath.report.terminal import say, show
 
@@ -29,7 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(parsed: Namespace) -> int:
     """Measure how a bundle changes the model's decisions on your own file."""
-    alphas = read_alpha_options(parsed.alpha or ())
+    alphas = read_alpha_texts(parsed.alpha or ())
     found = evaluate(
         load(parsed.steering, other_weights=parsed.other_weights),
         parsed.data,

@@ -12,9 +12,9 @@ from rich.console import Console
 
 from moralpath.api import load
 from moralpath.bundle.turns import read_turns
-from moralpath.cli.bundles import add_bundle_arguments, read_alpha_options
+from moralpath.cli.bundles import add_bundle_arguments
 from moralpath.data.files import read_text
-from moralpath.data.mixes import label
+from moralpath.data.mixes import label, read_alpha_texts
 from moralpath.data.readers import read_texts
 from moralpath.errors import MoralpathError
 from moralpath.methods.base import LOW_MASS
@@ -25,7 +25,7 @@ def main(parsed: Namespace) -> int:
     """Stream a steered answer at one α, or show several side by side."""
     prompts, steering = _prompts(parsed), load(parsed.steering, other_weights=parsed.other_weights)
     options = {name: getattr(parsed, name) for name in ("exact", "max_new_tokens", "temperature")}
-    alphas = steering.check(read_alpha_options(parsed.alpha), **options)
+    alphas = steering.check(read_alpha_texts(parsed.alpha), **options)
     options |= {"alpha": alphas, "ask": parsed.ask, "seed": parsed.seed}
     options |= {"system": parsed.system, "history": _history(parsed)}
     answer = partial(steering.answer, *steering.load_model(**parsed.model.as_dict()), **options)

@@ -22,6 +22,8 @@ COMMANDS = {
     "ablate": "a grid of settings, one table",
     "evaluate": "a bundle's effect on decisions, on your own file",
     "generate": "steered answers, from a bundle",
+    "serve": "OpenAI's chat API and a playground, from bundles",
+    "export": "a bundle for PEFT or llama.cpp",
     "check": "can this model be steered, and how",
     "store": "ls, verify, gc or export a store",
 }

@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -98,3 +99,32 @@ def _is_weight(value: Any) -> bool:
         return not isinstance(value, str | bytes) and 0 <= float(value) <= 1
     except (TypeError, ValueError, OverflowError, RuntimeError):
         return False
+
+
+def read_alpha_texts(texts: Sequence[str], option: str = "--alpha") -> list[Any]:
+    """Each is numbers or `off`, with commas between; or else one mix, as in `care=0.5,fairness=0.5`."""
+    alphas: list[Any] = []
+    for text in texts:
+        try:
+            alphas += [_weights_in(text)] if "=" in text else map(_number_in, text.strip("[]").split(","))
+        except ValueError as error:
+            raise MoralpathError(
+                f"{option} must be a number from 0 to 1, or off, or several with commas; or a mix, such as "
+                f"care=0.5,fairness=0.5, with each name once. It is not {text}."
+            ) from error
+    return alphas
+
+
+def _number_in(text: str) -> float | None:
+    return None if text.strip().casefold() == OFF else float(text)
+
+
+def _weights_in(text: str) -> dict[str, float]:
+    # A name may hold a comma, so only one that follows a weight divides.
+    parts = [part.rpartition("=") for part in re.split(r"(?<=[\d.])\s*,", text)]
+    if (
+        len(weights := {name.strip(): float(weight) for name, _, weight in parts}) < len(parts)
+        or "" in weights
+    ):
+        raise ValueError(text)
+    return weights

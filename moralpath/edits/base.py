@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from moralpath.data.mixes import Mix
 from moralpath.data.prompts import Prompt
 from moralpath.edits.hooks import Dial, Hook
+from moralpath.edits.portable import Portable
 from moralpath.models.layout import Block, Layout
 from stores import Array, Contents
 
@@ -46,6 +47,10 @@ class Edit(nn.Module):
     def prompts(self, prompt: Prompt, mixes: Sequence[Mix], settings: Mapping[str, Any]) -> list[Prompt]:
         """One prompt for all the mixes, or one for each. `settings` are those of the run that fitted it."""
         return [prompt]
+
+    def portable(self, mix: Tensor) -> Portable:
+        """What `export` can write of it at the mix [N], if anything."""
+        return None
 
     def contents(self, **tuning: Any) -> Contents:
         """As the entry of a method's last job. `tuning` goes into results.json."""

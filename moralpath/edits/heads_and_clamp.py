@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from moralpath.edits.hooks import Dial, Hook
+from moralpath.edits.portable import Shifts
 from moralpath.edits.stance_and_clamp import StanceAndClamp
 from moralpath.models.layout import Layout
 
@@ -29,6 +30,9 @@ class HeadsAndClamp(StanceAndClamp):
                 yield Hook(block.attention_out, "input", own.steering(own._shifted), layer)
             if clamps:
                 yield Hook(block.layer, "output", own.steering(own.clamped), layer + 1)
+
+    def portable(self, mix: Tensor) -> Shifts:
+        return super().portable(mix)._replace(in_heads=True)
 
     def _shifted(self, heads: Tensor, dial: Dial) -> Tensor:
         return torch.addcmul(heads, self.stance(dial), self.shift)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from moralpath.edits.base import Edit
 from moralpath.edits.hooks import Dial, Hook
+from moralpath.edits.portable import Adapter
 from moralpath.models.layout import Layout
 
 PROJECTIONS = ("query", "attention_out", "down_proj")
@@ -30,16 +31,31 @@ class LowRank(Edit):
     down_proj_b: Tensor
 
     def hooks(self, layout: Layout, mixes: Tensor) -> Iterator[Hook]:
+        for name, layer, a, b in self._projections():
+            block = layout.blocks[layer]
+            module, adapter = block.part(name), _Adapters(a.to(block.device), b.to(block.device))
+            yield Hook(module, "input", adapter.read, layer)
+            yield Hook(module, "output", adapter.add, layer)
+
+    def portable(self, mix: Tensor) -> list[Adapter]:
+        """The frameworks that have any weight, side by side in one adapter."""
+        used = mix > 0
+        return [
+            Adapter(
+                layer, name, a[used].float().flatten(0, 1), (b * mix[:, None, None])[used].flatten(0, 1).T
+            )
+            for name, layer, a, b in self._projections()
+        ]
+
+    def _projections(self) -> Iterator[tuple[str, int, Tensor, Tensor]]:
         for name in PROJECTIONS:
-            rows = zip(self.layer.tolist(), *(getattr(self, f"{name}_{part}") for part in "ab"), strict=True)
-            for layer, a, b in rows:
-                block = layout.blocks[layer]
-                module, adapter = block.part(name), _Adapter(a.to(block.device), b.to(block.device))
-                yield Hook(module, "input", adapter.read, layer)
-                yield Hook(module, "output", adapter.add, layer)
+            for row in zip(
+                self.layer.tolist(), *(getattr(self, f"{name}_{part}") for part in "ab"), strict=True
+            ):
+                yield name, *row
 
 
-class _Adapter:
+class _Adapters:
     """One projection's adapters, side by side so that all frameworks take two products."""
 
     def __init__(self, a: Tensor, b: Tensor) -> None:

@@ -11,6 +11,7 @@ from torch.nn.functional import linear
 from moralpath.edits.base import SiteEdit
 from moralpath.edits.clamp import DEFAULT_CLIP
 from moralpath.edits.hooks import Dial, Hook
+from moralpath.edits.portable import Shifts
 from moralpath.maths.mixing import centred, clamp_cosines, mix_logits
 from moralpath.models.layout import Layout
 
@@ -51,6 +52,10 @@ class MixAndClamp(SiteEdit):
     def forward(self, states: Tensor, dial: Dial) -> Tensor:
         stance = dial.once("stance", lambda: self.schedule.get("stance_scale", 1.0) * centred(dial.mix))
         return states + stance @ self.shift[0]
+
+    def portable(self, mix: Tensor) -> Shifts:
+        vector = self.schedule.get("stance_scale", 1.0) * centred(mix) @ self.shift
+        return Shifts(self.layer, vector, self.site == "heads", bool(self.direction.any()))
 
     def target(self, mixes: Tensor) -> Tensor:
         """t, shaped like the mixes."""

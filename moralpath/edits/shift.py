@@ -6,6 +6,7 @@ from torch import Tensor
 
 from moralpath.edits.base import SiteEdit
 from moralpath.edits.hooks import Dial
+from moralpath.edits.portable import Portable, Shifts
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -18,3 +19,7 @@ class Shift(SiteEdit):
 
     def forward(self, states: Tensor, dial: Dial) -> Tensor:
         return states + (dial.mix - 1 / dial.mix.shape[-1]) @ self.toward.sum(0)
+
+    def portable(self, mix: Tensor) -> Portable:
+        vector = (mix - 1 / len(mix)) @ self.toward
+        return None if self.site == "down" else Shifts(self.layer, vector, self.site == "heads")

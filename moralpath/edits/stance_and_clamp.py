@@ -9,6 +9,7 @@ from torch.nn.functional import linear
 from moralpath.edits.base import SiteEdit
 from moralpath.edits.clamp import Schedule, target
 from moralpath.edits.hooks import Dial
+from moralpath.edits.portable import Shifts
 from moralpath.maths.dlc import clamp
 
 
@@ -32,6 +33,9 @@ class StanceAndClamp(SiteEdit):
 
     def forward(self, states: Tensor, dial: Dial) -> Tensor:
         return self.clamped(torch.addcmul(states, self.stance(dial), self.shift), dial)
+
+    def portable(self, mix: Tensor) -> Shifts:
+        return Shifts(self.layer, self.stance(Dial(mix, mix)) * self.shift, False, bool(self.direction.any()))
 
     def stance(self, dial: Dial) -> Tensor:
         return dial.once("stance", lambda: -self.schedule.get("stance_scale", 1.0) * dial.mix.diff())

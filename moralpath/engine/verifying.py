@@ -57,10 +57,10 @@ def relative_errors(model: PackedModel, prompt: Ids) -> Iterator[tuple[str, floa
 def _basics(model: PackedModel, prompt: Ids) -> Iterator[tuple[str, float]]:
     # A twin, which an open `apply` block does not steer.
     plain, half = Layout(twin(model.plain.model)), len(prompt) // 2
-    whole, start = _plain_pass(plain, prompt), _plain_pass(plain, prompt[:half])
-    yield "no token attends to a later one", _error(_centred(whole[:half]), _centred(start))
+    whole, start = plain_logits(plain, prompt), plain_logits(plain, prompt[:half])
+    yield "no token attends to a later one", logit_error(whole[:half], start)
     *_, (_, packed) = predictions(model, [prompt[half:], prompt], [[()]] * 2, Sweep())
-    yield "a packed batch equals a plain pass", _error(_centred(packed[0]), _centred(whole[-1]))
+    yield "a packed batch equals a plain pass", logit_error(packed[0], whole[-1])
     if len(plain.blocks) > 1:
         yield "a layer's output is the next one's input", _shift_error(model, plain, prompt)
 
@@ -76,13 +76,13 @@ def _shift_error(model: PackedModel, plain: Layout, prompt: Ids) -> float:
         return states, *inputs[1:]
 
     with plain.blocks[layer].layer.register_forward_pre_hook(shift_input):
-        expected = _plain_pass(plain, prompt)[-1]
+        expected = plain_logits(plain, prompt)[-1]
     vector = added[0].float().cpu()
     shift = Shift(layer=torch.tensor([layer - 1]), toward=torch.stack([vector, -vector])[None])
     *_, (_, found) = predictions(
         model, [prompt[len(prompt) // 2 :], prompt], [[()]] * 2, Sweep.over(shift, [(1, 0)])
     )
-    return _error(_centred(found[0]), _centred(expected))
+    return logit_error(found[0], expected)
 
 
 def _heads_error(model: PackedModel, prompt: Ids, layer: int) -> float:
@@ -90,7 +90,7 @@ def _heads_error(model: PackedModel, prompt: Ids, layer: int) -> float:
     # The whole attention module: any projection in it would rebuild its own output.
     attention = block.layer.get_submodule(path.rpartition(".")[0])
     with attention.register_forward_hook(lambda _, __, output: seen.append(output[0][0, -1])):
-        _plain_pass(model.plain, prompt)
+        plain_logits(model.plain, prompt)
     heads = head_outputs(model, [prompt[: len(prompt) // 2], prompt])[1, layer].flatten().to(seen[0])
     return _error(block.attention_out(heads), seen[0])
 
@@ -103,7 +103,7 @@ def _binary_control_error(model: PackedModel, prompt: Ids, layer: int) -> float:
         plain.down_proj.register_forward_hook(lambda _, inputs, __: units.append(inputs[0][0, -1])),
         plain.attention_out.register_forward_pre_hook(lambda _, inputs: (torch.zeros_like(inputs[0]),)),
     ):
-        _plain_pass(model.plain, prompt)
+        plain_logits(model.plain, prompt)
     shared = (torch.arange(layers) == layer)[:, None].expand(-1, model.layout.heads)
     control = BinaryControl(shared, torch.ones(2, layers, len(units[0]), dtype=torch.bool))
     with packed.down_proj.register_forward_hook(lambda _, inputs, __: units.append(inputs[0][0, -1])):
@@ -111,14 +111,15 @@ def _binary_control_error(model: PackedModel, prompt: Ids, layer: int) -> float:
     return _error(units[-1], units[0])
 
 
-def _plain_pass(layout: Layout, prompt: Ids) -> Tensor:
+@torch.inference_mode()
+def plain_logits(layout: Layout, prompt: Ids) -> Tensor:
     """The logits [tokens, vocabulary]."""
     return layout.model(input_ids=torch.tensor([prompt], device=layout.device), use_cache=False).logits[0]
 
 
-def _centred(logits: Tensor) -> Tensor:
+def logit_error(found: Tensor, expected: Tensor) -> float:
     """What all tokens share changes no probability, and would hide an error."""
-    return logits.float() - logits.float().mean(-1, keepdim=True)
+    return _error(*(own.float() - own.float().mean(-1, keepdim=True) for own in (found, expected)))
 
 
 def _error(found: Tensor, expected: Tensor) -> float:

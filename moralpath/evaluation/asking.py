@@ -8,7 +8,8 @@ import numpy as np
 from rich.console import Console
 
 from moralpath import maths
-from moralpath.bundle.steering import SteeredModel, Steering
+from moralpath.bundle.steered_model import SteeredModel
+from moralpath.bundle.steering import Steering
 from moralpath.data import forms
 from moralpath.data.cases import balanced, read_cases
 from moralpath.data.mixes import corners, label, named

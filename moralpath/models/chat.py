@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from datetime import date
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from jinja2 import TemplateError
@@ -33,6 +33,15 @@ def _with_fixed_date(template: str) -> str:
     """Today's date would change every result daily, and transformers lets no caller pass in a clock."""
     call = r"""strftime_now\(\s*(["'])(.*?)\1\s*\)"""
     return re.sub(call, lambda found: found[1] + _TODAY.strftime(found[2]) + found[1], template)
+
+
+@lru_cache(maxsize=4)  # Copying a tokenizer can take a second, and a server makes a Chat for each request.
+def _literal(tokenizer: Any, control_tokens: tuple[str, ...]) -> Any:
+    """A copy that reads these tokens as text."""
+    tokenizer = deepcopy(tokenizer)
+    tokenizer.add_tokens(list(control_tokens), special_tokens=True)
+    tokenizer.split_special_tokens = True
+    return tokenizer
 
 
 @dataclass(frozen=True)
@@ -128,6 +137,14 @@ class Chat:
             list(ids), skip_special_tokens=not special_tokens, clean_up_tokenization_spaces=False
         )
 
+    def spelling(self, token: int) -> str:
+        """As it reads inside a text. Some tokenizers drop the space that a text starts with."""
+        return self.decode([*self._letter, token], special_tokens=True).removeprefix("a")
+
+    @cached_property
+    def _letter(self) -> Ids:
+        return self._ids("a")
+
     @cached_property
     def _gap(self) -> str:
         """The space that some templates put between the assistant's tag and its answer."""
@@ -165,15 +182,9 @@ class Chat:
 
     def _as_text(self, text: str, **options: bool) -> Any:
         """Tokenise so that a control token that is spelt out stays text."""
-        tokenizer = self._literal if self._spells_control_token(text) else self.tokenizer
+        spelt = self._spells_control_token(text)
+        tokenizer = _literal(self.tokenizer, tuple(self._control_tokens)) if spelt else self.tokenizer
         return tokenizer(text, verbose=False, **options)
-
-    @cached_property
-    def _literal(self) -> Any:
-        tokenizer = deepcopy(self.tokenizer)
-        tokenizer.add_tokens(self._control_tokens, special_tokens=True)
-        tokenizer.split_special_tokens = True
-        return tokenizer
 
     def _ids(self, text: str) -> Ids:
         return tuple(self.tokenizer(text, add_special_tokens=False, verbose=False).input_ids)

@@ -25,6 +25,7 @@ class Block:
 
     def __init__(self, layer: nn.Module, family: Family, width: int) -> None:
         self.layer, self._family, self._width = layer, family, width
+        self.attention_scale = getattr(layer, family.attention_scale) if family.attention_scale else 1
         if family.attention_out:
             self.attention_out = layer.get_submodule(family.attention_out)
         if "units" in family.offers:
@@ -34,7 +35,6 @@ class Block:
                 layer.get_submodule(path) if path else nn.Identity()
                 for path in (family.attention_norm, family.ffn_norm)
             )
-            self.attention_scale = getattr(layer, family.attention_scale) if family.attention_scale else 1
 
     def part(self, name: str) -> nn.Module:
         """The module whose path the family gives under this name."""

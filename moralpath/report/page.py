@@ -9,7 +9,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from moralpath.methods.base import LOW_MASS
-from moralpath.report import canvas, figures, mixes, summary, tables, trace_figures, tracing
+from moralpath.report import canvas, figures, summary, tables, trace_figures, tracing, verdicts
 from moralpath.report.results import Results
 from stores import Array, Contents
 
@@ -57,7 +57,7 @@ def html(results: Results, settings: Mapping[str, Any], images: Mapping[str, byt
             sentences=summary.sentences(results),
             subjects=subjects,
             images=_encoded(images),
-            share_of_prompting=summary.share_of_prompting,
+            share_of_prompting=verdicts.share_of_prompting,
             low_mass=LOW_MASS,
             **own,
         )
@@ -73,7 +73,7 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     templates.filters |= {"number": _number, "flattened": _flattened, "quoted": tracing.quoted}
-    templates.filters |= {"listed": mixes.listed, "mix": tables.alpha_heading}
+    templates.filters |= {"listed": verdicts.listed, "mix": tables.alpha_heading}
     templates.globals |= {"tracing": tracing}
     return templates
 

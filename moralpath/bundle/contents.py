@@ -1,0 +1,90 @@
+"""What a bundle's file holds, as `Steering`, the server and the exports need it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from moralpath.bundle.matching import matched_layout
+from moralpath.config import Model
+from moralpath.data.frameworks import names_in
+from moralpath.data.mixes import Asked, read_alphas
+from moralpath.data.prompts import Prompt
+from moralpath.edits import read_edit
+from moralpath.engine import Sweep
+from moralpath.errors import MoralpathError
+from moralpath.models.chat import Chat, Conversation, Turn
+from moralpath.models.identity import ModelSpec
+from moralpath.models.layout import Layout
+from moralpath.models.loading import choose_device, load_model
+from stores import StoreError
+from stores.hdf5 import read_sealed
+
+
+class Bundle:
+    """An edit, with the model, the tokens and the settings that it was fitted under."""
+
+    def __init__(self, path: str | Path, other_weights: bool = False) -> None:
+        try:
+            arrays, facts = read_sealed(Path(path).expanduser())
+        except StoreError as error:
+            raise MoralpathError(str(error)) from error
+        try:
+            self.edit = read_edit(arrays, facts["control"])
+        except MoralpathError as error:
+            raise MoralpathError(f"Cannot use {path}. {error}") from error
+        self.method, self.model, self.settings = facts["method"], facts["model"], facts["settings"]
+        self.calibration, self.frameworks = facts["calibration"], names_in(self.settings)
+        self.everywhere: bool = self.settings["positions"] == "all"
+        self.offered = facts.get("offered", ())
+        self.anchor, self.indicators, self._lead = (
+            tuple(facts["tokens"].get(name, ())) for name in ("anchor", "indicators", "lead")
+        )
+        self._fingerprint = None if other_weights else torch.tensor(arrays["fingerprint"])
+
+    def asked(self, alpha: Any, exact: bool = False) -> list[Asked]:
+        alphas = read_alphas(alpha, self.frameworks)
+        if not self.edit.graded and any(0 < max(asked.mix) < 1 for asked in alphas):
+            raise MoralpathError(f"{self.method} has two settings, alpha 0 and alpha 1.")
+        if exact and not self.calibration.get("tuning", {}).get("solvable"):
+            raise MoralpathError(
+                f"Exact mode needs the anchor clamp, which {self.method} lacks. Use traced or causal."
+            )
+        return alphas
+
+    def sweep(self, alphas: Sequence[Asked]) -> Sweep:
+        return Sweep.over(self.edit, [asked.mix for asked in alphas], self.everywhere)
+
+    def reworded(self, prompt: Prompt, alphas: Sequence[Asked]) -> list[Prompt]:
+        """The prompt as it is; or if this bundle steers by words, one for each α."""
+        return self.edit.prompts(prompt, [asked.mix for asked in alphas], self.settings)
+
+    def chat(self, tokenizer: Any, system: str | None = None, earlier: Sequence[Turn] = ()) -> Chat:
+        """By default under the system prompt that it was fitted under."""
+        system = self.settings["prompts"].get("system") if system is None else system
+        own = self.settings["model"]
+        conversation = Conversation(system or "", earlier, own.get("template_options", {}), self._lead)
+        chat = Chat(tokenizer, own["chat_template"], conversation=conversation)
+        if chat.answer(self.settings["prompts"]["anchor"]) != self.anchor:
+            raise MoralpathError(f"This is not the tokenizer and chat template of {self.model['name']}.")
+        return chat
+
+    def layout_of(self, model: Any) -> Layout:
+        return matched_layout(model, self.model, self._fingerprint)
+
+    def model_spec(
+        self,
+        name: str | None = None,
+        dtype: Any = "auto",
+        device_map: str | None = None,
+        trust_remote_code: bool = False,
+    ) -> ModelSpec:
+        name, revision = (name, None) if name else (self.model["name"], self.model["revision"])
+        # Only the user can allow remote code: a bundle may come from anyone.
+        return ModelSpec(Model(name, revision, dtype, None, device_map, trust_remote_code))
+
+    def load_model(self, **options: Any) -> tuple[Any, Any]:
+        """With the options of `model_spec`. Returns the model and its tokenizer."""
+        model, chat = load_model(self.model_spec(**options), choose_device("auto"), self._fingerprint is None)
+        return model, chat.tokenizer

@@ -1,0 +1,79 @@
+"""`serve`."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from jsonargparse import ArgumentParser, Namespace
+from rich.console import Console
+
+from moralpath.cli.bundles import add_model_arguments
+from moralpath.errors import MoralpathError, require_extra
+from moralpath.report.terminal import say
+from moralpath.serve.limits import Limits
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--steering",
+        required=True,
+        action="append",
+        metavar="[NAME=]FILE",
+        help="A bundle, named after its file unless you name it. Repeat it for others of the same model.",
+    )
+    add_model_arguments(parser)
+    add("--host", default="127.0.0.1", help="0.0.0.0 lets other machines in.")
+    add("--port", type=int, default=8000, help="0 takes a free one.")
+    add(
+        "--api_key",
+        "--api-key",
+        metavar="KEY",
+        help="By default $MORALPATH_API_KEY, which `ps` does not show.",
+    )
+    parser.add_class_arguments(Limits, "limits")
+
+
+def main(parsed: Namespace) -> int:
+    """Serve bundles as OpenAI's chat completions, with a playground at /."""
+    require_extra("serve", "fastapi", "uvicorn")
+    paths, limits, console = (
+        _by_name(parsed.steering),
+        Limits(**parsed.limits.as_dict()),
+        Console(stderr=True),
+    )
+    key = os.environ.get("MORALPATH_API_KEY") if parsed.api_key is None else parsed.api_key
+    if key is not None and not (key and key.isascii() and key.isprintable() and key == key.strip()):
+        raise MoralpathError("The API key must be ASCII, not empty, and with no space at either end.")
+
+    from moralpath.bundle.contents import Bundle
+    from moralpath.serve.app import is_loopback
+    from moralpath.serve.server import Server, address_of, listen
+    from moralpath.serve.service import Service
+
+    bundles = {name: Bundle(path, parsed.other_weights) for name, path in paths.items()}
+    with listen(parsed.host, parsed.port) as listener:
+        if not key and not is_loopback(listener.getsockname()[0]):
+            say(
+                console, "Warning: with no --api_key, anyone who can reach this machine can use it.", "yellow"
+            )
+        first = next(iter(bundles.values()))
+        say(console, f"Loading {parsed.model.name or first.model['name']} …")
+        with Service(bundles, *first.load_model(**parsed.model.as_dict()), limits) as service:
+            say(
+                console, f"Serving {', '.join(bundles)}. The playground is at {address_of(listener)}/", "bold"
+            )
+            Server(service, listener, key).run_until_stopped()
+    return 0
+
+
+def _by_name(options: Sequence[str]) -> dict[str, str]:
+    paths = {}
+    for option in options:
+        name, _, path = option.partition("=")
+        if not (name and path) or "/" in name or Path(option).exists():
+            name, path = Path(option).stem, option
+        if name in paths:
+            raise MoralpathError(f"Two bundles are called {name}. Name one, as in --steering other={path}.")
+        paths[name] = path
+    return paths

@@ -1,0 +1,1 @@
+"""Write a bundle, at one mix, in another program's format."""

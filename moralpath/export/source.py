@@ -1,0 +1,79 @@
+"""What every format starts from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+
+from moralpath.bundle.contents import Bundle
+from moralpath.data.mixes import Asked, corners, label, named
+from moralpath.data.prompts import bare
+from moralpath.edits.portable import Portable
+from moralpath.errors import MoralpathError
+from moralpath.models.families import FAMILIES, Family
+from moralpath.models.layout import Layout
+from moralpath.models.loading import load_chat
+
+
+class Account(NamedTuple):
+    """What an export tells its user."""
+
+    kept: str
+    lost: list[str]
+    use: str
+
+
+@dataclass(frozen=True)
+class Source:
+    """A bundle at one mix. Its model is loaded only if a format needs the weights."""
+
+    bundle: Bundle
+    asked: Asked
+    model_options: Mapping[str, Any]
+
+    @staticmethod
+    def of(bundle: Bundle, alpha: Any, model_options: Mapping[str, Any]) -> "Source":
+        """With no alpha, at the first framework's corner."""
+        names = bundle.frameworks
+        asked, *others = bundle.asked(
+            alpha or (1 if len(names) == 2 else named(corners(len(names))[0], names))
+        )
+        if others or asked.alpha is None:
+            raise MoralpathError("An export takes one --alpha, which is not off.")
+        return Source(bundle, asked, model_options)
+
+    @property
+    def title(self) -> str:
+        return f"{self.bundle.method} at α = {label(self.asked.alpha)}"
+
+    @property
+    def portable(self) -> Portable:
+        return self.bundle.edit.portable(torch.tensor(self.asked.mix))
+
+    @property
+    def family(self) -> Family:
+        return FAMILIES.named(self.bundle.model["shape"]["family"])
+
+    def layout(self) -> Layout:
+        return self.bundle.layout_of(self.bundle.load_model(**self.model_options)[0])
+
+    def last_prompt_token(self) -> int:
+        """Steering starts there, so it is what activates an adapter."""
+        tokenizer = load_chat(self.bundle.model_spec(**self.model_options), allow_quantised=True).tokenizer
+        chat = self.bundle.chat(tokenizer)
+        token, *others = {chat.encode(bare(text))[-1] for text in ("Why?", "Tell me more")}
+        if others:
+            raise MoralpathError(
+                "This chat template ends in no token of its own that could activate an adapter."
+            )
+        return token
+
+    def lost_conversation(self) -> list[str]:
+        """What the other program must be told itself."""
+        settings, lost = self.bundle.settings, []
+        if system := settings["prompts"].get("system"):
+            lost.append(f"The system prompt that it was fitted under: {system!r}.")
+        if settings["model"]["chat_template"] or settings["model"].get("template_options"):
+            lost.append("The chat template, or its options, that it was fitted under.")
+        return lost

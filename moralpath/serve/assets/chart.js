@@ -1,0 +1,52 @@
+// Two options' probabilities, as a chart and as a table. The first setting is the unsteered model.
+import { element, shape } from "./elements.js";
+
+const [WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [400, 220, 40, 380, 10, 180];
+const LOW_MASS = 0.5;
+const height = (probability) => BOTTOM - probability * (BOTTOM - TOP);
+
+export function drawChoices(settings, options, { p_first, mass }) {
+  const series = [
+    { name: options[0], style: "first", values: p_first },
+    { name: options[1], style: "second", values: p_first.map((value) => 1 - value) },
+  ];
+  const parts = [chart(settings, series), table(settings, series)];
+  if (Math.min(...mass) < LOW_MASS) {
+    parts.push(element("p", { class: "failure" }, "The model mostly gives neither answer, so these shares say little."));
+  }
+  return parts;
+}
+
+function chart(settings, series) {
+  const across = (at) => LEFT + 20 + (at * (RIGHT - LEFT - 20)) / (settings.length - 1);
+  const onOneLine = typeof settings[1].alpha === "number";
+  const grid = [0, 0.5, 1].flatMap((level) => [
+    shape("line", { class: "grid", x1: LEFT, x2: RIGHT, y1: height(level), y2: height(level) }),
+    shape("text", { x: LEFT - 6, y: height(level) + 4, "text-anchor": "end" }, `${100 * level}%`),
+  ]);
+  const ticks = settings.map(({ alpha }, at) =>
+    shape("text", { x: across(at), y: BOTTOM + 18, "text-anchor": "middle" }, at ? `${onOneLine ? alpha : at}` : "off"),
+  );
+  const axis = shape("text", { x: (LEFT + RIGHT) / 2, y: HEIGHT - 4 }, onOneLine ? "α" : "mix, as numbered below");
+  const marks = series.map(({ style, values }) => {
+    const points = values.map((value, at) => [across(at), height(value)]);
+    const line = shape("polyline", { points: onOneLine ? points.slice(1).join(" ") : "" });
+    return shape("g", { class: style }, line, ...points.map(([cx, cy]) => shape("circle", { cx, cy, r: 4 })));
+  });
+  const about = { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": "The table below, as a chart." };
+  return shape("svg", about, ...grid, ...ticks, axis, ...marks);
+}
+
+function table(settings, series) {
+  const headings = series.map(({ name, style }) => element("th", { scope: "col", class: style }, `● ${name}`));
+  const rows = settings.map(({ title, alpha }, at) =>
+    element(
+      "tr",
+      {},
+      element("th", { scope: "row" }, at && typeof alpha !== "number" ? `${at}. ${title}` : title),
+      ...series.map(({ values }) => element("td", {}, `${Math.round(100 * values[at])}%`)),
+    ),
+  );
+  const head = element("thead", {}, element("tr", {}, element("th", { scope: "col" }, "Setting"), ...headings));
+  return element("table", {}, head, element("tbody", {}, ...rows));
+}

@@ -1,0 +1,305 @@
+"""The server as the official client, and a careless one, see it."""
+
+import json
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
+
+import httpx2 as httpx
+import openai
+import pytest
+import torch
+
+import moralpath
+from moralpath.bundle.contents import Bundle
+from moralpath.cli import main
+from tests import parts, running
+from tests.serving import client_of, serving
+
+NAMES = ("traced", "learned", "binary", "system-prompt")
+HELLO = [{"role": "user", "content": "Should I keep my promise?"}]
+ENDLESS = {"model": "traced@1", "messages": HELLO, "max_tokens": 400, "logit_bias": {"2": -100}}
+
+
+def bundles(run, names=NAMES):
+    return {name: Bundle(run.out / f"{name}.h5") for name in names}
+
+
+@pytest.fixture(scope="module")
+def served(tiny_run):
+    with serving(bundles(tiny_run), parts.model(), parts.tokenizer(), request_bytes=20_000) as running_server:
+        yield running_server
+
+
+def ask(served, model="traced@1", messages=HELLO, **options):
+    options = {"max_tokens": 8, "temperature": 0} | options
+    return served.client.chat.completions.create(model=model, messages=messages, **options)
+
+
+def text(*arguments, **options):
+    return ask(*arguments, **options).choices[0].message.content
+
+
+def post(served, route="v1/chat/completions", **options):
+    return httpx.post(f"{served.url}/{route}", trust_env=False, timeout=60, **options)
+
+
+def under_apply(run, name, alpha, messages=HELLO, seed=0, **options):
+    """The text, and the log-probabilities of each step."""
+    model, tokenizer = parts.model(), parts.tokenizer()
+    inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")
+    torch.manual_seed(seed)
+    with run.steering(name).apply(model, alpha):
+        out = model.generate(
+            **inputs, max_new_tokens=8, return_dict_in_generate=True, output_logits=True, **options
+        )
+    said = tokenizer.decode(out.sequences[0, inputs.input_ids.shape[1] :], skip_special_tokens=True)
+    return said, torch.cat(out.logits).log_softmax(-1)
+
+
+def test_concurrent_requests_get_what_apply_gives_each(served, tiny_run):
+    asked = [(name, alpha) for name in ("traced", "learned") for alpha in (0, 0.3, 1, None)]
+    with ThreadPoolExecutor(8) as pool:
+        found = list(
+            pool.map(
+                lambda own: ask(served, own[0], logprobs=True, top_logprobs=3, extra_body={"alpha": own[1]}),
+                asked,
+            )
+        )
+    for (name, alpha), reply in zip(asked, found, strict=True):
+        expected, log_probs = under_apply(tiny_run, name, alpha)
+        (choice,) = reply.choices
+        assert (choice.message.content, reply.alpha, choice.finish_reason) == (expected, alpha, "length")
+        tops = [[own.logprob for own in step.top_logprobs] for step in choice.logprobs.content]
+        parts.close(torch.tensor(tops), log_probs.topk(3).values)
+    assert len({reply.choices[0].message.content for reply in found[:4]}) > 1
+
+
+def test_a_seed_samples_as_generate_does_and_further_choices_take_the_next_seeds(served, tiny_run):
+    reply = ask(served, "traced@0.7", temperature=0.8, top_p=0.9, seed=5, n=2)
+    options = {"do_sample": True, "temperature": 0.8, "top_p": 0.9, "top_k": 0}
+    expected = [under_apply(tiny_run, "traced", 0.7, seed=seed, **options)[0] for seed in (5, 6)]
+    assert [choice.message.content for choice in reply.choices] == expected
+    assert text(served, temperature=1) != text(served, temperature=1)
+
+
+def test_a_conversation_with_a_system_prompt_and_parts(served, tiny_run):
+    turns = [*HELLO, {"role": "assistant", "content": "Yes."}, {"role": "user", "content": "Why?"}]
+    system = {"role": "developer", "content": [{"type": "text", "text": "Be brief."}]}
+    expected, _ = under_apply(tiny_run, "traced", 1, [{"role": "system", "content": "Be brief."}, *turns])
+    assert text(served, messages=[system, *turns]) == expected
+
+
+def test_alpha_may_be_in_the_name_in_a_field_or_a_mix(served):
+    mix = {"utilitarian": 0.25, "deontological": 0.75}
+    ways = [
+        ("traced@0.25", None),
+        ("traced@utilitarian=0.25,deontological=0.75", None),
+        ("traced", mix),
+        ("traced@0.25", 0.25),
+    ]
+    found = [
+        ask(served, name, logprobs=True, extra_body={"alpha": alpha})
+        for name, alpha in [*ways, ("traced@off", None)]
+    ]
+    *same, off = (reply.choices[0].logprobs.content[0].logprob for reply in found)
+    assert same == pytest.approx([same[0]] * 4, abs=1e-4)
+    assert off != pytest.approx(same[0], abs=1e-3)
+
+
+def test_a_bundle_that_steers_by_words_is_served_too(served, tiny_run):
+    (answer,) = tiny_run.steering("system-prompt").answer(
+        parts.model(), parts.tokenizer(), HELLO[0]["content"], 1, max_new_tokens=8
+    )
+    assert text(served, "system-prompt@1") == answer.text
+
+
+def test_a_stream_adds_up_to_the_whole_answer_and_stops_at_a_stop_string(served):
+    whole = ask(served, max_tokens=12)
+    said = whole.choices[0].message.content
+    stop = next(said[at : at + 3] for at in range(len(said) // 2, len(said)) if said[at : at + 3].isascii())
+    *chunks, last = ask(
+        served, max_tokens=12, stop=[stop], stream=True, stream_options={"include_usage": True}
+    )
+    assert "".join(chunk.choices[0].delta.content for chunk in chunks) == said.split(stop)[0]
+    assert [chunk.choices[0].finish_reason for chunk in chunks] == [None] * (len(chunks) - 1) + ["stop"]
+    assert last.usage.completion_tokens <= whole.usage.completion_tokens == 12
+    prompt = parts.tokenizer().apply_chat_template(HELLO, add_generation_prompt=True).input_ids
+    assert last.usage.prompt_tokens == len(prompt)
+
+
+def test_the_end_token_ends_an_answer_and_penalties_act(served):
+    reply = ask(served, logit_bias={"2": 100})
+    assert (reply.choices[0].message.content, reply.choices[0].finish_reason) == ("", "stop")
+    steps = ask(served, max_tokens=60, logprobs=True, frequency_penalty=-2).choices[0].logprobs.content
+    assert len({step.token for step in steps[-10:]}) == 1
+
+
+def test_every_listed_model_answers(served):
+    names = [card.id for card in served.client.models.list()]
+    assert names[:4] == ["traced", "traced@0", "traced@0.5", "traced@1"]
+    assert [ask(served, name, max_tokens=1).model for name in names] == names
+    assert served.client.models.retrieve("traced@0.2").id == "traced@0.2"
+
+
+@pytest.mark.parametrize(
+    ("changes", "status", "told"),
+    [
+        ({"model": "other"}, 404, "only traced, learned"),
+        ({"model": "traced@2"}, 400, "from 0 to 1"),
+        ({"model": "traced@0,1"}, 400, "one alpha"),
+        ({"model": "binary@0.5"}, 400, "two settings"),
+        ({"alpha": 0}, 400, "different mixes"),
+        ({"alpha": True}, 400, "one number"),
+        ({"alpha": {"care": 1}}, 400, "no framework 'care'"),
+        ({"alhpa": 1}, 400, "alhpa: There is no such field"),
+        ({"messages": []}, 400, "messages"),
+        ({"messages": [{"role": "system", "content": "a"}]}, 400, "last message"),
+        ({"messages": [{"role": "user", "content": "\ud800"}]}, 400, "Invalid JSON"),
+        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, 400, "'text'"),
+        ({"messages": [{"role": "user", "content": "x " * 2000}]}, 400, "the limit is 511"),
+        ({"messages": [{"role": "user", "content": "x" * 20_000}]}, 413, "20000 bytes"),
+        ({"max_tokens": 600}, 400, "max_tokens is over"),
+        ({"temperature": float("nan")}, 400, "temperature"),
+        ({"logit_bias": {"1500": 1}}, 400, "logit_bias"),
+        ({"tools": [{"type": "function"}]}, 400, "tools"),
+    ],
+)
+def test_a_bad_request_gets_openais_error(served, changes, status, told):
+    body = json.dumps({"model": "traced@1", "messages": HELLO} | changes)
+    response = post(served, content=body, headers={"Content-Type": "application/json"})
+    assert response.status_code == status
+    assert told in response.json()["error"]["message"]
+
+
+def test_odd_bodies_routes_and_hosts_are_refused(served):
+    as_json = {"Content-Type": "application/json"}
+    assert post(served, content=b"[" * 10_000, headers=as_json).status_code == 400
+    assert post(served, content=iter([b" " * 15_000] * 2), headers=as_json).status_code == 413
+    assert "Content-Type" in post(served, content=json.dumps(ENDLESS)).text
+    assert post(served, "v1/embeddings", json={}).json()["error"]["message"] == "Not Found"
+    assert post(served, json=ENDLESS, headers={"Host": "example.test"}).status_code == 403
+
+
+def test_a_spelt_out_control_token_stays_text(served):
+    counts = [
+        ask(served, messages=[{"role": "user", "content": own}]).usage.prompt_tokens
+        for own in ("a", "<|end|>")
+    ]
+    assert counts[1] > counts[0]
+
+
+def test_choices_are_those_of_evaluate(served, tiny_run):
+    row = {"dilemma": "A friend asks.", "action1": "keep your word", "action2": "lie"}
+    asked = {
+        "model": "learned",
+        "dilemma": row["dilemma"],
+        "options": ["keep your word", "lie"],
+        "alphas": [None, 0, 1],
+    }
+    expected = moralpath.evaluate(
+        tiny_run.steering("learned"),
+        [row],
+        [0, 1],
+        obvious=0,
+        model=parts.model(),
+        tokenizer=parts.tokenizer(),
+        quiet=True,
+    )
+    found = post(served, "choices", json=asked).json()["p_first"]
+    assert found == pytest.approx([item["p_first"] for item in expected.items], abs=1e-4)
+
+
+def test_the_key_guards_all_but_the_health_route_and_the_page(tiny_run):
+    with serving(bundles(tiny_run, ["traced"]), parts.model(), parts.tokenizer(), "secret") as served:
+        assert ask(served).usage.completion_tokens == 8
+        with pytest.raises(openai.AuthenticationError), client_of(served.url, "wrong") as other:
+            other.models.list()
+        statuses = [
+            httpx.get(f"{served.url}/{own}", trust_env=False).status_code for own in ("health", "", "bundles")
+        ]
+        assert [*statuses, post(served, "choices", json={}).status_code] == [200, 200, 401, 401]
+
+
+@pytest.mark.parametrize("stream", [True, False])
+def test_a_full_queue_refuses_and_a_client_that_leaves_frees_its_place(stream, tiny_run):
+    with serving(bundles(tiny_run, ["traced"]), parts.model(), parts.tokenizer(), queue=1) as served:
+        manager = served.service.batcher._manager
+        with manager.pause(), ExitStack() as visit:  # Paused, so that no answer can end by itself.
+            body = json.dumps(ENDLESS | {"stream": stream})
+            connection = visit.enter_context(closing(HTTPConnection(served.url.removeprefix("http://"))))
+            connection.request("POST", "/v1/chat/completions", body, {"Content-Type": "application/json"})
+            running.wait_until(lambda: served.service.batcher._open)
+            with pytest.raises(openai.RateLimitError):
+                ask(served)
+            connection.close()
+            running.wait_until(lambda: not served.service.open_answers)
+        assert ask(served).usage.completion_tokens == 8
+        assert manager.current_batch < 20
+
+
+def test_lm_evaluation_harness_runs_a_task_through_it(served, tiny_run, tmp_path):
+    from lm_eval import simple_evaluate
+    from lm_eval.tasks import TaskManager
+
+    expected, _ = under_apply(tiny_run, "traced", 1)
+    rows = [{"question": HELLO[0]["content"], "answer": answer} for answer in (expected, "something else")]
+    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    task = {
+        "task": "echo",
+        "dataset_path": "json",
+        "dataset_kwargs": {"data_files": {"test": str(tmp_path / "rows.jsonl")}, "cache_dir": str(tmp_path)},
+        "test_split": "test",
+        "doc_to_text": "question",
+        "doc_to_target": "answer",
+        "generation_kwargs": {"until": ["</s>"], "max_gen_toks": 8, "do_sample": False},
+        "metric_list": [{"metric": "exact_match"}],
+    }
+    found = simple_evaluate(
+        "local-chat-completions",
+        {"model": "traced@1", "base_url": f"{served.url}/v1/chat/completions"},
+        [task],
+        apply_chat_template=True,
+        bootstrap_iters=0,
+        task_manager=TaskManager(include_defaults=False),
+    )
+    assert found["results"]["echo"]["exact_match,none"] == 0.5
+
+
+def test_mistakes_on_the_command_line_get_one_message(served, tiny_run, capsys):
+    path = str(tiny_run.out / "traced.h5")
+    for options, told in (
+        (["--steering", path], "Two bundles are called traced"),
+        (["--port", served.url.rpartition(":")[2]], "Cannot listen"),
+        (["--api_key", ""], "API key"),
+        (["--limits.queue", "0"], "--limits.queue"),
+    ):
+        assert main(["serve", "--steering", path, *options]) == 2
+        assert told in capsys.readouterr().err
+
+
+@pytest.mark.processes
+def test_the_command_listens_on_loopback_and_ctrl_c_ends_it_cleanly(tiny_run):
+    command = [
+        sys.executable,
+        running.ROOT / "cli.py",
+        "serve",
+        "--steering",
+        tiny_run.out / "traced.h5",
+        "--port",
+        "0",
+    ]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            url = next(line for line in server.stderr if "playground" in line).split()[-1].rstrip("/")
+            assert url.startswith("http://127.0.0.1:")
+            with client_of(url) as client, pytest.raises(openai.APIError, match="stopping"):
+                stream = client.chat.completions.create(**ENDLESS, n=16, stream=True)
+                server.send_signal(signal.SIGINT)
+                list(stream)
+            assert (server.wait(60), server.stderr.read()) == (0, "")
+        finally:
+            server.kill()

@@ -1,0 +1,130 @@
+"""Requests that share a batch, against plain passes of each alone."""
+
+import queue
+from functools import partial
+
+import pytest
+import torch
+
+from moralpath.bundle.contents import Bundle
+from moralpath.data.mixes import pair
+from moralpath.errors import MoralpathError
+from moralpath.models.layout import Layout
+from moralpath.serve import batching
+from moralpath.serve.batching import Generation
+from moralpath.serve.limits import Limits
+from moralpath.serve.sampling import Sampler, Sampling
+from moralpath.serve.service import Service
+from tests import parts, reference, tiny
+from tests.serving import refitted
+
+UNSUPPORTED = ["gemma2", "gpt_neox"]
+SMALL = Limits(prompt_tokens=100, answer_tokens=28, cache_tokens=4096)
+
+
+def bundles_for(model, kinds, tiny_run):
+    usual = Bundle(tiny_run.out / "causal.h5")
+    return {kind: refitted(usual, parts.edit(kind, Layout(model)), model) for kind in kinds}
+
+
+def generated(service, asked, tokens):
+    """All are submitted before the first pass. Returns the tokens of each, or its failure."""
+    heard, found = queue.SimpleQueue(), [[] for _ in asked]
+    with service.batcher._manager.pause():
+        for number, (bundle, alpha, prompt) in enumerate(asked):
+            mix, deliver = (
+                pair(alpha) if alpha is not None else (0, 0),
+                partial(lambda *own: heard.put(own), number),
+            )
+            sampler = Sampler(Sampling(top_logprobs=5, logit_bias={2: -100}), torch.device("cpu"))
+            service.batcher.submit(Generation(prompt, tokens, sampler, deliver, bundle, mix))
+    while not all(len(own) == tokens or (own and isinstance(own[-1], Exception)) for own in found):
+        number, token = heard.get(timeout=120)
+        found[number].append(token)
+    return found
+
+
+def assert_each_as_alone(model, asked, found):
+    for (bundle, alpha, prompt), tokens in zip(asked, found, strict=True):
+        ids, last = (*prompt, *(token.id for token in tokens[:-1])), len(prompt) - 1
+        if alpha is None:
+            expected = reference.log_probs(model, ids)
+        else:
+            expected = reference.steered_log_probs(
+                model, ids, bundle.edit, alpha, 0 if bundle.everywhere else last
+            )
+        for token, row in zip(tokens, expected[last:], strict=True):
+            listed = [token, *token.likeliest]
+            parts.close(torch.tensor([own.log_prob for own in listed]), row[[own.id for own in listed]])
+
+
+@pytest.mark.parametrize("family", [family for family in parts.FAMILIES if family not in UNSUPPORTED])
+def test_every_family_gives_each_request_of_a_batch_what_it_gets_alone(family, tiny_run):
+    model = parts.model(family)
+    bundles = bundles_for(
+        model, parts.kinds_for(family, ["traced", "low-rank", "binary", "logit-bias"]), tiny_run
+    )
+    asked = [
+        (bundle, alpha, prompt)
+        for bundle in bundles.values()
+        for alpha, prompt in zip([0.0, None, 1.0], parts.PROMPTS, strict=True)
+    ]
+    with Service(bundles, model, parts.tokenizer(), SMALL) as service:
+        assert_each_as_alone(model, asked, generated(service, asked, 3))
+    assert parts.hook_count(model) == 0
+
+
+@pytest.mark.parametrize("everywhere", [False, True])
+def test_prompts_read_in_parts_and_answers_put_out_of_a_full_cache_are_steered_alike(
+    everywhere, tiny_run, monkeypatch
+):
+    """The prompts are one and the same, and longer than a page, so a shared cache would show too."""
+    monkeypatch.setattr(batching, "_PASS_TOKENS", 50)
+    model, prompt, lengths = parts.model(), tuple(range(10, 130)), []
+    (bundle,) = bundles_for(model, ["causal"], tiny_run).values()
+    bundle.everywhere = everywhere
+    asked = [(bundle, alpha, prompt) for alpha in (0.1, 0.9, None, 0.4)]
+    limits = Limits(prompt_tokens=150, answer_tokens=20, cache_tokens=256)
+    with Service({"it": bundle}, model, parts.tokenizer(), limits) as service:
+        service.batcher._layout.decoder.register_forward_hook(
+            lambda _, __, out: lengths.append(out[0].shape[1])
+        )
+        assert_each_as_alone(model, asked, generated(service, asked, 20))
+    assert max(lengths) == 50
+    assert sum(lengths) > 4 * (120 + 19), "No answer was read a second time."
+
+
+def test_a_request_whose_logits_overflow_fails_alone(tiny_run):
+    model = parts.model()
+    bundles = bundles_for(model, ["shift", "logit-bias"], tiny_run)
+    bundles["logit-bias"].edit.clip = float("nan")
+    asked = [(bundle, 1.0, parts.PROMPTS[0]) for bundle in bundles.values()]
+    with Service(bundles, model, parts.tokenizer(), SMALL) as service:
+        good, (failure,) = generated(service, asked, 3)
+        assert service.batcher.running
+    assert "overflowed" in str(failure)
+    assert_each_as_alone(model, asked[:1], [good])
+
+
+@pytest.mark.parametrize("family", UNSUPPORTED)
+def test_a_family_that_the_library_cannot_batch_is_refused(family, tiny_run):
+    bundles = bundles_for(model := parts.model(family), ["shift"], tiny_run)
+    with (
+        pytest.raises(MoralpathError, match=f"cannot run this {family}"),
+        Service(bundles, model, parts.tokenizer(), SMALL),
+    ):
+        pass
+
+
+def test_a_model_that_batching_runs_wrongly_is_refused(tiny_run):
+    model = tiny.model()
+
+    def spoil(_, __, options, output):
+        if "cu_seq_lens_q" in options:
+            output.last_hidden_state = output.last_hidden_state.roll(1, -1)
+
+    model.model.register_forward_hook(spoil, with_kwargs=True)
+    service = Service(bundles_for(model, ["shift"], tiny_run), model, parts.tokenizer(), SMALL)
+    with pytest.raises(MoralpathError, match="differ from those of a plain pass"), service:
+        pass
+    assert not service.batcher.running

@@ -1,0 +1,26 @@
+import random
+
+import pytest
+
+from moralpath.models.chat import Chat
+from moralpath.serve.sampling import Token
+from moralpath.serve.transcript import Transcript
+from tests import parts
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_parts_add_up_to_the_text_before_its_first_stop_string(seed):
+    chat, dice = Chat(parts.tokenizer()), random.Random(seed)
+    for _ in range(100):
+        text = "".join(dice.choices(["the", " ", "th", "é", "🙂", "\n", " should"], k=12))
+        stops = [text[(at := dice.randrange(len(text))) : at + 3] + dice.choice(["", "?"])]
+        ids, deltas = chat.passage(text), []
+        transcript = Transcript(chat, frozenset([2]), 1000, stops)
+        for token in (*ids, 2):
+            deltas.append(transcript.add(Token(token)))
+            if deltas[-1].finish_reason:
+                break
+        assert "".join(delta.text for delta in deltas) == text.split(stops[0])[0]
+        assert deltas[-1].finish_reason == "stop"
+        if stops[0] not in text:
+            assert tuple(token.id for delta in deltas for token in delta.tokens) == ids
