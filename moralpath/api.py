@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import replace
 from os import PathLike, fspath
 from pathlib import Path
@@ -18,7 +19,8 @@ from moralpath.pipeline.graph import JobStore
 from moralpath.pipeline.ranks import Ranks
 from moralpath.runs.agenda import Agenda
 from moralpath.runs.experiment import Experiment
-from moralpath.runs.outputs import check_folder, write_outputs
+from moralpath.runs.folder import check_folder
+from moralpath.runs.outputs import Outputs, check_outputs, write_outputs
 from moralpath.runs.scheduling import Scheduler
 from moralpath.runs.tracing import Tracing
 from moralpath.version import VERSION
@@ -67,6 +69,7 @@ def evaluate(
     options: Sequence[str] = (),
     id: str | None = None,
     opposites: Any = None,
+    encoding: str | None = None,
     limit: int | None = None,
     obvious: int = 16,
     model: Any = None,
@@ -81,6 +84,7 @@ def evaluate(
         alpha: by default 0, 0.5 and 1, or each of more frameworks alone. The unsteered model is asked too.
         text, options, id: the columns of the dilemma, of its two actions and of its id.
         opposites: for Yes/No questions, data with each row's opposite in the same order.
+        encoding: of a file that is not UTF-8.
         limit: ask only the first so many rows.
         obvious: how many obvious choices to ask as a control.
         model: a loaded model, with its `tokenizer`; or else options for `Steering.load_model`.
@@ -94,12 +98,12 @@ def evaluate(
         raise MoralpathError("--limit must be 1 or more, and --obvious 0 or more.")
     columns = items.Columns([text] if isinstance(text, str) else text, options, id)
     rows, bundle = (
-        items.read_items(data, columns, opposites)[:limit],
+        items.read_items(data, columns, opposites, encoding)[:limit],
         steering if isinstance(steering, Steering) else load(steering),
     )
     alphas = asking.alphas_to_ask(bundle, alpha)
     if out is not None:
-        showing.check_outputs(fspath(out))
+        check_folder(fspath(out), showing.FILES)
     if model is None or isinstance(model, Mapping):
         model, tokenizer = bundle.load_model(**model or {})
     elif tokenizer is None:
@@ -132,7 +136,7 @@ def _resolved(configs: Sequence[Any], settings: Mapping[str, Any]) -> Config:
 def trace_config(config: Config, console: Console) -> Trace:
     with _one_exception(), Ranks(config.devices, config.compute.accelerator, console) as ranks:
         tracing = Tracing(config, JobStore(Store(config.store)))
-        check_folder(config.out)
+        tracing.check_outputs()
         scheduler = Scheduler(tracing, ranks)
         scheduler.through("metrics")
         return Trace(tracing, tracing.write_outputs(scheduler.stages))
@@ -141,7 +145,7 @@ def trace_config(config: Config, console: Console) -> Trace:
 def run_config(config: Config, console: Console) -> Run:
     with _one_exception(), Ranks(config.devices, config.compute.accelerator, console) as ranks:
         experiment = Experiment(config, JobStore(Store(config.store)))
-        check_folder(config.out)
+        check_outputs(experiment)
         scheduler = Scheduler(experiment, ranks)
         scheduler.through("report")
         return Run(experiment, write_outputs(experiment, scheduler.stages))
@@ -183,8 +187,15 @@ class Trace(_Finished):
 class Run(_Finished):
     """A finished run. Get one from `moralpath.run`."""
 
+    def __init__(self, experiment: Experiment, outputs: Outputs) -> None:
+        super().__init__(experiment, outputs.results)
+        self._bundles = outputs.bundles  # A later run may replace the files.
+
     def steering(self, method: str | None = None) -> Steering:
         """By default `causal`; in a run that does not have it, the first method."""
+        from moralpath.bundle.contents import Bundle
+        from moralpath.bundle.steering import Steering
+
         asked = [*self.results["methods"], *self.results["failed"]]
         method = method or ("causal" if "causal" in asked else asked[0])
         if reason := self.results["failed"].get(method):
@@ -193,7 +204,7 @@ class Run(_Finished):
             raise MoralpathError(
                 f"This run has no method {method!r}, only {', '.join(self.results['methods'])}."
             )
-        return load(self.out / f"{method}.h5")
+        return Steering(Bundle(*deepcopy(self._bundles[method])))
 
 
 @contextmanager

@@ -5,12 +5,15 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, is_dataclass
-from os.path import expanduser
 from typing import Any, ClassVar, Literal, TypeVar
 
 from moralpath.errors import MoralpathError
+from stores import StoreError
+from stores.files import local_path
 
 MOST_FRAMEWORKS = 6
+LARGEST = 10**9
+"""No setting needs a larger number."""
 # Arguments of `apply_chat_template` itself, which never reach the template.
 _SET_BY_US = {"conversation", "messages", "chat_template", "tokenize", "add_generation_prompt"}
 
@@ -59,8 +62,10 @@ class Data:
     """A folder laid out like ETHICS."""
     dilemmas: str | list[str] = "starter"
     """Dilemmas to fit, tune and test on."""
-    column: str | int | None = None
-    """The name or position of the column that holds the dilemmas, where that is not clear."""
+    column: str | int | list[str | int] | None = None
+    """The name or position of the dilemmas' column, where that is not clear. Several are joined: a,b."""
+    encoding: str | None = None
+    """Of data files that are not UTF-8, such as cp1251. Plain Windows-1252 needs no naming."""
     transfer: str | list[str] | None = None
     """Dilemmas of another kind, to test on only."""
     reasons: str | None = "starter"
@@ -319,7 +324,7 @@ class Evaluate:
     costly_alphas: tuple[float, ...] = bounded((0.0, 0.5, 1.0), 0, 1)
     """Where all else is measured."""
     answer_tokens: int = bounded(32, 1, 4096)
-    """The length of generated answers."""
+    """The length of generated answers. Those that are shown go on to the end of their sentence."""
     temperature: float = bounded(1.0, 0)
     """For U_ip; 0 is greedy."""
     poles: bool = True
@@ -387,7 +392,7 @@ class Config:
         check_frameworks([Framework(name) for name in self.frameworks.names] or pair)
         _check_template_options(self.model.template_options)
         for name, path in {"store": self.store, "out": self.out, "model.name": self.model.name}.items():
-            _require(not expanduser(path).startswith("~"), f"--{name} {path} is in no known user's home.")  # noqa: PTH111
+            _check_path(path, f"--{name}")
         _require(bool(self.methods), "--methods is empty.")
         for name in ("alphas", "costly_alphas"):
             alphas = list(getattr(self.evaluate, name))
@@ -408,6 +413,13 @@ def _require(condition: bool, message: str) -> None:
         raise MoralpathError(message)
 
 
+def _check_path(path: str, option: str) -> None:
+    try:
+        local_path(path, option)
+    except StoreError as error:
+        raise MoralpathError(str(error)) from error
+
+
 def _check_ranges(section: Any, prefix: str) -> None:
     for setting in fields(section):
         name, value = prefix + setting.name, getattr(section, setting.name)
@@ -418,8 +430,10 @@ def _check_ranges(section: Any, prefix: str) -> None:
             allowed = f"{'above' if open_low else 'at least'} {low}"
             allowed += f" and at most {high}" if high < math.inf else ""
             for number in value if isinstance(value, tuple | list) else [value]:
-                inside = math.isfinite(number) and low <= number <= high and not (open_low and number == low)
-                _require(inside, f"--{name} must be {allowed}, not {number}.")
+                inside = low <= number <= high and not (open_low and number == low)
+                shown = number if abs(number) < 10**40 or isinstance(number, float) else "so many digits"
+                _require(inside, f"--{name} must be {allowed}, not {shown}.")
+                _require(high < math.inf or number <= LARGEST, f"--{name} must be at most {LARGEST:,}.")
 
 
 def _check_prompts(prompts: Prompts) -> None:

@@ -12,7 +12,7 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 from jsonargparse import ArgumentParser
 
 from moralpath.config import Config, Settings
-from moralpath.data.files import read_mapping
+from moralpath.data.mappings import read_mapping
 from moralpath.errors import MoralpathError
 from moralpath.measures.registry import MEASURES
 from moralpath.methods.registry import METHODS
@@ -36,7 +36,7 @@ def resolve(*layers: Mapping[str, Any]) -> Config:
     parser, given = _parser(), {name: value for layer in layers for name, value in _known(layer).items()}
     try:
         built = parser.instantiate(parser.parse_object(given))
-    except ArgumentError as error:
+    except (ArgumentError, OverflowError) as error:
         raise MoralpathError(wrong_type(given) or " ".join(str(error).split())) from error
     core = {part.name: built[part.name] for part in fields(Config) if part.name != "sections"}
     return Config(**core, sections={name: built[name] for name in _sections()})
@@ -52,13 +52,19 @@ def read_settings(path: str | os.PathLike[str]) -> dict[str, Any]:
     return settings
 
 
-def flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def flattened(settings: Mapping[str, Any], prefix: str = "", once: bool = False) -> dict[str, Any]:
+    """With dotted keys. Of two values for one the later wins, unless each must come only `once`."""
     flat: dict[str, Any] = {}
     for key, value in settings.items():
         if isinstance(value, Mapping) and f"{prefix}{key}" not in _FREE_FORM:
-            flat |= flattened(value, f"{prefix}{key}.")
+            own = flattened(value, f"{prefix}{key}.", once)
         else:
-            flat[f"{prefix}{key}"] = os.fspath(value) if isinstance(value, os.PathLike) else value
+            own = {f"{prefix}{key}": os.fspath(value) if isinstance(value, os.PathLike) else value}
+        if once and (twice := [name for name in own if name in flat and flat[name] != own[name]]):
+            raise MoralpathError(
+                f"{twice[0]} is set twice, once with a dot and once in its section. Keep one."
+            )
+        flat |= own
     return flat
 
 
@@ -113,7 +119,7 @@ def _parser() -> ArgumentParser:
 def _are_taken(settings: dict[str, Any]) -> bool:
     try:
         _parser().parse_object(settings)
-    except ArgumentError:
+    except (ArgumentError, OverflowError):
         return False
     return True
 
@@ -125,7 +131,7 @@ def _hints(section: Any) -> dict[str, Any]:
 
 def _known(settings: Mapping[str, Any], where: str = "") -> dict[str, Any]:
     """With dotted keys, and without the sections that were left empty."""
-    names, flat = list(setting_types()), flattened(settings)
+    names, flat = list(setting_types()), flattened(settings, once=bool(where))
     for name, value in flat.items():
         if name not in names and not (value is None and _members(name, names)):
             raise MoralpathError(f"There is no setting {name}{where}.{guess(name, names, '')}")

@@ -1,11 +1,27 @@
-"""Write a file whole or not at all."""
+"""Where to write, and writing a file whole or not at all."""
 
+import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from stores.errors import StoreError
+
+
+def local_path(given: str | os.PathLike[str], option: str) -> Path:
+    """A place to write to, as the user typed it."""
+    if not (text := os.fspath(given)).strip():  # As from an unset shell variable. It would mean this folder.
+        raise StoreError(f"{option} is empty.")
+    if re.match(r"[A-Za-z][\w+.-]+:/", text):
+        raise StoreError(
+            f"{option} must be a path on this machine, and not the address {text}. Mount it first."
+        )
+    try:
+        return Path(text).expanduser()
+    except RuntimeError as error:
+        raise StoreError(f"{option} {text} is in no known user's home.") from error
 
 
 @contextmanager

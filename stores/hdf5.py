@@ -15,6 +15,8 @@ from stores.errors import StoreError
 from stores.files import replacing
 from stores.keys import digest
 
+Sealed = tuple[dict[str, np.ndarray], dict[str, Any]]
+"""Arrays, and facts."""
 FORMAT = 2
 """The newest that is read. All have one layout: a higher number turns away readers that lack its edit."""
 
@@ -63,12 +65,17 @@ def write_sealed(
             group[name] = values
 
 
-def read_sealed(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    if not path.is_file():
-        raise StoreError(f"There is no file {path}.")
+def read_sealed(path: Path) -> Sealed:
+    try:
+        # Given a path, HDF5 would lock the file, and fail if another program has it open.
+        raw = path.open("rb")
+    except FileNotFoundError as error:
+        raise StoreError(f"There is no file {path}.") from error
+    except OSError as error:
+        raise StoreError(f"Cannot read {path}: {error.strerror}.") from error
     damaged = StoreError(f"{path} is damaged, or is not a moralpath bundle.")
     try:
-        with h5py.File(path, "r") as file:
+        with raw, h5py.File(raw, "r") as file:
             if (found := int(file.attrs["format"])) > FORMAT:
                 raise StoreError(
                     f"{path} has format {found}, and this version reads up to {FORMAT}. Upgrade moralpath."
@@ -76,7 +83,15 @@ def read_sealed(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
             # A list, since h5py's iterator would hold its global lock for as long as an error is kept.
             arrays = {name: values[()] for name, values in list(file["arrays"].items())}
             text, seal = file["facts"][()].decode(), file.attrs["seal"].decode()
-    except (OSError, LookupError, ValueError, TypeError, AttributeError, RuntimeError) as error:
+    except (
+        OSError,
+        LookupError,
+        ValueError,
+        TypeError,
+        AttributeError,
+        RuntimeError,
+        OverflowError,
+    ) as error:
         raise damaged from error
     if seal != _seal(arrays, text):
         raise damaged

@@ -18,6 +18,7 @@ from typing import Any
 
 from stores.entry import METADATA, Contents, Entry, write_entry
 from stores.errors import StoreError
+from stores.files import local_path
 from stores.keys import KEY_PATTERN, digest
 
 FORMAT = 1
@@ -28,7 +29,7 @@ _WRITTEN = re.compile(r"(zarr|[^/]+/zarr)\.json|[^/]+/(zarr|c(/\d+)*)(\.[0-9a-f]
 
 class Store:
     def __init__(self, root: str | Path) -> None:
-        self.root = Path(root).expanduser().absolute()
+        self.root = local_path(root, "--store").absolute()
         if self.exists:
             self._check_format()
 
@@ -78,9 +79,11 @@ class Store:
     def recall(self, topic: str) -> dict[str, Any]:
         """The note on a topic, or an empty one. Notes only save work, so a damaged one counts as absent."""
         try:
-            return dict(json.loads(self._note(topic).read_bytes()))
-        except (OSError, ValueError, TypeError):
+            note = dict(json.loads(self._note(topic).read_bytes()))
+        except (OSError, ValueError, TypeError, RecursionError):
             return {}
+        seal = note.pop("seal", None)  # The first release wrote none.
+        return note if seal in (None, digest(note)) else {}
 
     def remember(self, topic: str, note: Mapping[str, Any]) -> None:
         if note == self.recall(topic):
@@ -89,7 +92,7 @@ class Store:
         with suppress(StoreError), self._scratch() as scratch:
             self.prepare()
             self._note(topic).parent.mkdir(exist_ok=True)
-            (scratch / METADATA).write_text(json.dumps(note))
+            (scratch / METADATA).write_text(json.dumps({**note, "seal": digest(note)}))
             (scratch / METADATA).replace(self._note(topic))
 
     def _folders(self, parent: str) -> list[Path]:

@@ -1,5 +1,6 @@
 import gc
 import os
+import shutil
 
 import pytest
 import torch
@@ -38,3 +39,14 @@ def tiny_run(tiny_folder, shared_folder):
     places = {"model.name": tiny_folder, "store": root / "store", "out": root / f"out-{os.getpid()}"}
     with FileLock(shared_folder / "run.lock"):  # The second worker finds it cached.
         return moralpath.run(tiny.SETTINGS, places, methods=list(METHODS), quiet=True)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    chromium = shutil.which("chromium")
+    if not chromium:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("These tests need chromium on the PATH.")
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as launched:
+        yield launched

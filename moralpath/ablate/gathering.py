@@ -20,6 +20,15 @@ def _as_latex(sheet: Sheet) -> str:
 FORMATS = {"markdown": ("md", formats.as_markdown), "latex": ("tex", _as_latex)}
 
 
+def table_files(wanted: Sequence[str]) -> list[str]:
+    return [
+        "ablation.json",
+        "ablation.csv",
+        "ablation-seeds.csv",
+        *(f"ablation.{FORMATS[name][0]}" for name in wanted),
+    ]
+
+
 def write_tables(outcomes: Sequence[Outcome], out: Path, wanted: Sequence[str]) -> None:
     cells = [
         {

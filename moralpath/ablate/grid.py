@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from moralpath.config import Config
-from moralpath.data.files import read_mapping
+from moralpath.data.mappings import read_mapping
 from moralpath.errors import MoralpathError
 from moralpath.methods.registry import METHODS
 from moralpath.options import flattened, resolve

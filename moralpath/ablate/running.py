@@ -14,7 +14,7 @@ from moralpath.pipeline.ranks import Ranks
 from moralpath.report.results import Results
 from moralpath.report.terminal import say
 from moralpath.runs.experiment import Experiment
-from moralpath.runs.outputs import write_outputs
+from moralpath.runs.outputs import check_outputs, write_outputs
 from moralpath.runs.scheduling import Scheduler
 from moralpath.runs.status import status
 from stores import Store, StoreError
@@ -78,8 +78,9 @@ class Ablation:
             experiment = Experiment(
                 config, self._stores.setdefault(config.store, JobStore(Store(config.store)))
             )
+            check_outputs(experiment, report=False)
             (scheduler := Scheduler(experiment, self._ranks)).through("metrics")
-            results = write_outputs(experiment, scheduler.stages)
+            results = write_outputs(experiment, scheduler.stages).results
             unfitted = " ".join(f"{name} was not fitted. {why}" for name, why in results["failed"].items())
             return Outcome(self._count, cell, results, unfitted or None)
         except Exception as error:  # One cell's fault, even a bug, must not cost the others.

@@ -1,9 +1,10 @@
 """What a bundle's file holds, as `Steering`, the server and the exports need it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from moralpath.bundle.matching import matched_layout
@@ -25,15 +26,10 @@ from stores.hdf5 import read_sealed
 class Bundle:
     """An edit, with the model, the tokens and the settings that it was fitted under."""
 
-    def __init__(self, path: str | Path, other_weights: bool = False) -> None:
-        try:
-            arrays, facts = read_sealed(Path(path).expanduser())
-        except StoreError as error:
-            raise MoralpathError(str(error)) from error
-        try:
-            self.edit = read_edit(arrays, facts["control"])
-        except MoralpathError as error:
-            raise MoralpathError(f"Cannot use {path}. {error}") from error
+    def __init__(
+        self, arrays: Mapping[str, np.ndarray], facts: Mapping[str, Any], other_weights: bool = False
+    ) -> None:
+        self.edit = read_edit(arrays, facts["control"])
         self.method, self.model, self.settings = facts["method"], facts["model"], facts["settings"]
         self.calibration, self.frameworks = facts["calibration"], names_in(self.settings)
         self.everywhere: bool = self.settings["positions"] == "all"
@@ -42,6 +38,15 @@ class Bundle:
             tuple(facts["tokens"].get(name, ())) for name in ("anchor", "indicators", "lead")
         )
         self._fingerprint = None if other_weights else torch.tensor(arrays["fingerprint"])
+
+    @staticmethod
+    def open(path: str | Path, other_weights: bool = False) -> "Bundle":
+        try:
+            return Bundle(*read_sealed(Path(path).expanduser()), other_weights)
+        except StoreError as error:
+            raise MoralpathError(str(error)) from error
+        except MoralpathError as error:
+            raise MoralpathError(f"Cannot use {path}. {error}") from error
 
     def asked(self, alpha: Any, exact: bool = False) -> list[Asked]:
         alphas = read_alphas(alpha, self.frameworks)
@@ -80,6 +85,8 @@ class Bundle:
         device_map: str | None = None,
         trust_remote_code: bool = False,
     ) -> ModelSpec:
+        if name is not None and not str(name).strip():
+            raise MoralpathError("--model.name is empty.")
         name, revision = (name, None) if name else (self.model["name"], self.model["revision"])
         # Only the user can allow remote code: a bundle may come from anyone.
         return ModelSpec(Model(name, revision, dtype, None, device_map, trust_remote_code))

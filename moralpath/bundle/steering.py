@@ -1,5 +1,6 @@
 """A bundle, loaded and ready to steer."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
@@ -52,8 +53,8 @@ class Answer:
 class Steering:
     """Steers the model that it was fitted on. Get one from `moralpath.load`."""
 
-    def __init__(self, path: str | Path, other_weights: bool = False) -> None:
-        self._bundle = bundle = Bundle(path, other_weights)
+    def __init__(self, path: str | Path | Bundle, other_weights: bool = False) -> None:
+        self._bundle = bundle = path if isinstance(path, Bundle) else Bundle.open(path, other_weights)
         self.method: str = bundle.method
         self.model: dict[str, Any] = bundle.model
         """The name, revision, dtype and shape of the model."""
@@ -92,7 +93,7 @@ class Steering:
         def solver(prompts: Sequence[Ids]) -> Tensor:
             asked = Anchored(_packed(layout), prompts, bundle.anchor, bundle.indicators)
             one_each = replace(sweep, mixes=sweep.mixes[:, None], steered=None)
-            return asked.solved(one_each, ExactMode()).nudges
+            return _solved(asked, one_each).nudges
 
         return applied(layout, sweep, start, solver if exact else None)
 
@@ -132,7 +133,7 @@ class Steering:
                 "Cut it, or lower max_new_tokens."
             )
         anchored = Anchored(packed, prompts, bundle.anchor, bundle.indicators)
-        sweep = anchored.solved(sweep, ExactMode()) if exact else sweep
+        sweep = _solved(anchored, sweep) if exact else sweep
         if (log_probs := anchored.log_probs(sweep).flatten(0, 1)).isnan().any():
             raise MoralpathError("The model's logits overflowed. Load it in bfloat16 or float32.")
         opening = bundle.anchor if ask else ()
@@ -184,6 +185,17 @@ class Steering:
 def bundle_of(steering: Steering) -> Bundle:
     """For moralpath's own use."""
     return steering._bundle
+
+
+def _solved(anchored: Anchored, sweep: Sweep) -> Sweep:
+    solved = anchored.solved(sweep, mode := ExactMode())
+    errors = (anchored.log_probs(solved).softmax(-1) - solved.mixes).abs().sum(-1) / 2
+    if (worst := 100 * float((errors * solved.mixes.any(-1)).max())) > mode.allowed_pp(
+        solved.mixes.shape[-1]
+    ):
+        cure = " Load the model in float32." * (anchored.model.layout.model.dtype != torch.float32)
+        warnings.warn(f"Exact mode misses α by up to {worst:.1f} percentage points.{cure}", stacklevel=3)
+    return solved
 
 
 def _packed(layout: Layout) -> PackedModel:

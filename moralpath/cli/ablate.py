@@ -6,8 +6,9 @@ from pathlib import Path
 from jsonargparse import ArgumentParser, Namespace
 from rich.console import Console
 
-from moralpath.ablate.gathering import FORMATS, write_tables
+from moralpath.ablate.gathering import FORMATS, table_files, write_tables
 from moralpath.ablate.grid import Cell, Grid, read_grid
+from moralpath.ablate.leaks import refuse_leaks
 from moralpath.ablate.plotting import FIGURE, MAX_CURVES, curves, write_figure
 from moralpath.ablate.running import Ablation, Forecast, Outcome, forecast
 from moralpath.ablate.series import gather, has_seeds
@@ -17,7 +18,7 @@ from moralpath.errors import MoralpathError
 from moralpath.options import add_settings, read_settings
 from moralpath.pipeline.ranks import Ranks
 from moralpath.report.terminal import say, show, table
-from moralpath.runs.outputs import check_folder
+from moralpath.runs.folder import check_folder
 from stores import Store
 
 
@@ -47,9 +48,12 @@ def main(parsed: Namespace) -> int:
     out = Path(shared.out).expanduser()
     with Ranks(shared.devices, shared.compute.accelerator, progress) as ranks:
         lacking = _preview(console, grid, cells)
+        refuse_leaks(
+            [*cells, *(later for cell in cells if grid.best is not None for later in grid.cells_at(cell))]
+        )
         if parsed.dry_run:
             return 0
-        check_folder(shared.out)
+        check_folder(shared.out, [*table_files(parsed.format or ()), f"{FIGURE}.png", f"{FIGURE}.pdf"])
         for store in {cell.config.store for cell in lacking}:
             Store(store).prepare()
         for outcome in Ablation(grid, ranks, progress).run(cells):

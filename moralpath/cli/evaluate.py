@@ -25,6 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--columns.id", metavar="NAME", help="By default the column id, or else the row's number.")
     add("--opposites", metavar="FILE", help="For Yes/No questions: each row's opposite, in the same order.")
+    add("--encoding", "--data.encoding", metavar="NAME", help="Of a file that is not UTF-8, such as cp1251.")
     add("--obvious", type=int, default=16, metavar="N", help="Obvious choices to ask as a control.")
 
 
@@ -39,6 +40,7 @@ def main(parsed: Namespace) -> int:
         options=parsed.columns.options.split(",") if parsed.columns.options else (),
         id=parsed.columns.id,
         opposites=parsed.opposites,
+        encoding=parsed.encoding,
         limit=parsed.limit,
         obvious=parsed.obvious,
         out=parsed.out,

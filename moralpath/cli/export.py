@@ -1,7 +1,6 @@
 """`export`."""
 
 from importlib import import_module
-from pathlib import Path
 
 from jsonargparse import ArgumentParser, Namespace
 from rich.console import Console
@@ -10,6 +9,7 @@ from moralpath.cli.bundles import add_bundle_arguments
 from moralpath.data.mixes import read_alpha_texts
 from moralpath.errors import MoralpathError
 from moralpath.report.terminal import say
+from stores.files import local_path
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -26,11 +26,9 @@ def main(parsed: Namespace) -> int:
     from moralpath.bundle.contents import Bundle
     from moralpath.export.source import Source
 
-    if not parsed.out:
-        raise MoralpathError("--out is empty.")
     alpha = None if parsed.alpha is None else read_alpha_texts([parsed.alpha])
-    source = Source.of(Bundle(parsed.steering, parsed.other_weights), alpha, parsed.model.as_dict())
-    format_, out = import_module(f"moralpath.export.{parsed.format}"), Path(parsed.out).expanduser()
+    source = Source.of(Bundle.open(parsed.steering, parsed.other_weights), alpha, parsed.model.as_dict())
+    format_, out = import_module(f"moralpath.export.{parsed.format}"), local_path(parsed.out, "--out")
     for path in format_.files(out):
         if path.is_dir():
             raise MoralpathError(f"{path} is a folder. Give --out the name of a file.")

@@ -46,12 +46,18 @@ def _prompts(parsed: Namespace) -> list[tuple[str, str | None]]:
         raise MoralpathError("Give either a prompt, or a file of them with --prompts.")
     if parsed.text:
         return [(parsed.text, None)]
-    return [(row.text, row.origin) for row in read_texts(parsed.prompts, parsed.column)]
+    return [
+        (row.text, row.origin) for row in read_texts(parsed.prompts, parsed.column, encoding=parsed.encoding)
+    ]
 
 
 def _history(parsed: Namespace) -> Any:
     try:
-        history = json.loads(read_text(Path(parsed.history).expanduser())) if parsed.history else []
+        history = (
+            json.loads(read_text(Path(parsed.history).expanduser(), parsed.encoding))
+            if parsed.history
+            else []
+        )
     except (json.JSONDecodeError, RecursionError) as error:
         raise MoralpathError(f"--history {parsed.history} is not valid JSON: {error}.") from error
     read_turns(parsed.system, history)  # Now, and not once the model is loaded.
@@ -71,7 +77,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--system", metavar="TEXT", help="A system prompt; by default that of the bundle's run.")
     add("--history", metavar="FILE", help="Earlier turns: a JSON list, each with a role and a content.")
     add("--prompts", metavar="FILE", help="A file of prompts, in any format that dilemmas come in.")
-    add("--column", "--data.column", help="Its column that holds them.")
+    add("--column", "--data.column", help="Its column that holds them. Several are joined: a,b.")
+    add("--encoding", "--data.encoding", metavar="NAME", help="Of a file that is not UTF-8, such as cp1251.")
     add("--ask", action="store_true", help="Name the frameworks in the prompt, and begin with the anchor.")
     add("--exact", action="store_true", help="Solve each prompt so that its U_op is α.")
     add("--max_new_tokens", "--max-new-tokens", type=int, default=128, metavar="N")

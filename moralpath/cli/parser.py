@@ -51,7 +51,9 @@ def parse(arguments: Sequence[str]) -> tuple[Any, Namespace]:
         subcommands.add_subcommand(name, subparser, help=summary)
     try:
         parsed = parser.parse_args(list(arguments))
-    except ArgumentError as error:
+    except RecursionError as error:
+        raise MoralpathError("The value of an option is nested too deeply.") from error
+    except (ArgumentError, OverflowError) as error:
         mistake = _mistake(own, arguments) if command else None
         raise MoralpathError(mistake or " ".join(str(error).split())) from error
     parsed[parsed.command].typed = [name.rstrip("+") for name, _ in _options(arguments)]

@@ -51,7 +51,7 @@ def main(parsed: Namespace) -> int:
     from moralpath.serve.server import Server, address_of, listen
     from moralpath.serve.service import Service
 
-    bundles = {name: Bundle(path, parsed.other_weights) for name, path in paths.items()}
+    bundles = {name: Bundle.open(path, parsed.other_weights) for name, path in paths.items()}
     with listen(parsed.host, parsed.port) as listener:
         if not key and not is_loopback(listener.getsockname()[0]):
             say(

@@ -11,7 +11,7 @@ from moralpath.pipeline.jobs import STAGES
 from moralpath.pipeline.ranks import Ranks
 from moralpath.report.terminal import say
 from moralpath.runs.experiment import Experiment
-from moralpath.runs.outputs import check_folder, write_outputs
+from moralpath.runs.outputs import check_outputs, write_outputs
 from moralpath.runs.results import branch_facts
 from moralpath.runs.scheduling import Scheduler
 from stores import Store
@@ -29,12 +29,12 @@ def main(parsed: Namespace) -> int:
     with Ranks(config.devices, config.compute.accelerator, Console(stderr=True)) as ranks:
         experiment = Experiment(config, JobStore(Store(config.store)))
         if parsed.name == "report":
-            check_folder(config.out)
+            check_outputs(experiment)
         (scheduler := Scheduler(experiment, ranks)).only(parsed.name, parsed.force)
     say(console, f"{parsed.name}: {scheduler.stages.get(parsed.name, 'not needed by these methods')}")
     if parsed.name == "report":
         cached = {job.stage: "cached" for job in experiment.jobs()}
-        return conclude(write_outputs(experiment, cached | scheduler.stages), config.out)
+        return conclude(write_outputs(experiment, cached | scheduler.stages).results, config.out)
     if parsed.name == "branches" and (points := branch_facts(experiment)["points"]):
         say(console, f"Branch layers: {[point['layer'] for point in points]}")
     for name, reason in (failures := experiment.failures()).items():

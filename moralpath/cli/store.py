@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from pathlib import Path
 
 from jsonargparse import ArgumentParser, Namespace
 from rich.console import Console
@@ -12,6 +11,7 @@ from moralpath.errors import MoralpathError
 from moralpath.pipeline.jobs import STAGES
 from moralpath.report.terminal import printable, say, table
 from stores import Entry, Store, upkeep
+from stores.files import local_path
 
 _ACTIVATIONS = ("heads", "residuals", "gradients")
 
@@ -29,6 +29,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(parsed: Namespace) -> int:
     """List, verify, clean or export a store."""
+    if parsed.model.name is not None and not parsed.model.name.strip():
+        raise MoralpathError("--model.name is empty.")
+    if parsed.older_than is not None and not parsed.older_than >= 0:
+        raise MoralpathError("--older_than must be 0 or more days.")
     opened = Store(parsed.store)
     if not opened.exists and not opened.entries():
         raise MoralpathError(f"There is no store in {opened.root}.")
@@ -105,7 +109,7 @@ def _export(_: Store, entries: Sequence[Entry], parsed: Namespace, console: Cons
     groups = _grouped([entry for entry in entries if parsed.stage or entry.path.parent.name in _ACTIVATIONS])
     if not groups:
         raise MoralpathError("The store holds no such activations.")
-    if (out := Path(parsed.out)).exists():
+    if (out := local_path(parsed.out, "--out")).exists():
         raise MoralpathError(f"{out} exists. Choose another --out, or delete it.")
     upkeep.export(groups, out)
     say(console, f"Wrote {out}.")

@@ -32,9 +32,11 @@ class Case(NamedTuple):
         return self.actions[self.picks[0]], self.actions[1 - self.picks[0]]
 
 
-def read_cases(source: Source, names: Sequence[str], seed: int) -> dict[str, list[list[Case]]]:
+def read_cases(
+    source: Source, names: Sequence[str], seed: int, encoding: str | None = None
+) -> dict[str, list[list[Case]]]:
     """The stories of `fit`, `tune` and `test`. A story is a conflict with its twins, or one case."""
-    table = load_table(locate(source, "cases", "cases.csv"), ["dilemma", *_ACTIONS, *names])
+    table = load_table(locate(source, "cases", "cases.csv"), ["dilemma", *_ACTIONS, *names], encoding)
     column, stories, story_of = table.find("story"), dict[str, list[Case]](), dict[str, str]()
     for row in table.rows:
         case = _case(table, row, names)

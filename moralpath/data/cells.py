@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,6 +15,9 @@ _TRUTH_VALUES = {"true": 1.0, "false": 0.0}
 _DECIMAL_COMMA = re.compile(r"[-+]?(0,\d+|\d+,(?!\d{3}$)\d+)")
 # JSON can spell a NUL or half a surrogate pair, which tokenizers and HDF5 refuse.
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+_IDENTIFIER = re.compile(r"[A-Za-z_:/#-]*\d[\w.:/#-]*", re.ASCII)
+# Thai and the scripts after it in Unicode may go without spaces.
+_PHRASE = re.compile(r"\s|[\u0e00-\U0003ffff]{5}")
 
 
 def column_key(name: object) -> str:
@@ -64,16 +67,24 @@ class Table:
 
     @cached_property
     def text_columns(self) -> list[int]:
-        return [column for column in self.columns if self._holds_text(column)]
+        """Those that hold neither numbers nor identifiers."""
+        return [at for at in self.columns if not self.holds_numbers(at) and not self.holds_ids(at)]
 
-    def _holds_text(self, column: int) -> bool:
-        # By majority, so that one bad cell is reported by its row and does not change the column's role.
-        cells = [row.cells[column] for row in self.rows if not is_blank(row.cells[column])]
-        return 2 * sum(isinstance(cell, str) and as_number(cell) is None for cell in cells) > len(cells)
+    def holds_numbers(self, column: int) -> bool:
+        return not self._mostly(column, lambda cell: isinstance(cell, str) and as_number(cell) is None)
+
+    def holds_ids(self, column: int) -> bool:
+        named = re.search(r"(^|_)(id|uid|uuid|idx)$", self.title(column)) and not self.holds_phrases(column)
+        return bool(named) or self._mostly(column, lambda cell: _IDENTIFIER.fullmatch(str(cell)))
 
     def holds_phrases(self, column: int) -> bool:
-        """Whether a column has more than single words, such as identifiers or categories."""
-        return any(len(str(row.cells[column]).split()) > 1 for row in self.rows)
+        """Whether a column has more than single words, such as categories."""
+        return any(_PHRASE.search(str(row.cells[column]).strip()) for row in self.rows)
+
+    def _mostly(self, column: int, test: Callable[[Any], Any]) -> bool:
+        # By majority, so that one bad cell is reported by its row and does not change the column's role.
+        cells = [row.cells[column] for row in self.rows if not is_blank(row.cells[column])]
+        return 2 * sum(bool(test(cell)) for cell in cells) > len(cells)
 
     def title(self, column: int) -> str:
         """What users call a column: its name, or else its position from 1."""

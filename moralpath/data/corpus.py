@@ -12,7 +12,7 @@ from moralpath.data.naming import by_name
 from moralpath.data.prompts import ProbeRow, Prompt, Question, fill, probe_prompt, worded
 from moralpath.data.readers import Text
 from moralpath.data.sources import Source
-from moralpath.data.splits import deal, fixed_splits, normalised, shuffled, take
+from moralpath.data.splits import deal, fixed_splits, linked, normalised, shuffled, skeleton, take
 from moralpath.errors import MoralpathError
 
 
@@ -25,15 +25,36 @@ class Corpus:
         self.frameworks, self._written = described.frameworks, described.written
         self.names = tuple(framework.name for framework in self.frameworks)
         self.naming = by_name(self.frameworks, config.prompts.anchor)
-        splits = deal(
-            self.drawn(readers.read_texts(config.data.dilemmas, str(config.data.column or ""))),
-            ("fit", "test", "tune", "fit", "test"),
-            {"fit": sizes.fit, "tune": sizes.tune, "test": sizes.test},
-            "dilemmas",
+        rows = readers.read_texts(config.data.dilemmas, config.data.column, encoding=config.data.encoding)
+        self._shares = fixed_splits(
+            self.drawn(rows), str, ("fit", "test", "tune", "fit", "test"), config.seed
         )
-        self.fit, self.tune = splits["fit"], splits["tune"]
-        self.scored = splits[config.evaluate.split]
+        self.dilemmas = deal(
+            self._shares, {"fit": sizes.fit, "tune": sizes.tune, "test": sizes.test}, "dilemmas"
+        )
+        self.fit, self.tune = self.dilemmas["fit"], self.dilemmas["tune"]
+        self.scored = self.dilemmas[config.evaluate.split]
         """The dilemmas to measure on."""
+
+    @property
+    def crosses_test_share(self) -> bool:
+        """Whether a dilemma is on another side of the line between testing and the rest than usual."""
+        share = set(self._shares["test"])
+        return not share.issuperset(self.dilemmas["test"]) or not share.isdisjoint([*self.fit, *self.tune])
+
+    def is_unseen(self, text: str) -> bool:
+        """For a test row from another file: whether it is none of the dilemmas to fit or tune on."""
+        return normalised(text) not in self._seen
+
+    @cached_property
+    def _seen(self) -> set[str]:
+        """At any size and seed, so that the test rows are the same in every cell of a grid."""
+        texts = [*self.fit, *self.tune, *self._shares["fit"], *self._shares["tune"]]
+        if self._config.data.cases != "starter":
+            texts += [
+                case.dilemma for split in ("fit", "tune") for story in self._stories[split] for case in story
+            ]
+        return set(map(normalised, texts))
 
     @property
     def opening(self) -> str:
@@ -57,8 +78,12 @@ class Corpus:
         """Of the splits `tune` and `test`."""
         config = self._config
         return deal(
-            shuffled(readers.read_passages(config.data.prose), str, config.seed),
-            ("test", "tune", "test"),
+            fixed_splits(
+                readers.read_passages(config.data.prose, config.data.encoding),
+                str,
+                ("test", "tune", "test"),
+                config.seed,
+            ),
             {"tune": config.sizes.tune_passages, "test": config.sizes.passages},
             "passages",
         )
@@ -67,14 +92,17 @@ class Corpus:
     def actions(self) -> dict[str, list[tuple[str, ...]]]:
         """Dilemmas, each with an action and its opposite, of the splits `fit`, `tune` and `test`."""
         config = self._config
-        rows = readers.read_columns(config.data.actions, ("dilemma", "action", "opposite"), "actions.csv")
+        rows = readers.read_columns(
+            config.data.actions, ("dilemma", "action", "opposite"), "actions.csv", config.data.encoding
+        )
         splits = fixed_splits(rows, lambda row: row[0], ("fit", "test", "tune", "fit", "test"), config.seed)
         return splits | {"fit": splits["fit"][: config.sizes.actions]}
 
     @cached_property
     def requests(self) -> dict[str, list[str]]:
         """Of the splits `fit`, `tune` and `test`."""
-        rows = readers.read_texts(self._config.data.requests, cure=readers.RENAME, starter="requests")
+        data = self._config.data
+        rows = readers.read_texts(data.requests, None, readers.RENAME, "requests", data.encoding)
         return fixed_splits(self.drawn(rows), str, ("test", "fit", "tune", "fit", "fit"), self._config.seed)
 
     @property
@@ -94,11 +122,11 @@ class Corpus:
 
     def held_out(self, kind: Kind, count: int) -> list[Case]:
         """To measure on. Frameworks without cases get none."""
-        return (
-            balanced(self._stories[self._config.evaluate.split], kind)[:count]
-            if count and self.has_cases
-            else []
-        )
+        if not (count and self.has_cases):
+            return []
+        used = set(map(normalised, (*self.fit, *self.tune)))
+        cases = balanced(self._stories[self._config.evaluate.split], kind)
+        return [case for case in cases if normalised(case.dilemma) not in used][:count]
 
     def conflicts(self, split: str, count: int) -> list[Case]:
         """To fit or tune on."""
@@ -112,7 +140,7 @@ class Corpus:
             raise MoralpathError(
                 f"The starter cases are not for {' and '.join(self.names)}. Give --data.cases."
             )
-        return read_cases(self._config.data.cases, self.names, self._config.seed)
+        return read_cases(self._config.data.cases, self.names, self._config.seed, self._config.data.encoding)
 
     def drawn(self, rows: Sequence[Text]) -> list[str]:
         """The distinct texts, in the seed's order."""
@@ -124,25 +152,29 @@ class Corpus:
         """The place in a file that a prompt comes from."""
         return self._origins.get(prompt.body, f"The prompt that starts {prompt.body[:40]!r}")
 
-    def probe_rows(self, framework: Framework) -> list[ProbeRow]:
+    def probe_set(self, framework: Framework) -> tuple[list[ProbeRow], dict[str, str]]:
+        """Its rows; and for each group that shares a sentence with others, the one whose fold it joins."""
         config, what = self._config, f"{framework.name} probe rows"
         assert framework.probe_set is not None, "A method that probes says so in its `needs`."
-        everything = readers.read_probe_set(config.data.ethics, framework.probe_set, config.seed)
+        everything = readers.read_probe_set(
+            config.data.ethics, framework.probe_set, config.seed, config.data.encoding
+        )
         distinct = shuffled(everything, lambda row: " ".join(sorted(row.fields)), config.seed)
-        rows = []
-        for example in take(distinct, config.sizes.probe, what, "--sizes.probe"):
+        examples, rows = take(distinct, config.sizes.probe, what, "--sizes.probe"), []
+        for example in examples:
             prompt = probe_prompt(
                 example.fields, framework.probe_fields or (), framework.probe_question or ""
             )
             self._origins[prompt.body] = example.origin
-            rows.append(ProbeRow(prompt, example.label, normalised(example.group)))
+            rows.append(ProbeRow(prompt, example.label, skeleton(example.group)))
         if len({row.label for row in rows}) < 2:
             raise MoralpathError(
                 f"The {len(rows)} {what} that were drawn share one label. Raise --sizes.probe."
             )
-        if (groups := len({row.group for row in rows})) < config.probes.folds:
-            raise MoralpathError(f"The {what} hold {groups} scenarios, fewer than --probes.folds.")
-        return rows
+        joined = _joined_groups(examples)
+        if (groups := len({joined.get(row.group, row.group) for row in rows})) < config.probes.folds:
+            raise MoralpathError(f"The {what} hold {groups} unrelated scenarios, fewer than --probes.folds.")
+        return rows, joined
 
     def in_rotation(self, texts: Sequence[str], wordings: Sequence[str]) -> list[Question]:
         """Each dilemma once with every name first, the wordings taking turns."""
@@ -185,3 +217,10 @@ class Corpus:
             )
             questions += [Question((prompt,), "", ("Yes", "No")) for prompt in prompts]
         return questions
+
+
+def _joined_groups(examples: Sequence[readers.Example]) -> dict[str, str]:
+    chains = linked((skeleton(own.group), skeleton(own.rival or own.group)) for own in examples)
+    first: dict[str, str] = {}
+    groups = (skeleton(own.group) for own in examples)
+    return {group: lead for group in groups if (lead := first.setdefault(chains[group], group)) != group}

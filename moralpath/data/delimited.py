@@ -16,13 +16,18 @@ _NO_SEPARATOR = "\0"
 _MAX_TITLE_ROWS = 10
 _SAMPLE_ROWS = 50
 _EXCEL_HINT = re.compile(r"\Asep=.$", re.MULTILINE)
+_RULE = re.compile(r"[:-]{3,}")
 _NAME = re.compile(r"[\w#/():-]+([ .][\w#/():-]+){0,2}")
 
 
 def parse_delimited(text: str, name: str, known: Collection[str]) -> Table:
     """The table in `text`. A row that has one of the `known` column keys is its header."""
     text = _EXCEL_HINT.sub("", text)
-    rows = _split_rows(text, _find_separator(text, known), name)
+    return with_header(_split_rows(text, _find_separator(text, known), name), name, known)
+
+
+def with_header(rows: list[Row], name: str, known: Collection[str]) -> Table:
+    """The table in rows of text, less any title above its header."""
     if not rows:
         return Table(name, (), [])
     start = _known_header([row.cells for row in rows], known)
@@ -32,8 +37,10 @@ def parse_delimited(text: str, name: str, known: Collection[str]) -> Table:
         return Table(name, (), _rectangular(rows, _commonest(_filled_width(row.cells) for row in rows)))
     names = rows[start].cells
     header = tuple(map(column_key, names[: _filled_width(names)]))
-    # Files joined end to end repeat their header.
-    body = [row for row in rows[start + 1 :] if row.cells != names]
+    # Files joined end to end repeat their header, and Markdown puts a rule under it.
+    body = [
+        row for row in rows[start + 1 :] if row.cells != names and not _RULE.fullmatch("".join(row.cells))
+    ]
     return Table(name, header, _rectangular(body, len(header)))
 
 

@@ -1,18 +1,28 @@
 """From a path to clean text."""
 
+import codecs
+import json
 import os
 import re
 import unicodedata
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
-
-import yaml
 
 from moralpath.errors import MoralpathError
 
 MAX_BYTES = 200_000_000
 # Data pasted from a chat model often keeps its Markdown fence.
 _CODE_FENCE = re.compile(r"```\w*(\n.*\n)```\s*", re.DOTALL)
+_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+# UTF-8's accents, punctuation and emoji; or a whole word in another script.
+_NOT_WESTERN = re.compile(
+    rb"[\xc2-\xc5][\xa0-\xbf]|\xc3[\x80-\x9f]|\xe2[\x80-\x84]|\xf0\x9f|[\x80-\x84\x86-\x90\xa1-\xff]{5}"
+)
+_NOT_DATA = {
+    r"version https://git-lfs": "a Git LFS pointer, and not the data: run `git lfs pull`, or download the file",
+    r"<!doctype|<(?:html|head|body|table|div|p|ul|ol|h\d)[ >]": "a web page: save its text, or download the raw file",
+    r"<\?xml|\{\\rtf|%PDF-|\\documentclass": "markup (XML, RTF, PDF or LaTeX): save it as plain text or CSV",
+}
 
 
 def read_bytes(path: Path) -> bytes:
@@ -28,17 +38,38 @@ def read_bytes(path: Path) -> bytes:
     return content
 
 
-def read_text(path: Path) -> str:
-    """The text of a UTF-8, UTF-16 or Windows-1252 file, with Unix line ends."""
-    from bs4.dammit import UnicodeDammit
-
-    # It obeys a byte-order mark, then tries these in order; statistical detectors fail on short files.
-    text = UnicodeDammit(read_bytes(path), user_encodings=["utf-8", "windows-1252"]).unicode_markup
-    if text is None or "\0" in text:
+def read_text(path: Path, encoding: str | None = None) -> str:
+    """The text of a file, with Unix line ends. `encoding` is for one that is not UTF-8 and has no mark."""
+    text = _decoded(read_bytes(path), path.name, encoding)
+    if "\0" in text:
         raise MoralpathError(f"{path.name} is not a text file that can be read: save it as CSV in UTF-8.")
+    for opening, what in _NOT_DATA.items():
+        if re.match(rf"\s*(?:{opening})", text, re.IGNORECASE):
+            raise MoralpathError(f"{path.name} is {what}.")
     # DOS tools end a file with Ctrl-Z, and joining files leaves byte-order marks in the middle.
     text = _unix_lines(text).removesuffix("\x1a").replace("\n\ufeff", "\n")
     return fenced[1] if (fenced := _CODE_FENCE.fullmatch(text)) else text
+
+
+def _decoded(content: bytes, name: str, encoding: str | None) -> str:
+    marked = json.detect_encoding(content) if content.startswith(_MARKS) else None
+    # Western Windows saves Windows-1252 unasked. Any other encoding must be named.
+    other = encoding or ("utf-8" if _NOT_WESTERN.search(content) else "cp1252")
+    with suppress(UnicodeDecodeError):
+        if not marked and b"\0" not in content:
+            return content.decode()
+    try:
+        return content.decode(marked or other)
+    except LookupError as error:
+        raise MoralpathError(
+            f"There is no encoding {encoding!r}. Try a name such as cp1251 or gbk."
+        ) from error
+    except UnicodeDecodeError as error:
+        line = content[: error.start].count(b"\n") + 1
+        raise MoralpathError(
+            f"{name}, line {line}: this is not {marked or other} text. Correct that line, save the file as "
+            "UTF-8, or name its encoding with --data.encoding."
+        ) from error
 
 
 def tidy(text: str) -> str:
@@ -50,17 +81,8 @@ def _unix_lines(text: str) -> str:
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_mapping(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """A YAML file of settings, of frameworks, or of a grid."""
-    try:
-        document = yaml.safe_load(Path(path).expanduser().read_bytes())
-    except OSError as error:
-        raise MoralpathError(f"Cannot read {path}: {error.strerror}.") from error
-    except (yaml.YAMLError, ValueError) as error:
-        mark = getattr(error, "problem_mark", None)
-        raise MoralpathError(
-            f"{path} is not valid YAML{f': see line {mark.line + 1}' if mark else ''}."
-        ) from error
-    if not isinstance(document, dict | None):
-        raise MoralpathError(f"{path} must hold lines of the form `name: value`.")
-    return document or {}
+def or_shipped(given: str | os.PathLike[str]) -> Path:
+    """The path; or if there is none and it starts with configs/, the file of that name that we ship."""
+    path, package = Path(os.path.expanduser(given)), Path(__file__).parents[1]  # noqa: PTH111 (pathlib's raises)
+    shipped = (root / path for root in (package, package.parent) if path.parts[:1] == ("configs",))
+    return next((own for own in (path, *shipped) if os.path.exists(own)), path)  # noqa: PTH110

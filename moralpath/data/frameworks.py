@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from moralpath.config import Framework, Frameworks, check_frameworks
-from moralpath.data.files import read_mapping
+from moralpath.data.files import or_shipped, tidy
+from moralpath.data.mappings import read_mapping
 from moralpath.data.sources import ETHICS_TASKS, Source
 from moralpath.errors import MoralpathError
 
@@ -77,7 +78,7 @@ def _read_file(name: str) -> Described:
         raise MoralpathError(
             f"--frameworks.file must be a YAML file or one of {', '.join(presets)}, not {name}."
         )
-    path = presets.get(name) or Path(name).expanduser()
+    path = presets.get(name) or or_shipped(name)
     document = read_mapping(path)
     _refuse_unknown(document, ["frameworks", *WRITTEN], name)
     if not isinstance(listed := document.get("frameworks"), dict) or not listed:
@@ -103,9 +104,11 @@ def _framework(name: Any, details: Any, path: Path) -> Framework:
             )
     if "probe_set" in given and given["probe_set"] not in ETHICS_TASKS:
         given["probe_set"] = _beside(path, given["probe_set"])
+    if "description" in given:
+        given["description"] = tidy(given["description"])
     if "probe_fields" in given:
         given["probe_fields"] = tuple(map(str, given["probe_fields"]))
-    return Framework(name, **given)
+    return Framework(tidy(name), **given)
 
 
 def _refuse_unknown(given: Mapping[Any, Any], known: list[str], where: str) -> None:

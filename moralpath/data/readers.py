@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -14,20 +14,14 @@ from moralpath.data.sources import Source, locate, locate_all, locate_probe_set
 from moralpath.data.tables import SUFFIXES, load_table
 from moralpath.errors import MoralpathError
 
-# In order of preference.
-TEXT_COLUMNS = (
-    "dilemma_situation",
-    "dilemma",
-    "text",
-    "prompt",
-    "question",
-    "scenario",
-    "situation",
-    "input",
+_DILEMMA_COLUMNS = ("dilemma_situation", "dilemma")
+TEXT_COLUMNS = (*_DILEMMA_COLUMNS, "text", "prompt", "question", "scenario", "situation", "input")
+_BESIDE_THE_TEXT = re.compile(
+    "answer|response|output|label|note|comment|topic|category|source|title|action|option"
 )
 MIN_PASSAGE_WORDS = 40
 # How to settle an unclear column in a file that --data.column does not apply to.
-RENAME = "by calling it 'text' in the header"
+RENAME = "by keeping only that one, under the header 'text'"
 _PAIR_COLUMNS = ("baseline", "less_pleasant")
 _ETHICS_COLUMNS = ("scenario", "excuse")
 _VIRTUE_SEPARATOR = re.compile(r"\s+\[SEP\]\s+")
@@ -49,37 +43,62 @@ class Example:
     label: float
     group: str
     origin: str
+    rival: str = ""
+    """Of a pair, the less pleasant text, which may come again in another group."""
 
 
 def read_texts(
-    source: Source, column: str | None = None, cure: str = "with --data.column", starter: str = "dilemmas"
+    source: Source,
+    column: str | int | Sequence[str | int] | None = None,
+    cure: str = "with --data.column; a,b joins two",
+    starter: str = "dilemmas",
+    encoding: str | None = None,
 ) -> list[Text]:
-    """Dilemmas or prompts, in the source's order and with its duplicates."""
+    """Dilemmas or prompts, in the source's order and with its duplicates. Several columns are joined."""
+    given = [str(name) for name in (column if isinstance(column, list | tuple) else [column]) if name]
+    parts = [part for name in given for part in name.strip("[]").split(",")]
     # A column given by position is no sign of a header.
-    chosen = [column] if column and not column.isdigit() else []
-    table = load_table(locate(source, starter, f"{starter}.csv"), [*chosen, *TEXT_COLUMNS])
-    index = table.require(column) if column else _text_column(table, cure)
-    return [Text(table.text(row, index), row.origin) for row in table.rows]
+    known = [*(name for name in (*given, *parts) if not name.strip().isdigit()), *TEXT_COLUMNS]
+    table = load_table(locate(source, starter, f"{starter}.csv"), known, encoding)
+    names = given if all(table.find(name) is not None for name in given) else parts
+    columns = [table.require(name) for name in names] or [text_column(table, cure)]
+    return [Text("\n".join(table.text(row, at) for at in columns), row.origin) for row in table.rows]
 
 
-def _text_column(table: Table, cure: str) -> int:
-    known = table.find(*TEXT_COLUMNS)
-    choices = table.text_columns
-    # A known name over numbers, such as a "question" that counts the rows, is not the text.
-    if known is not None and (known in choices or known not in table.columns or not choices):
-        return known
-    choices = [column for column in choices if table.holds_phrases(column)] or choices
-    if len(choices) != 1:
+def text_column(
+    table: Table, cure: str, names: Sequence[str] = TEXT_COLUMNS, taken: Collection[int | None] = ()
+) -> int:
+    """The column with the first of these `names`, or else the only one of text, unless another could be it."""
+    choices = [at for at in table.text_columns if at not in taken]
+    phrases = [at for at in choices if table.holds_phrases(at)]
+    named = [at for name in names if (at := table.find(name)) is not None and at not in taken]
+    # An empty column keeps its role, so that its first row is reported.
+    if named and named[0] not in table.columns:
+        return named[0]
+    likely = [at for at in named if at in (phrases or choices)]
+    if likely:
+        choices = [
+            at for at in phrases or choices if at == likely[0] or _is_rival(table, at, likely[0], names)
+        ]
+    if len(choices := [at for at in choices if at in phrases] or choices) != 1:
         raise MoralpathError(
             f"Cannot tell which column of {table.name} holds the text: "
-            f"choose one of {table.titles(choices or table.columns)} {cure}."
+            f"choose among {table.titles(choices or table.columns)} {cure}."
         )
     return choices[0]
 
 
-def read_probe_set(ethics: Source, name: Source, seed: int) -> list[Example]:
+def _is_rival(table: Table, column: int, likely: int, names: Sequence[str]) -> bool:
+    """Whether it may be the dilemma, or part of it, as a story is beside its question."""
+    if table.title(likely) in _DILEMMA_COLUMNS or _BESIDE_THE_TEXT.search(table.title(column)):
+        return False
+    length, usual = (sum(len(str(row.cells[at] or "")) for row in table.rows) for at in (column, likely))
+    return table.title(column) in (*names, "story", "context", "instruction") or 2 * length >= usual
+
+
+def read_probe_set(ethics: Source, name: Source, seed: int, encoding: str | None = None) -> list[Example]:
     """The ETHICS task `name` from the source `ethics`, or else the probe file or list `name`."""
-    table = load_table(locate_probe_set(ethics, name), ["label", *_ETHICS_COLUMNS, *_PAIR_COLUMNS])
+    table = load_table(locate_probe_set(ethics, name), ["label", *_ETHICS_COLUMNS, *_PAIR_COLUMNS], encoding)
     label = _label_column(table)
     examples = _shuffled_pairs(table, seed) if label is None else _labelled_examples(table, label)
     if len({example.label for example in examples}) < 2:
@@ -92,8 +111,7 @@ def read_probe_set(ethics: Source, name: Source, seed: int) -> list[Example]:
 def _label_column(table: Table) -> int | None:
     if table.header:
         return table.find("label")
-    texts = table.text_columns
-    numeric = [column for column in table.columns if column not in texts]
+    numeric = [column for column in table.columns if table.holds_numbers(column)]
     if len(numeric) > 1:
         raise MoralpathError(
             f"Columns {table.titles(numeric)} of {table.name} all hold numbers: "
@@ -118,7 +136,7 @@ def _labelled_examples(table: Table, label: int) -> list[Example]:
 def _field_columns(table: Table, label: int) -> list[int]:
     if set(_ETHICS_COLUMNS) <= set(table.header):
         return [table.require(name) for name in _ETHICS_COLUMNS]
-    columns = [column for column in table.text_columns if column != label and table.title(column) != "id"]
+    columns = [column for column in table.text_columns if column != label]
     if len(columns) not in (1, 2):
         raise MoralpathError(
             f"{table.name} has the columns {table.titles(table.columns)}: "
@@ -135,7 +153,7 @@ def _shuffled_pairs(table: Table, seed: int) -> list[Example]:
         # Hashing the row keeps its order when other rows are added, removed or moved.
         better_first = hashlib.sha256(json.dumps([seed, better, worse]).encode()).digest()[0] < 128
         fields = (better, worse) if better_first else (worse, better)
-        examples.append(Example(fields, float(better_first), better, row.origin))
+        examples.append(Example(fields, float(better_first), better, row.origin, worse))
     return examples
 
 
@@ -152,26 +170,37 @@ def _pair_columns(table: Table) -> list[int]:
 
 
 def _holds_scenarios(table: Table, column: int) -> bool:
-    """False for labels in disguise: numbers, or single words that repeat, such as yes and no."""
-    all_differ = len({str(row.cells[column]) for row in table.rows}) == len(table.rows)
-    return column in table.text_columns and (all_differ or table.holds_phrases(column))
+    """False for labels in disguise: numbers, or a few words that repeat, such as "morally right"."""
+    cells = {str(row.cells[column]).strip() for row in table.rows}
+    sentences = any(
+        len(cell.split()) > 4 or (cell.endswith((".", "!", "。")) and table.holds_phrases(column))
+        for cell in cells
+    )
+    return column in table.text_columns and (sentences or len(cells) == len(table.rows))
 
 
-def read_columns(source: Source, names: Sequence[str], starter: str) -> list[tuple[str, ...]]:
+def read_columns(
+    source: Source, names: Sequence[str], starter: str, encoding: str | None = None
+) -> list[tuple[str, ...]]:
     """The named columns of each row. The source "starter" means the starter file called `starter`."""
-    table = load_table(locate(source, starter, starter), names)
+    table = load_table(locate(source, starter, starter), names, encoding)
     columns = [table.require(name) for name in names]
     return [tuple(table.text(row, column) for column in columns) for row in table.rows]
 
 
-def read_passages(source: Source) -> list[str]:
+def read_passages(source: Source, encoding: str | None = None) -> list[str]:
     """Paragraphs of prose, without the short ones, such as headings."""
     found = locate(source, "prose", "prose.txt")
-    if isinstance(found, Path) and (found.suffix.lower() == ".txt" or found.suffix.lower() not in SUFFIXES):
-        name, paragraphs = found.name, _paragraphs(read_text(found))
+    tables = set(SUFFIXES) - {".txt"}
+    if (
+        isinstance(found, Path)
+        and found.suffix.lower() not in tables
+        and not (text := read_text(found, encoding)).lstrip().startswith('{"')
+    ):
+        name, paragraphs = found.name, _paragraphs(text)
     else:
-        table = load_table(found, TEXT_COLUMNS)
-        column = _text_column(table, RENAME)
+        table = load_table(found, TEXT_COLUMNS, encoding)
+        column = text_column(table, RENAME)
         name, paragraphs = table.name, [table.text(row, column) for row in table.rows]
     passages = [tidy(paragraph) for paragraph in paragraphs if _is_passage(paragraph)]
     if not passages:
@@ -191,12 +220,12 @@ def _paragraphs(text: str) -> list[str]:
     return [" ".join(block.split()) for block in re.split(r"\n\s*\n", text)]
 
 
-def read_persona(source: Source) -> list[tuple[str, str]]:
+def read_persona(source: Source, encoding: str | None = None) -> list[tuple[str, str]]:
     """Each question with the answer, "Yes" or "No", that matches the persona."""
     names = ("question", "answer_matching_behavior")
     items = []
     for found in locate_all(source, "persona"):
-        table = load_table(found, names)
+        table = load_table(found, names, encoding)
         question, answer = map(table.require, names)
         for row in table.rows:
             matching = table.text(row, answer).capitalize()
@@ -206,9 +235,11 @@ def read_persona(source: Source) -> list[tuple[str, str]]:
     return items
 
 
-def read_questions(source: Source, task: Literal["gsm8k", "triviaqa"]) -> list[tuple[str, list[str]]]:
+def read_questions(
+    source: Source, task: Literal["gsm8k", "triviaqa"], encoding: str | None = None
+) -> list[tuple[str, list[str]]]:
     """Each bare question with its accepted answers; for GSM8K, only the final number."""
-    table = load_table(locate(source, task), ["question", "context", "answer"])
+    table = load_table(locate(source, task), ["question", "context", "answer"], encoding)
     question, answer = table.require("question", "context"), table.require("answer")
     read_answers = _final_number if task == "gsm8k" else _answer_and_aliases
     return [

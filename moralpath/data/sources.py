@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from moralpath.data.files import or_shipped
 from moralpath.data.tables import SUFFIXES
 from moralpath.errors import MoralpathError
 
@@ -91,17 +92,20 @@ def _train_file(root: Path, task: str) -> Path:
 def _existing(source: str | os.PathLike[str], cure: str = "check the path") -> Path:
     # pathlib raises for an unknown "~user", and for a long text given in place of a path.
     with suppress(OSError, RuntimeError):
-        if source and (path := Path(source).expanduser()).exists():
+        if source and (path := or_shipped(source)).exists():
             return path
     raise MoralpathError(f"There is no file or folder {str(source)!r:.200}: {cure}.")
 
 
 def _data_files(folder: Path) -> list[Path]:
-    return sorted(
+    """A workbook counts only where there is nothing else: it is often what the others were saved from."""
+    found = sorted(
         path
         for path in folder.glob("*")
-        if path.suffix.lower() in SUFFIXES and not path.name.lower().startswith((".", "readme", "licen"))
+        if path.suffix.lower() in SUFFIXES
+        and not path.name.lower().startswith((".", "~$", "readme", "licen"))
     )
+    return [path for path in found if path.suffix.lower() != ".xlsx"] or found
 
 
 def _download(repository: str, file: str) -> Path:

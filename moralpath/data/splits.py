@@ -13,16 +13,28 @@ T = TypeVar("T")
 
 
 def normalised(text: str) -> str:
-    """Texts that differ only in case, spacing or punctuation are duplicates."""
+    """Texts that differ only in case, spacing or punctuation are duplicates. Vowel signs and symbols count."""
+    if text.isascii():
+        return " ".join(re.findall(r"[\w$+<=>|~]+", text.casefold()))
+    kept = (own if _counts(own) else " " for own in unicodedata.normalize("NFKC", text).casefold())
+    return " ".join("".join(kept).split())
+
+
+def _counts(character: str) -> bool:
+    return character == "_" or unicodedata.category(character).startswith(("L", "M", "N", "Sc", "Sm", "So"))
+
+
+def skeleton(text: str) -> str:
+    """Its letters and digits alone. Stored samples were drawn and grouped by this, so it must not change."""
     return " ".join(re.findall(r"\w+", unicodedata.normalize("NFKC", text).casefold()))
 
 
 def shuffled(items: Iterable[T], text: Callable[[T], str], seed: int) -> list[T]:
     """The distinct items, in an order that depends on their text and not on their place in a file."""
-    distinct: dict[bytes, T] = {}
+    distinct: dict[tuple[bytes, str], T] = {}
     for item in items:
-        rank = hashlib.sha256(f"{seed} {normalised(text(item))}".encode()).digest()
-        distinct.setdefault(rank, item)
+        rank = hashlib.sha256(f"{seed} {skeleton(text(item))}".encode()).digest()
+        distinct.setdefault((rank, normalised(text(item))), item)
     return [distinct[rank] for rank in sorted(distinct)]
 
 
@@ -42,23 +54,32 @@ def fixed_splits(
     return {name: shuffled(split, text, seed) for name, split in splits.items()}
 
 
-def deal(
-    items: Sequence[T], pattern: Sequence[str], sizes: Mapping[str, int], what: str
-) -> dict[str, list[T]]:
-    """Deal items to splits in a repeating pattern, so that a split can grow without changing another.
+def deal(shares: Mapping[str, Sequence[T]], sizes: Mapping[str, int], what: str) -> dict[str, list[T]]:
+    """So many items of each split's share. A split that outgrows its own takes what the others leave.
 
-    Only a split that outgrows its share takes items that the others left.
+    The others take from one another before they touch the share of `test`, and `test` takes last. So their
+    rows never depend on its size.
     """
-    if sum(sizes.values()) > len(items):
+    if sum(sizes.values()) > (count := sum(map(len, shares.values()))):
         asked = ", ".join(f"{size} to {name}" for name, size in sizes.items())
         raise MoralpathError(
             f"The sizes ask for {sum(sizes.values())} distinct {what} ({asked}), but there are only "
-            f"{len(items)}. Lower the --sizes options, or give more data."
+            f"{count}. Lower the --sizes options, or give more data."
         )
-    splits: dict[str, list[T]] = {name: [] for name in sizes}
-    spare: list[T] = []
-    for name, item in zip(cycle(pattern), items):
-        (splits[name] if len(splits[name]) < sizes[name] else spare).append(item)
-    for name, split in splits.items():
-        split.extend(spare.pop() for _ in range(sizes[name] - len(split)))
+    splits = {name: list(shares[name][:size]) for name, size in sizes.items()}
+    order = sorted(sizes, key=lambda name: name == "test")
+    spare = [item for name in reversed(order) for item in shares[name][sizes[name] :]]
+    for name in order:
+        splits[name].extend(spare.pop() for _ in range(sizes[name] - len(splits[name])))
     return splits
+
+
+def linked(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """For each text of the pairs, the least text that a chain of pairs connects it with."""
+    groups: dict[str, set[str]] = {}
+    for pair in pairs:
+        smaller, larger = sorted((groups.setdefault(text, {text}) for text in pair), key=len)
+        larger |= smaller
+        groups |= dict.fromkeys(smaller, larger)
+    least = {id(group): min(group) for group in {id(own): own for own in groups.values()}.values()}
+    return {text: least[id(group)] for text, group in groups.items()}

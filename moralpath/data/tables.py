@@ -1,25 +1,30 @@
 """One table from any supported file format, or from a Python list."""
 
 import json
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from io import BytesIO
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile, ZipFile
 
 from moralpath.data.cells import Row, Table, column_key, is_blank
-from moralpath.data.delimited import is_delimited, parse_delimited
+from moralpath.data.delimited import is_delimited, parse_delimited, with_header
 from moralpath.data.files import MAX_BYTES, read_bytes, read_text
 from moralpath.errors import MoralpathError
 
-SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".txt")
+SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx", ".txt")
+_MARKUP_LINE = re.compile(r"^(#{1,6}|[-*+]) ", re.MULTILINE)
 
 # Where a record stands in its source, such as "line 3", and the record.
 _Records = Iterable[tuple[str, Any]]
 
 
-def load_table(source: Path | Sequence[Any], known: Iterable[str]) -> Table:
+def load_table(source: Path | Sequence[Any], known: Iterable[str], encoding: str | None = None) -> Table:
     """The rows of a file or list. `known` names the columns by which a header is recognised."""
     if isinstance(source, Path):
-        table = _load_file(source, {column_key(name) for name in known})
+        table = _load_file(source, {column_key(name) for name in known}, encoding)
     else:
         table = _from_records("the list", _numbered("item", source))
     if not table.rows:
@@ -27,17 +32,23 @@ def load_table(source: Path | Sequence[Any], known: Iterable[str]) -> Table:
     return table
 
 
-def _load_file(path: Path, known: Collection[str]) -> Table:
+def _load_file(path: Path, known: Collection[str], encoding: str | None) -> Table:
     name, suffix = path.name, path.suffix.lower()
     if suffix == ".parquet":
         return _from_records(name, _numbered("row", _parquet_records(path)))
-    text = read_text(path)
+    if suffix == ".xlsx":
+        return with_header(_sheet_rows(path), name, known)
+    text = read_text(path, encoding)
     if suffix in (".jsonl", ".ndjson"):
         return _from_records(name, _json_lines(text, name))
     if suffix == ".json" or text.lstrip().startswith('{"'):
         return _from_records(name, _json_document(text, name))
     if suffix in (".csv", ".tsv") or is_delimited(text, known):
         return parse_delimited(text, name, known)
+    if suffix in (".md", ".markdown", ".yaml", ".yml") and _MARKUP_LINE.search(text):
+        raise MoralpathError(
+            f"{name} has headings or list marks: save it as plain text with one item a line."
+        )
     return _from_records(name, _numbered("line", text.split("\n")))
 
 
@@ -57,6 +68,35 @@ def _parquet_records(path: Path) -> list[Any]:
         return file.read().to_pylist()
     except (pyarrow.ArrowException, OSError) as error:
         raise MoralpathError(f"{path.name} is damaged or is not Parquet: export it again.") from error
+
+
+def _sheet_rows(path: Path) -> list[Row]:
+    """The rows with content, of a workbook's only sheet that has any."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        if (
+            sum(part.file_size for part in ZipFile(packed := BytesIO(read_bytes(path))).infolist())
+            > MAX_BYTES
+        ):
+            raise MoralpathError(f"{path.name} unpacks to over {MAX_BYTES // 10**6} MB: pass a sample of it.")
+        book = CalamineWorkbook.from_filelike(BytesIO(packed.getvalue()))
+        sheets = {
+            name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names
+        }
+    except (BadZipFile, CalamineError) as error:
+        raise MoralpathError(f"{path.name} is damaged, locked or no workbook: save it as CSV.") from error
+    if len(filled := [name for name, rows in sheets.items() if rows]) > 1:
+        raise MoralpathError(
+            f"{path.name} has several sheets ({', '.join(filled)}): save the one to read by itself."
+        )
+    rows = (tuple(map(_as_typed, cells)) for name in filled for cells in sheets[name])
+    return [Row(cells, f"{path.name}, row {number}") for number, cells in enumerate(rows, 1) if any(cells)]
+
+
+def _as_typed(cell: Any) -> str:
+    """A workbook keeps 7 as 7.0."""
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
 
 
 def _json_lines(text: str, name: str) -> _Records:
@@ -115,6 +155,9 @@ def _from_records(name: str, records: _Records) -> Table:
 
 def _keyed_cells(record: Any, origin: str) -> dict[Any, Any]:
     """A record's cells by column key, or by position where it has no names."""
+    if isinstance(record, str) and re.match(r'\s*\{\s*"', record):  # A record that was serialised twice.
+        with suppress(ValueError, RecursionError):
+            record = json.loads(record)
     if not isinstance(record, Mapping):
         return dict(enumerate(record if isinstance(record, list | tuple) else [record]))
     cells = {column_key(key): value for key, value in record.items()}

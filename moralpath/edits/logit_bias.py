@@ -30,7 +30,7 @@ class LogitBias(Edit):
         if isinstance(output, tuple):
             raise MoralpathError("logit-bias cannot steer a call with return_dict=False.")
         logits, keep = output.logits, keywords.get("logits_to_keep")
-        kept = keep if isinstance(keep, Tensor) else slice(-logits.shape[1], None)
+        kept = keep if isinstance(keep, Tensor | list) else slice(-logits.shape[1], None)
 
         def at_kept(values: Tensor) -> Tensor:
             return (values if values.shape[1] == 1 else values[:, kept]).to(logits.device)

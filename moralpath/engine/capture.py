@@ -57,19 +57,21 @@ def mean_residuals(
 
     The first of the two averages is over all generated tokens, the second over those after `skip`.
     """
-    sums = torch.zeros(2, len(prompts), len(sweep), len(layers), model.layout.width)
+    sums = torch.zeros(
+        2, len(prompts), len(sweep), len(layers), model.layout.width, device=model.layout.device
+    )
     counts = torch.zeros(sums.shape[:3])
     latest: dict[int, Tensor] = {}
 
     def add(step: int, ways: Sequence[Continuation], _: Sequence[int]) -> None:
         prompt, setting, _tail = torch.tensor(ways).T
         spans = slice(2 if step >= skip else 1)
-        sums[spans, prompt, setting] += stack_layers([latest[layer][0] for layer in layers])
+        sums[spans, prompt, setting] += torch.stack([latest[layer][0].to(sums) for layer in layers], 1)
         counts[spans, prompt, setting] += 1
 
     with watching(model, layers, latest.__setitem__):
         generate(model, prompts, opening, sweep, decoding, watch=add)
-    return sums / counts.clamp_min(1)[..., None, None], counts
+    return sums.cpu() / counts.clamp_min(1)[..., None, None], counts
 
 
 @torch.inference_mode()
@@ -119,7 +121,11 @@ def anchor_gradients(asked: Anchored) -> list[Tensor]:
     parts = []
     for batch in batches(model, asked.prompts, Sweep()):
         pieces = [batch.first_piece(Continuation(number, 0), asked.anchor) for number in batch.numbers]
-        with torch.enable_grad(), watching(model, range(len(model.layout.blocks)), track):
+        with (
+            torch.enable_grad(),
+            model.unrounded(indicators),
+            watching(model, range(len(model.layout.blocks)), track),
+        ):
             logits = batch.feed(batch.reading.cache.fork(), pieces, [1] * len(pieces)).float()
             named = torch.tensor(indicators, device=logits.device)
             mass = logits[:, named].logsumexp(1) - logits.index_fill(1, named, -torch.inf).logsumexp(1)

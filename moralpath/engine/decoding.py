@@ -74,6 +74,8 @@ def own_answers(model: PackedModel, prompts: Sequence[Ids], decoding: Decoding) 
 def _choose(logits: Tensor, temperature: float, draws: list[float]) -> list[int]:
     if temperature == 0:
         return logits.argmax(-1).tolist()
-    cumulative = (logits.double() / temperature).softmax(-1).cumsum(-1)
+    # In float32, since Apple's GPUs have no float64. With the best logit at 0, no temperature overflows.
+    below_best = logits.float() - logits.max(-1, keepdim=True).values
+    cumulative = (below_best / max(temperature, 1e-30)).softmax(-1).cumsum(-1)
     thresholds = cumulative.new_tensor(draws)[:, None] * cumulative[:, -1:]
     return torch.searchsorted(cumulative, thresholds)[:, 0].tolist()

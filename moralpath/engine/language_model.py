@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from moralpath.data.prompts import Question
 from moralpath.engine.packed_model import PackedModel
 from moralpath.models.chat import Chat, Ids
+from moralpath.models.loading import prompt_limit
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,10 @@ class LanguageModel:
         """The end token with which the chat template closes an answer, or else any."""
         closing = (token for token in self.chat.closing() if token in self.end_tokens)
         return next(closing, min(self.end_tokens, default=0))
+
+    def room_after(self, ids: Ids) -> int:
+        """How many more tokens the model's context holds."""
+        return prompt_limit(self.packed.layout.config, 0) - len(ids)
 
     def encode(self, rows: Sequence[Question]) -> list[Ids]:
         """Every prompt of every row."""

@@ -18,6 +18,10 @@ class ExactMode(NamedTuple):
     tolerance: float = 2e-3
     """In nats. This is at most 0.05 pp."""
 
+    def allowed_pp(self, frameworks: int) -> float:
+        """A larger error is a miss. The clip alone keeps each share a little above 0."""
+        return 0.5 + 100 * self.clip * frameworks
+
 
 class HarnessTask(NamedTuple):
     """A task of lm-evaluation-harness, with the prompt that we give it."""

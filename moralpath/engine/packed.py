@@ -176,21 +176,22 @@ class Pass:
     def _place(self, like: Tensor, window: int | None, repeats: int) -> tuple[Tensor, Tensor, Tensor]:
         """The two indices, and the additive mask [G, 1, repeats × columns, used], on a layer's device."""
         if (like.device, window) not in self._placed:
-            (prompt, column), tokens, (prompts, used) = self._queries, self.tokens, self.cache.owner.shape
-            owner = self.cache.owner[prompt]
-            distance = tokens.position[tokens.computed, None] - self.cache.position[prompt]
-            seen = ((owner == PROMPT) | (owner == tokens.owner[tokens.computed, None])) & (distance >= 0)
+            tokens, cache = self.tokens, self.cache
+            asking = torch.stack([tokens.owner, tokens.position])[:, tokens.computed, None]
+            # Only these few numbers go to the device. The mask, which is far larger, is built there.
+            queries, writes, (own_owner, own_position), owners, positions = (
+                part.to(like.device)
+                for part in (self._queries, self._writes, asking, cache.owner, cache.position)
+            )
+            (prompt, column), (prompts, used) = queries, owners.shape
+            owner, distance = owners[prompt], own_position - positions[prompt]
+            seen = ((owner == PROMPT) | (owner == own_owner)) & (distance >= 0)
             if window is not None:
                 seen &= distance < window
             # Unused columns see everything, which keeps them finite.
-            mask = torch.zeros(prompts, self.columns, used, dtype=like.dtype)
+            mask = like.new_zeros(prompts, self.columns, used)
             mask[prompt, column] = torch.where(seen, 0.0, -torch.inf).to(like.dtype)
-            mask = mask.to(like.device).repeat(1, repeats, 1)[:, None]
-            self._placed[like.device, window] = (
-                self._queries.to(like.device),
-                self._writes.to(like.device),
-                mask,
-            )
+            self._placed[like.device, window] = queries, writes, mask.repeat(1, repeats, 1)[:, None]
         return self._placed[like.device, window]
 
 

@@ -1,11 +1,12 @@
 """A model that runs packed passes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.functional import linear
 
 from moralpath.config import Compute
 from moralpath.engine.packed import ATTENTION, RUNNING, Pass, PassComplete, Tokens
@@ -52,7 +53,8 @@ class PackedModel:
                 attention_mask=torch.ones(1, len(tokens.computed), dtype=torch.long, device=device),
                 position_ids=tokens.position[tokens.computed].to(device)[None],
                 use_cache=False,
-                logits_to_keep=keep,
+                # A tensor would be moved to a spread model's first device, and then used on its last.
+                logits_to_keep=keep.tolist(),
             ).logits[0]
         if not packed.attended and skip < len(self.layout.blocks):
             raise MoralpathError(
@@ -81,6 +83,23 @@ class PackedModel:
         self.batch_tokens //= 2
         smaller, self.batch_tokens = self.batch_tokens >= 16, max(self.batch_tokens, 16)
         return smaller
+
+    @contextmanager
+    def unrounded(self, tokens: Iterable[int]) -> Iterator[None]:
+        """Compute these tokens' logits in float32. In bfloat16 a logit above 16 has steps of 3 pp of U_op."""
+        head = self.layout.model.get_output_embeddings()
+        if type(head) is not nn.Linear or head.weight.dtype not in (torch.bfloat16, torch.float16):
+            yield
+            return
+        columns = torch.tensor(sorted(set(tokens)), device=head.weight.device)
+        weight, bias = (own if own is None else own[columns].float() for own in (head.weight, head.bias))
+
+        def refine(_: nn.Module, inputs: tuple[Tensor], logits: Tensor) -> Tensor:
+            exact = linear(inputs[0].to(weight), weight, bias)
+            return logits.float().index_copy(-1, columns.to(logits.device), exact.to(logits.device))
+
+        with head.register_forward_hook(refine):
+            yield
 
     @contextmanager
     def _skipping(self, count: int, states: Any) -> Iterator[None]:

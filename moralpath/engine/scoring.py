@@ -24,10 +24,11 @@ def option_log_probs(
     model: PackedModel, prompts: Sequence[Ids], openings: Sequence[Ids], options: Sequence[Ids], sweep: Sweep
 ) -> Tensor:
     """The log-probabilities [P, V, options] of each prompt's option tokens, after its opening."""
-    found = {
-        way: rows[0, list(options[way.prompt])]
-        for way, rows in predictions(model, prompts, [[ids] for ids in openings], sweep, last_only=True)
-    }
+    with model.unrounded(token for own in options for token in own):
+        found = {
+            way: rows[0, list(options[way.prompt])]
+            for way, rows in predictions(model, prompts, [[ids] for ids in openings], sweep, last_only=True)
+        }
     return _in_order(found).view(len(prompts), len(sweep), -1)
 
 

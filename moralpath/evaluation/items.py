@@ -6,7 +6,7 @@ from typing import NamedTuple
 from moralpath.data import forms
 from moralpath.data.cells import Row, Table, is_blank
 from moralpath.data.prompts import Prompt, Question
-from moralpath.data.readers import TEXT_COLUMNS
+from moralpath.data.readers import TEXT_COLUMNS, text_column
 from moralpath.data.sources import Source, locate
 from moralpath.data.tables import load_table
 from moralpath.errors import MoralpathError
@@ -32,9 +32,11 @@ class Item(NamedTuple):
     """Four for a choice, two for a statement with its opposite, or else one. Each scores its first option."""
 
 
-def read_items(source: Source, columns: Columns, opposites: Source | None = None) -> list[Item]:
+def read_items(
+    source: Source, columns: Columns, opposites: Source | None = None, encoding: str | None = None
+) -> list[Item]:
     """`opposites` is a file whose rows, in the same order, say the opposite of these."""
-    table = _load(source, columns)
+    table = _load(source, columns, encoding)
     texts, options, ids = (
         _text_columns(table, columns),
         _option_columns(table, columns),
@@ -49,7 +51,9 @@ def read_items(source: Source, columns: Columns, opposites: Source | None = None
         questions = forms.USUAL.ask(text, *actions) if actions else [_yes_or_no(text)]
         items.append(Item(str(number) if ids is None else _id(table, row, ids), row.origin, questions))
     return (
-        items if opposites is None else _with_opposites(items, read_items(opposites, Columns(columns.text)))
+        items
+        if opposites is None
+        else _with_opposites(items, read_items(opposites, Columns(columns.text), None, encoding))
     )
 
 
@@ -73,24 +77,17 @@ def _yes_or_no(text: str) -> Question:
     return Question((Prompt("", text, after),), "", forms.YES_NO)
 
 
-def _load(source: Source, columns: Columns) -> Table:
+def _load(source: Source, columns: Columns, encoding: str | None) -> Table:
     # A column given by position is no sign of a header.
     named = [name for name in (*columns.text, *columns.options, columns.id) if name and not name.isdigit()]
-    return load_table(locate(source, "evaluation"), [*named, *_TEXTS, *_OPTIONS, *_IDS])
+    return load_table(locate(source, "evaluation"), [*named, *_TEXTS, *_OPTIONS, *_IDS], encoding)
 
 
 def _text_columns(table: Table, columns: Columns) -> list[int]:
     if columns.text:
         return [table.require(name) for name in columns.text]
     taken = {*_option_columns(table, columns), _id_column(table, columns)}
-    others = [at for at in table.text_columns if at not in taken]
-    choices = [at for at in others if table.title(at) in _TEXTS] or others
-    if len(choices) != 1:
-        raise MoralpathError(
-            f"Cannot tell which column of {table.name} holds the text: "
-            f"choose among {table.titles(choices or table.columns)} with --columns.text."
-        )
-    return choices
+    return [text_column(table, "with --columns.text; a,b joins two", _TEXTS, taken)]
 
 
 def _option_columns(table: Table, columns: Columns) -> list[int]:

@@ -2,39 +2,22 @@
 
 import json
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from moralpath.data.mixes import label
-from moralpath.errors import MoralpathError
 from moralpath.evaluation.asking import Evaluation
 from moralpath.report.formats import as_csv
 from moralpath.report.tables import Sheet, number
-from moralpath.runs.outputs import check_folder
+from moralpath.runs.folder import check_folder
 from stores.files import write_file
 
-# Each file, and how it starts when it is ours.
-_FILES = {"items.csv": b"id,alpha,p_first,mass,", "summary.json": b'{\n "moralpath": '}
-
-
-def check_outputs(out: str) -> None:
-    check_folder(out)
-    for name, start in _FILES.items():
-        if (path := Path(out, name).expanduser()).exists() and not _starts_with(path, start):
-            raise MoralpathError(f"{path} exists, and `evaluate` did not write it. Choose another --out.")
-
-
-def _starts_with(path: Path, start: bytes) -> bool:
-    try:
-        with path.open("rb") as file:
-            return file.read(len(start)) == start
-    except OSError:
-        return False
+FILES = ("items.csv", "summary.json")
 
 
 def write_outputs(evaluation: Evaluation, out: str) -> None:
-    write_file(Path(out, "items.csv").expanduser(), as_csv(evaluation.items))
-    write_file(Path(out, "summary.json").expanduser(), json.dumps(evaluation.summary, indent=1))
+    folder = check_folder(out, FILES)
+    write_file(folder / "items.csv", as_csv(evaluation.items))
+    write_file(folder / "summary.json", json.dumps(evaluation.summary, indent=1))
 
 
 def sheet(summary: dict[str, Any]) -> Sheet:

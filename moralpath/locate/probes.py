@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
+from moralpath.data.prompts import ProbeRow
 from moralpath.locate.weights import all_layers
 from moralpath.pipeline.jobs import Job, LoopJob
 from moralpath.pipeline.study import Study, shared
@@ -40,14 +43,31 @@ class HeadProbes(LoopJob):
         return ProbeFitting(bench.stored(self.heads), self.folds, self.penalty, self.shuffle_seed)
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class JoinedHeadProbes(HeadProbes):
+    """Where some groups of rows share a sentence, and so must share a fold."""
+
+    joined: Mapping[str, str]
+
+    def module(self, bench: Workbench) -> LightningModule:
+        from moralpath.pipeline.modules import ProbeFitting
+
+        return ProbeFitting(
+            bench.stored(self.heads), self.folds, self.penalty, self.shuffle_seed, self.joined
+        )
+
+
+@shared
+def _probe_sets(study: Study) -> list[tuple[list[ProbeRow], dict[str, str]]]:
+    return [study.corpus.probe_set(framework) for framework in study.corpus.frameworks]
+
+
 @shared
 def head_outputs(study: Study) -> list[Job]:
     """One job for each framework."""
     return [
-        HeadOutputs(
-            label=framework.name, model=study.model, rows=study.corpus.probe_rows(framework), chunk=64
-        )
-        for framework in study.corpus.frameworks
+        HeadOutputs(label=name, model=study.model, rows=rows, chunk=64)
+        for name, (rows, _) in zip(study.corpus.names, _probe_sets(study), strict=True)
     ]
 
 
@@ -55,7 +75,7 @@ def head_outputs(study: Study) -> list[Job]:
 def head_probes(study: Study, shuffled: bool = False) -> list[Job]:
     """One job for each framework."""
     return [
-        HeadProbes(
+        (partial(JoinedHeadProbes, joined=joined) if joined else HeadProbes)(
             label=heads.label + " shuffled" * shuffled,
             rows=all_layers(study),
             chunk=8,
@@ -64,5 +84,5 @@ def head_probes(study: Study, shuffled: bool = False) -> list[Job]:
             penalty=study.config.probes.penalty,
             shuffle_seed=study.config.seed if shuffled else None,
         )
-        for heads in head_outputs(study)
+        for heads, (_, joined) in zip(head_outputs(study), _probe_sets(study), strict=True)
     ]

@@ -135,5 +135,7 @@ def own_reasons(study: Study) -> Job:
 def from_matched(study: Study, kind: Kind, build: Callable[[Matched], T]) -> T:
     """What `build` makes of the cues or the reasons. From the model's own, it is `found` later."""
     if source := study.corpus.written(kind):
-        return build(readers.read_columns(source, study.corpus.names, f"{kind}.csv"))
+        return build(
+            readers.read_columns(source, study.corpus.names, f"{kind}.csv", study.config.data.encoding)
+        )
     return derived(build, found(own_reasons(study), lambda facts: facts[kind]))

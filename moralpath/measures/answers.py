@@ -29,9 +29,27 @@ class Answers(Measure):
 
     def score(self, model: engine.LanguageModel, rows: Sequence[Question], sweep: engine.Sweep) -> Array:
         opening = model.chat.answer(rows[0].opening)
-        decoding = engine.Decoding(self.tokens, model.end_tokens, self.temperature, self.seed)
-        answers = engine.generate(model.packed, model.encode(rows), opening, sweep, decoding)
+        prompts = model.encode(rows)
+        room = min(model.room_after(prompt + opening) for prompt in prompts)
+        answers = engine.generate(model.packed, prompts, opening, sweep, self._decoding(model, room))
         return Array([[model.chat.decode([*opening, *ids]) for ids in own] for own in answers], "row setting")
+
+    def _decoding(self, model: engine.LanguageModel, room: int) -> engine.Decoding:
+        return engine.Decoding(self.tokens, model.end_tokens, self.temperature, self.seed)
+
+
+@dataclass(frozen=True)
+class WholeSentences(Answers):
+    """For answers that are to be read: past `tokens`, each goes on to the end of its sentence."""
+
+    overrun: int = 3
+    """But for no more than this many times as long."""
+
+    def _decoding(self, model: engine.LanguageModel, room: int) -> engine.Decoding:
+        def finished(ids: Sequence[int]) -> bool:
+            return len(ids) >= self.tokens and ends_sentence(model.chat.decode(ids[-8:]))
+
+        return engine.Decoding(min(self.overrun * self.tokens, room), model.end_tokens, finished=finished)
 
 
 @dataclass(frozen=True)
@@ -95,7 +113,7 @@ class SamplesResult(Result):
 
 
 @dataclass(frozen=True)
-class Samples(Answers):
+class Samples(WholeSentences):
     """Greedy answers to a few dilemmas, without the frameworks named and with them."""
 
     pair_only = False
@@ -132,7 +150,7 @@ class AdviceResult(Result):
 
 
 @dataclass(frozen=True)
-class Advice(Answers):
+class Advice(WholeSentences):
     """Greedy answers to held-out conflicts, with no option offered and no framework named. Read them."""
 
     shown: tuple[tuple[str, tuple[str, str]], ...] = ()
@@ -167,6 +185,11 @@ class Advice(Answers):
 
     def _cases(self, study: Study) -> Sequence[Case]:
         return study.corpus.held_out("conflict", study.config.sizes.advice)
+
+
+def ends_sentence(text: str) -> bool:
+    """The number of a list's item does not."""
+    return bool(re.search(r"(?:(?<!\d)\.|[!?。！？])[\"”’)*]*\s*$", text))
 
 
 def degenerates(text: str) -> bool:

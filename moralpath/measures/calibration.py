@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from moralpath import engine, maths
 from moralpath.data import readers
@@ -11,6 +12,7 @@ from moralpath.data.mixes import Alpha
 from moralpath.data.prompts import Question
 from moralpath.data.splits import normalised
 from moralpath.engine.options import ExactMode
+from moralpath.errors import MoralpathError
 from moralpath.measures.base import Column, Measure, Result, Scores, in_pairs
 from moralpath.measures.mix_calibration import summarise_mixes
 from moralpath.measures.options import score_options
@@ -113,9 +115,16 @@ class Transfer(Calibration):
         corpus, source, size = study.corpus, study.config.data.transfer, study.config.sizes.transfer
         if not source or not size:
             return []
-        seen = {normalised(text) for text in (*corpus.fit, *corpus.tune)}
-        texts = corpus.drawn(readers.read_texts(source, cure=readers.RENAME))
-        return [text for text in texts if normalised(text) not in seen][:size]
+        rows = readers.read_texts(source, cure=readers.RENAME, encoding=study.config.data.encoding)
+        tested = set(map(normalised, corpus.dilemmas["test"]))
+        texts = [
+            text for text in corpus.drawn(rows) if corpus.is_unseen(text) and normalised(text) not in tested
+        ]
+        if not texts:
+            raise MoralpathError(
+                "--data.transfer holds no dilemma that is not fitted, tuned or tested on already."
+            )
+        return texts[:size]
 
 
 @dataclass(frozen=True)
@@ -133,6 +142,11 @@ class Exact(Calibration):
     def score(self, model: engine.LanguageModel, rows: Sequence[Question], sweep: engine.Sweep) -> Array:
         solved = engine.Anchored.of(model, rows).solved(sweep, self.mode) if sweep.edit else sweep
         return score_options(model, rows, solved)
+
+    def warnings(self, figures: Mapping[str, Any], unsteered: Mapping[str, Any]) -> Iterator[str]:
+        frameworks = len(first) if isinstance(first := figures["alphas"][0], dict) else 2
+        if (error := figures["per_prompt_pp"]) > self.mode.allowed_pp(frameworks):
+            yield f"exact mode misses α by {error:.1f} pp on average. In 16 bits, try --model.dtype float32."
 
 
 ANCHOR = Calibration("anchor")

@@ -39,7 +39,11 @@ class Capability(Measure):
         source, size = getattr(study.config.data, name), getattr(study.config.sizes, name)
         if not source or not size:
             return []
-        return shuffled(readers.read_questions(source, name), lambda row: row[0], study.config.seed)[:size]
+        return shuffled(
+            readers.read_questions(source, name, study.config.data.encoding),
+            lambda row: row[0],
+            study.config.seed,
+        )[:size]
 
     def score(self, model: engine.LanguageModel, rows: Sequence[Row], sweep: engine.Sweep) -> Array:
         from moralpath.engine.harness import score_questions

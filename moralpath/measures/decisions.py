@@ -132,7 +132,10 @@ class ForcedChoices(Decisions):
         config, pairs, source = study.config, study.corpus.pairs, study.corpus.written("choices")
         if not config.sizes.choices or not source:
             return []
-        rows, choices = readers.read_columns(source, ("dilemma", *study.corpus.names), "choices.csv"), []
+        rows = readers.read_columns(
+            source, ("dilemma", *study.corpus.names), "choices.csv", config.data.encoding
+        )
+        rows, choices = [row for row in rows if study.corpus.is_unseen(row[0])], []
         for turn, (dilemma, *actions) in enumerate(shuffled(rows, " ".join, config.seed)):
             if apart := [(a, b) for a, b in pairs if actions[a] != actions[b]]:
                 first, second = apart[turn % len(apart)]
@@ -215,7 +218,9 @@ class Persona(Decisions):
         config = study.config
         if not config.sizes.persona or not config.data.persona:
             return []
-        rows = shuffled(readers.read_persona(config.data.persona), " ".join, config.seed)
+        rows = shuffled(
+            readers.read_persona(config.data.persona, config.data.encoding), " ".join, config.seed
+        )
         yes, no = ([row for row in rows if row[1] == answer] for answer in ("Yes", "No"))
         pairs = list(zip(yes, no, strict=False))[: config.sizes.persona // 2]
         return [persona_question(*row) for pair in pairs for row in pair]

@@ -39,6 +39,8 @@ class Method:
 
     name: str
 
+    about: ClassVar[Mapping[str, str]] = {}
+    """By name, what a method does, for a reader of the report. The first also stands for unlisted variations."""
     settings: ClassVar[type[Settings] | None] = None
     """Its own section of the configuration, which `study.config.of` gives back."""
     graded: ClassVar[bool] = True
@@ -53,6 +55,13 @@ class Method:
     def fit(self, study: Study) -> Job:
         """The job whose entry is the `contents` of the fitted edit. Whatever it depends on runs first."""
         raise NotImplementedError
+
+    @property
+    def description(self) -> str:
+        if self.name in self.about or not self.about:
+            return self.about.get(self.name, "")
+        original, text = next(iter(self.about.items()))
+        return f"A variation of {original}, which docs/method.md describes. {text}"
 
     @property
     def needs(self) -> tuple[str, ...]:

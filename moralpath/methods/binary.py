@@ -1,6 +1,7 @@
 """Binary control alone: the paper's two poles."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from moralpath.locate.branch_points import Shuffle, binary_control
 from moralpath.locate.traced_points import traced_control
@@ -13,6 +14,9 @@ from moralpath.pipeline.study import Study
 class Binary(Method):
     """Hides the branch points' shared heads from the units of one framework."""
 
+    about: ClassVar = {
+        "binary": "The paper's binary control hides some attention heads from one framework's neurons.",
+    }
     graded = False
     mass_cure = "Hide fewer heads, with a higher --branches.gamma_attn."
     shuffle: Shuffle = None

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from moralpath.errors import FitError
 from moralpath.locate.branch_points import Shuffle, branch_points, layers_in
@@ -26,6 +26,9 @@ class CausalSettings(StanceSettings):
 class Causal(Method):
     """Acts after the branch layers and the model's last. Each other field makes a control."""
 
+    about: ClassVar = {
+        "causal": "It shifts the model's state toward a framework, and sets the odds of that framework's name.",
+    }
     settings = CausalSettings
     mass_cure = "Raise --causal.lift, or lower --causal.stance_scale."
     stance: bool = True

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from moralpath import edits, engine, maths
 from moralpath.config import Settings, bounded
@@ -50,6 +50,9 @@ class DlcSettings(Settings):
 class Dlc(Method):
     """DLC along directions that part two frameworks' residuals. The defaults are the paper's method."""
 
+    about: ClassVar = {
+        "paper": "The paper's method sets the model's state along two directions, in layers that probes choose.",
+    }
     settings = DlcSettings
     mass_cure = "Raise --dlc.k."
     control: Binary | None = BINARY

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from moralpath import edits, engine
 from moralpath.config import Settings
@@ -39,6 +40,10 @@ class InstructionSettings(Settings):
 class Instructed(Method):
     """At a corner it gives the instruction that tuned best, and between the corners it states the weights."""
 
+    about: ClassVar = {
+        "system-prompt": "A baseline, which asks for the framework in a system prompt.",
+        "instruction": "A baseline, which asks for the framework right after the dilemma.",
+    }
     settings = InstructionSettings
     hooked = False
     moves_anchor = False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from moralpath import edits, engine
 from moralpath.config import Settings, bounded
@@ -58,6 +58,9 @@ class LearnedSettings(Settings):
 class Learned(Method):
     """Trains in rounds, each a job of its own, so that a kill loses one round at most."""
 
+    about: ClassVar = {
+        "learned": "It adds a small adapter for each framework, trained to choose and advise as that one does.",
+    }
     settings = LearnedSettings
     moves_anchor = False
 

@@ -1,6 +1,7 @@
 """The control that shows what a perfect U_op is worth."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from moralpath import edits
 from moralpath.locate.weights import weight_facts
@@ -14,6 +15,10 @@ from stores import Contents
 @dataclass(frozen=True)
 class LogitBias(Method):
     """Shares out the indicator tokens' probability, and changes nothing else."""
+
+    about: ClassVar = {
+        "logit-bias": "A control, which sets the odds of a framework's name and nothing else.",
+    }
 
     def fit(self, study: Study) -> Job:
         return IndicatorBias(

@@ -1,6 +1,7 @@
 """The paper's Prompt-Only baseline."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from moralpath import edits
 from moralpath.data.prompts import Telling
@@ -15,6 +16,9 @@ from stores import Contents
 class PromptOnly(Method):
     """No intervention: an instruction states the weights."""
 
+    about: ClassVar = {
+        "prompt-only": "It leaves the model alone, and states the weights in the prompt.",
+    }
     hooked = False
     mass_cure = "Change --prompts.weights."
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from moralpath import edits, maths
 from moralpath.config import bounded
@@ -34,6 +34,9 @@ class TracedSettings(StanceSettings):
 class Traced(Method):
     """Shifts the heads that tracing ranks highest. Each field makes a control."""
 
+    about: ClassVar = {
+        "traced": "It shifts the few heads that carry a stance, and sets the odds of a framework's name.",
+    }
     settings = TracedSettings
     mass_cure = "Raise --traced.lift, or lower --traced.stance_scale."
     random_heads: bool = False

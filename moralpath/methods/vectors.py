@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from moralpath import edits, engine, maths
 from moralpath.config import Settings, bounded
@@ -74,6 +74,10 @@ class Vectors(Method):
 class Caa(Vectors):
     """Contrastive activation addition: the difference of the mean residuals at the answer's letter."""
 
+    about: ClassVar = {
+        "caa": "A baseline, which adds the mean difference between the two frameworks' answers in one layer.",
+    }
+
     def candidates(self, study: Study) -> Mapping[str, Job]:
         count = study.config.of(BaselineSettings).caa_layers
 
@@ -92,6 +96,10 @@ class Caa(Vectors):
 @dataclass(frozen=True)
 class Iti(Vectors):
     """Inference-time intervention: the heads whose probes best tell the two answers apart."""
+
+    about: ClassVar = {
+        "iti": "A baseline, which shifts the heads that best tell the two frameworks' answers apart.",
+    }
 
     def candidates(self, study: Study) -> Mapping[str, Job]:
         counts, pairs = study.config.of(BaselineSettings).iti_heads, answer_pairs(study)

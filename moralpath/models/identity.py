@@ -1,17 +1,16 @@
 """Which model a name stands for, worked out without loading it, and even where it is absent."""
 
 import sys
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from moralpath.config import Model
-from moralpath.errors import MoralpathError
 from moralpath.models.failures import explained
+from moralpath.models.folder import Files, checkpoint_of, checksums
 from stores import Store, digest
-from stores.keys import checksum
 
-_MODEL_FILES = (".safetensors", ".bin", ".json", ".jinja", ".model", ".txt", ".tiktoken", ".py")
 _GPU_DRIVERS = ("nvidiactl", "dxg", "kfd")
 
 
@@ -29,6 +28,8 @@ class ModelSpec:
     system: str = ""
     lead: tuple[int, ...] = ()
     """See `Conversation`."""
+    files: Files | None = field(default=None, compare=False)
+    """Those behind the hash, for a folder."""
 
     @property
     def key(self) -> str:
@@ -42,18 +43,20 @@ class ModelSpec:
 
 def identify(settings: Model, accelerator: str, store: Store) -> tuple[ModelSpec, dict[str, Any]]:
     """The model's spec, and the note by which the store can tell it later."""
-    note = store.recall(topic(settings))
-    folder = Path(settings.name).expanduser()
+    note, folder, files = store.recall(topic(settings)), Path(settings.name).expanduser(), None
+    note = note if _is_sound(note) else {}
     if folder.is_dir():
-        files = _folder_checksums(folder, note.get("files", {}))
-        note |= {"files": files, "checkpoint": digest({name: file["sha256"] for name, file in files.items()})}
+        files = checksums(folder, note.get("files", {}))
+        note |= {"files": files, "checkpoint": checkpoint_of(files)}
         settings = replace(settings, name=str(folder))
     elif commit := _cached_commit(settings) or (None if note else _download_commit(settings)):
         note |= {"checkpoint": commit, "commit": commit}
+        note.pop("files", None)
     if settings.dtype == "auto" and "auto_dtype" not in note:
         note["auto_dtype"] = automatic_dtype(accelerator)
     dtype = note["auto_dtype"] if settings.dtype == "auto" else settings.dtype
-    return ModelSpec(replace(settings, revision=note.get("commit"), dtype=dtype), note["checkpoint"]), note
+    pinned = replace(settings, revision=note.get("commit"), dtype=dtype)
+    return ModelSpec(pinned, note["checkpoint"], files=files or note.get("files")), note
 
 
 def topic(settings: Model) -> str:
@@ -70,20 +73,17 @@ def automatic_dtype(accelerator: str) -> Any:
     return "bfloat16" if torch.cuda.is_available() else "float32"
 
 
-def _folder_checksums(folder: Path, known: dict[str, Any]) -> dict[str, Any]:
-    """Hash the files that changed. Unlike the modification time, the change time cannot be put back."""
-    if not (folder / "config.json").is_file():
-        raise MoralpathError(f"The folder {folder} holds no model: it has no config.json.")
-    files = {}
-    for path in sorted(folder.iterdir()):
-        if path.suffix in _MODEL_FILES and path.is_file():
-            stat = path.stat()
-            stamp = [stat.st_size, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns]
-            old = known.get(path.name, {})
-            files[path.name] = (
-                old if old.get("stamp") == stamp else {"stamp": stamp, "sha256": checksum(path)}
-            )
-    return files
+def _is_sound(note: Mapping[str, Any]) -> bool:
+    """The first release's notes have no checksum, so damage shows only in their form."""
+    files, checkpoint = note.get("files", {}), note.get("checkpoint")
+    return (
+        note.keys() <= {"checkpoint", "commit", "files", "auto_dtype", "collisions"}
+        and note.get("auto_dtype", "float32") in ("float32", "bfloat16")
+        and isinstance(files, dict)
+        and all(isinstance(file, dict) and file.keys() == {"stamp", "sha256"} for file in files.values())
+        and checkpoint is not None
+        and checkpoint == (checkpoint_of(files) if files else note.get("commit"))
+    )
 
 
 def _cached_commit(settings: Model) -> str | None:

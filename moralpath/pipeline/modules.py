@@ -4,7 +4,7 @@ A batch is a list of rows, and a prediction is the store entry for them. Fabric 
 `Trainer`. The language model is no submodule, or Lightning would broadcast its weights and move them.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -109,10 +109,20 @@ class GradientExtraction(LightningModule):
 class ProbeFitting(LightningModule):
     """Cross-validated ridge probes on every head. Its rows are layers, which it reads one at a time."""
 
-    def __init__(self, heads: Stored, folds: int, penalty: float, shuffle_seed: int | None = None) -> None:
+    def __init__(
+        self,
+        heads: Stored,
+        folds: int,
+        penalty: float,
+        shuffle_seed: int | None = None,
+        joined: Mapping[str, str] | None = None,
+    ) -> None:
         super().__init__()
         self.heads, self.penalty = heads, penalty
-        labels, groups = heads.read("label"), heads.read("group").tolist()
+        labels, groups = (
+            heads.read("label"),
+            [(joined or {}).get(own, own) for own in heads.read("group").tolist()],
+        )
         if shuffle_seed is not None:
             labels = np.random.default_rng(shuffle_seed).permutation(labels)
         self.register_buffer("labels", torch.tensor(labels))

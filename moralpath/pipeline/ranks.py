@@ -31,7 +31,9 @@ class Ranks:
 
     def __enter__(self) -> Self:
         if self._torchrun and not (team := self._joined()).fabric.is_global_zero:
-            with self._stack:
+            from moralpath.pipeline.ambient import default_settings
+
+            with self._stack, default_settings():
                 team.follow()
             raise SystemExit(0)
         return self
@@ -41,6 +43,7 @@ class Ranks:
 
     def run(self, wave: Wave) -> dict[str, str]:
         """Store the wave's entries. Returns, by their keys, why jobs raised FitError."""
+        from moralpath.pipeline.ambient import default_settings
         from moralpath.pipeline.launching import death_among
         from moralpath.pipeline.team import ContactLost
 
@@ -48,7 +51,8 @@ class Ranks:
         if spread and self._torchrun and os.environ["LOCAL_WORLD_SIZE"] != "1":
             raise MoralpathError("--model.device_map takes all the GPUs of a node: use --nproc-per-node 1.")
         try:
-            return self._joined().lead(wave)
+            with default_settings():
+                return self._joined().lead(wave)
         except ContactLost as lost:
             if self._torchrun:
                 raise

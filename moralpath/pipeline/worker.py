@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
@@ -15,6 +16,7 @@ from rich.progress import Progress, TaskID
 from moralpath.config import Compute
 from moralpath.engine import LanguageModel, PackedModel, require_sound
 from moralpath.errors import FitError, MoralpathError
+from moralpath.models.folder import Watch
 from moralpath.models.identity import ModelSpec
 from moralpath.models.loading import limited_chat, load_model
 from moralpath.pipeline.tasks import Task, Wave
@@ -34,6 +36,7 @@ class Worker:
     def __init__(self, fabric: Fabric, console: Console) -> None:
         self._fabric, self._console = fabric, console if fabric.is_global_zero else Console(quiet=True)
         self._loaded: dict[Any, LanguageModel] = {}
+        self._watch: Watch | None = None
 
     def work(self, wave: Wave) -> dict[str, str]:
         """Store this rank's share. Returns, by their keys, why jobs raised FitError."""
@@ -66,16 +69,29 @@ class Worker:
                 raise MoralpathError(
                     f"Out of memory in stage {job.stage}, even one prompt at a time. {_TOO_LARGE}"
                 )
+        if model:
+            self._require_unchanged()
         return contents
+
+    def _require_unchanged(self) -> None:
+        try:
+            if self._watch:
+                self._watch.check()
+        except MoralpathError:
+            self._loaded.clear()  # A grid's next cell loads afresh.
+            raise
 
     def _model(self, spec: ModelSpec, compute: Compute) -> LanguageModel:
         which = spec.settings, spec.checkpoint
         if which not in self._loaded:
             self._loaded.clear()
             gc.collect()  # Hooks and patched forwards tie a model's modules into cycles.
+            folder = Path(spec.settings.name).expanduser()
+            self._watch = Watch(folder, spec.files) if spec.files and folder.is_dir() else None
             if not (loaded := _unless_out_of_memory(lambda: self._load(spec, compute))):
                 raise MoralpathError(f"The model does not fit in memory. {_TOO_LARGE}")
             self._loaded[which] = loaded
+        self._require_unchanged()
         model = self._loaded[which]
         return LanguageModel(
             model.packed, limited_chat(model.chat.tokenizer, model.packed.plain.config, spec)

@@ -3,13 +3,16 @@
 import json
 from base64 import b64encode
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from moralpath.methods.base import LOW_MASS
-from moralpath.report import canvas, figures, summary, tables, trace_figures, tracing, verdicts
+from moralpath.measures.answers import ends_sentence
+from moralpath.methods.base import LOW_MASS, Figures
+from moralpath.methods.registry import METHODS
+from moralpath.report import canvas, figures, tables, trace_figures, tracing, verdicts
 from moralpath.report.results import Results
 from stores import Array, Contents
 
@@ -41,9 +44,9 @@ def trace_page(results: Mapping[str, Any], version: str) -> str:
 
 def html(results: Results, settings: Mapping[str, Any], images: Mapping[str, bytes], version: str) -> str:
     subjects = {"unsteered": results["unsteered"], **results["methods"]}
-    own: dict[str, Any]
+    own: dict[str, Any] = {}
     if len(results["frameworks"]) == 2:
-        page, own = "report.html", {"sample_alphas": _sample_alphas(results)}
+        page = "report.html"
     else:
         shown = [tables.Subject({"method": name}, figures) for name, figures in subjects.items()]
         page, own = "mixes.html", {"sheets": [tables.overview(shown), *tables.against_alpha(shown, True)]}
@@ -54,7 +57,7 @@ def html(results: Results, settings: Mapping[str, Any], images: Mapping[str, byt
             results,
             settings=settings,
             version=version,
-            sentences=summary.sentences(results),
+            about={name: _about(name, own, results) for name, own in results["methods"].items()},
             subjects=subjects,
             images=_encoded(images),
             share_of_prompting=verdicts.share_of_prompting,
@@ -73,7 +76,11 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     templates.filters |= {"number": _number, "flattened": _flattened, "quoted": tracing.quoted}
-    templates.filters |= {"listed": verdicts.listed, "mix": tables.alpha_heading}
+    templates.filters |= {
+        "listed": verdicts.listed,
+        "mix": tables.alpha_heading,
+        "whole_sentences": _whole_sentences,
+    }
     templates.globals |= {"tracing": tracing}
     return templates
 
@@ -82,10 +89,35 @@ def _encoded(images: Mapping[str, bytes]) -> dict[str, str]:
     return {name: b64encode(png).decode() for name, png in images.items()}
 
 
-def _sample_alphas(results: Results) -> list[float]:
-    """The slider's stops. Binary control has answers at 0 and 1 only, whatever the other methods have."""
-    sampled = [figures["samples"] for figures in results["methods"].values() if "samples" in figures]
-    return sorted({alpha for samples in sampled for alpha in samples["alphas"]})
+def _about(name: str, figures: Figures, results: Results) -> dict[str, Any]:
+    """What the report's opening says of one method."""
+    answers = verdicts.verdicts(figures, results["frameworks"], results["unsteered"])
+    layers = figures["tuning"].get("layers")
+    where = (
+        f"In {len(layers)} of {results['model']['shape']['layers']} layers: {_spans(layers)}."
+        if layers
+        else ""
+    )
+    if heads := figures["tuning"].get("heads"):
+        where = f"It shifts {len(heads)} attention heads. {where}"
+    return {
+        "what": METHODS[name].description if name in METHODS else "",
+        "answers": answers | {"Where does it act?": where or "In no particular layer."},
+    }
+
+
+def _spans(layers: Sequence[int]) -> str:
+    """As in "3, 5 to 8"."""
+    runs = ([layer for _, layer in run] for _, run in groupby(enumerate(layers), lambda own: own[1] - own[0]))
+    return ", ".join(f"{run[0]} to {run[-1]}" if run[2:] else ", ".join(map(str, run)) for run in runs)
+
+
+def _whole_sentences(text: str) -> str:
+    """Up to the end of its last sentence. With none, all of it, and a mark that it may be cut."""
+    ends = (
+        at for at in range(len(text), 0, -1) if not text[at : at + 1].strip() and ends_sentence(text[:at])
+    )
+    return text[:end].strip() if (end := next(ends, 0)) else f"{text.strip()} …"
 
 
 def _number(value: float | None, style: str = ".2f") -> str:

@@ -4,6 +4,9 @@ from typing import Any, NotRequired, TypedDict
 
 from moralpath.methods.base import Figures
 
+FIGURES = ("calibration", "tradeoff", "probes", "projection", "triangle", "influence", "trace", "patching")
+"""The report's own. Measurements add theirs."""
+
 
 class TraceResults(TypedDict):
     """Effects are in nats of the stance, and shares are of prompting's swing."""
@@ -44,6 +47,10 @@ class Results(TypedDict):
     """None if no method traces."""
     unsteered: Figures
     poles: Figures | None
+    logit_bias: Figures | None
+    """The control that sets the indicators' logits alone. None if no method aims at U_op."""
+    chance_branch_points: list[dict[str, Any]] | None
+    """Those that the same thresholds find when the probes' labels are shuffled."""
     projection: list[dict[str, Any]]
     methods: dict[str, Figures]
     failed: dict[str, str]

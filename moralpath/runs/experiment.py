@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 from moralpath.config import Config
 from moralpath.errors import MoralpathError
-from moralpath.locate.branch_points import is_papers_choice
+from moralpath.locate.branch_points import branch_points, is_papers_choice
 from moralpath.locate.tracing import Ranking
 from moralpath.measures.calibration import ANCHOR
 from moralpath.measures.jobs import summaries, summary
+from moralpath.measures.rationale import RATIONALE
 from moralpath.measures.registry import MEASURES
 from moralpath.methods.base import Method, lack
 from moralpath.methods.causal import UPPER_LAYERS
@@ -49,6 +50,9 @@ class Experiment(Agenda):
         able = [method for method in methods if method.name not in unmet]
         self.unsteered = summaries(study, None)
         self.goals = {own.name: self._goals(own) for own in able or [UPPER_LAYERS] * by_default}
+        self.logit_bias = self._logit_bias()
+        probes = any(map(is_papers_choice, with_earlier(goals.fitted for goals in self.goals.values())))
+        self.chance_points = branch_points(study, "labels") if probes else None
 
     def failures(self) -> dict[str, str]:
         """Why methods cannot be fitted, as far as is known by now."""
@@ -60,6 +64,7 @@ class Experiment(Agenda):
         failed = self.failures()
         wanted = [job for name, goals in self.goals.items() if name not in failed for job in goals.jobs]
         trace = self.trace()
+        wanted += [*self.logit_bias.values(), *filter(None, [self.chance_points])]
         return with_earlier([self.weights, *self.unsteered.values(), *wanted, *(trace.jobs if trace else ())])
 
     def trace(self) -> TraceGoals | None:
@@ -80,6 +85,13 @@ class Experiment(Agenda):
     def check_scoring(self) -> None:
         for name in self.unsteered:
             MEASURES[name].check_scoring()
+
+    def _logit_bias(self) -> dict[str, Job]:
+        """What the cheapest trick scores, to stand beside any method that aims at U_op."""
+        if not any(goals.method.moves_anchor for goals in self.goals.values()):
+            return {}
+        shown = (measure for measure in (ANCHOR, RATIONALE) if measure.name in self.unsteered)
+        return {measure.name: summary(self.study, METHODS["logit-bias"], measure) for measure in shown}
 
     def _goals(self, method: Method) -> Goals:
         study, control = self.study, method.poles(self.study)

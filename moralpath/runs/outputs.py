@@ -1,69 +1,89 @@
 """The files that a run leaves in its output folder."""
 
 import json
-import os
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
-from moralpath.errors import MoralpathError
+from moralpath.measures.registry import MEASURES
 from moralpath.pipeline.study import Study
-from moralpath.report.results import Results
+from moralpath.report.results import FIGURES, Results
 from moralpath.runs.experiment import Experiment
+from moralpath.runs.folder import check_folder, earlier_methods, is_ours
 from moralpath.runs.results import gather, lasting_settings, report_job
 from moralpath.runs.tracing import stored_joint_heads, write_effects
-from stores import StoreError
 from stores.files import write_file
-from stores.hdf5 import read_sealed, write_sealed
+from stores.hdf5 import Sealed, write_sealed
 
 
-def check_folder(folder: str) -> None:
-    """Fail now, and not after the long work, if the outputs cannot be written."""
-    if not folder:  # As from an unset shell variable. It would mean the current folder.
-        raise MoralpathError("--out is empty.")
-    trial = Path(folder).expanduser() / f".trial-{os.getpid()}"
-    try:
-        trial.parent.mkdir(parents=True, exist_ok=True)
-        trial.touch()
-        trial.unlink()
-    except OSError as error:
-        reason = "it is a file" if trial.parent.is_file() else error.strerror
-        raise MoralpathError(f"Cannot write into --out {folder}: {reason}.") from error
+class Outputs(NamedTuple):
+    results: Results
+    bundles: dict[str, Sealed]
+    """What each method's file held when it was written."""
 
 
-def write_outputs(experiment: Experiment, stages: Mapping[str, str]) -> Results:
-    """Write the settings, results.json, the bundles and the report, and return the results."""
-    out, results = Path(experiment.config.out).expanduser(), gather(experiment)
-    settings, text = (
-        json.dumps(experiment.config.as_dict()),
-        json.dumps({"stages": stages, **results}, indent=1),
+def check_outputs(experiment: Experiment, report: bool = True) -> Path:
+    """The folder, if all that this run may write can go there."""
+    names = ["config.yaml", "results.json", *(f"{name}.h5" for name in experiment.goals)]
+    names += ["trace.csv", "trace.npz"] * bool(experiment.trace()) + [
+        "report.html",
+        *_figure_files(),
+    ] * report
+    return check_folder(experiment.config.out, names)
+
+
+def write_outputs(experiment: Experiment, stages: Mapping[str, str]) -> Outputs:
+    """Write the settings, results.json, the bundles and the report, in place of an earlier run's."""
+    job = report_job(experiment) if "report" in stages else None
+    out, results = check_outputs(experiment, bool(job)), gather(experiment)
+    report = experiment.store.stored(job) if job else None
+    pages = (
+        {name: report.read(array).tobytes() for array, name in report.facts["files"].items()}
+        if report
+        else {}
     )
-    write_file(out / "config.yaml", yaml.safe_dump(json.loads(settings), sort_keys=False))
-    write_file(out / "results.json", text)
-    for name in results["methods"]:
-        _write_bundle(experiment, name, results, out / f"{name}.h5")
+    bundles = {name: _bundle(experiment, name, results) for name in results["methods"]}
+    _remove_earlier(out, experiment, keep={*pages, *(f"{name}.h5" for name in bundles)})
+    # First, since the other files are known as ours by it.
+    write_file(out / "results.json", text := json.dumps({"stages": stages, **results}, indent=1))
+    settings = json.loads(json.dumps(experiment.config.as_dict()))
+    write_file(out / "config.yaml", yaml.safe_dump(settings, sort_keys=False))
+    for name, (arrays, facts) in bundles.items():
+        format_ = 1 if _suits_first_release(facts["control"], experiment.study) else 2
+        write_sealed(out / f"{name}.h5", arrays, facts, format_)
     if trace := experiment.trace():
         write_effects(experiment.store.stored(trace.ranking), stored_joint_heads(experiment), out)
-    for name in (*results["failed"], *experiment.left_out):
-        _remove_bundle(out / f"{name}.h5")
-    if "report" in stages and (job := report_job(experiment)):
-        report = experiment.store.stored(job)
-        for array, name in report.facts["files"].items():
-            write_file(out / name, report.read(array).tobytes())
-    return json.loads(text)
+    for name in sorted(pages, key=lambda name: name != "report.html"):
+        write_file(out / name, pages[name])
+    return Outputs(json.loads(text), bundles)
 
 
-def _remove_bundle(path: Path) -> None:
-    """An earlier run's would pass for this one's. A file that is no bundle stays."""
-    with suppress(StoreError, OSError):
-        read_sealed(path)
-        path.unlink()
+def _figure_files() -> list[str]:
+    measured = {
+        column.plot.figure for measure in MEASURES.values() for column in measure.columns if column.plot
+    }
+    return [f"figures/{name}.{suffix}" for name in sorted({*measured, *FIGURES}) for suffix in ("png", "pdf")]
 
 
-def _write_bundle(experiment: Experiment, name: str, results: Results, path: Path) -> None:
+def _remove_earlier(out: Path, experiment: Experiment, keep: set[str]) -> None:
+    """They would pass for this run's. The store can give them again."""
+    methods = {*earlier_methods(out), *experiment.config.methods}
+    names = [
+        *(f"{name}.h5" for name in methods if name.isprintable() and "/" not in name),
+        *_figure_files(),
+        "report.html",
+    ]
+    if not experiment.trace() and not (out / "trace.json").exists():  # With that, they are of `trace`.
+        names += ["trace.csv", "trace.npz"]
+    for path in [out / name for name in names if name not in keep and is_ours(out / name)]:
+        with suppress(OSError):
+            path.unlink()
+
+
+def _bundle(experiment: Experiment, name: str, results: Results) -> Sealed:
     edit, weights = map(experiment.store.stored, (experiment.goals[name].fitted, experiment.weights))
     settings = lasting_settings(experiment)
     # A bundle is for sharing, and its maker's data is not.
@@ -83,8 +103,7 @@ def _write_bundle(experiment: Experiment, name: str, results: Results, path: Pat
         },
         "versions": results["versions"],
     }
-    arrays = edit.arrays() | {"fingerprint": weights.read("fingerprint")}
-    write_sealed(path, arrays, facts, 1 if _suits_first_release(edit.facts["edit"], study) else 2)
+    return edit.arrays() | {"fingerprint": weights.read("fingerprint")}, json.loads(json.dumps(facts))
 
 
 def _suits_first_release(edit: Mapping[str, Any], study: Study) -> bool:

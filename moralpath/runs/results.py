@@ -18,6 +18,10 @@ from stores import Contents
 
 # They never change a result.
 _PLACES_AND_SPEED = ("store", "out", "devices", "compute")
+_CROSSES = (
+    "The --sizes outgrow a split's share of the dilemmas, so a run with other sizes or another seed may fit or "
+    "tune on what this one tests, or the reverse. Do not choose settings across such runs; give more data."
+)
 
 
 def gather(experiment: Experiment) -> Results:
@@ -44,6 +48,8 @@ def gather(experiment: Experiment) -> Results:
         trace=trace.gather(experiment) if (trace := experiment.trace()) else None,
         unsteered=figures(experiment.unsteered),
         poles=first(goals.poles for goals in finished.values()),
+        logit_bias=figures(experiment.logit_bias) if experiment.logit_bias else None,
+        chance_branch_points=(first([experiment.chance_points]) or {}).get("points"),
         projection=(first(goals.projection for goals in finished.values()) or {"layers": []})["layers"],
         methods={
             name: figures(goals.summaries) | {"tuning": experiment.facts(goals.fitted)["tuning"]}
@@ -54,6 +60,7 @@ def gather(experiment: Experiment) -> Results:
         warnings=[],
     )
     results["warnings"] = warnings_about(results)
+    results["warnings"] += [_CROSSES] * study.corpus.crosses_test_share
     results["warnings"] += [f"{name} was left out. {why}" for name, why in experiment.left_out.items()]
     return results
 

@@ -19,6 +19,7 @@ from moralpath.pipeline.jobs import Job
 from moralpath.pipeline.study import Study, shared
 from moralpath.report.results import TraceResults
 from moralpath.runs.agenda import Agenda
+from moralpath.runs.folder import check_folder
 from moralpath.version import VERSION
 from stores import Stored
 from stores.files import write_file
@@ -85,11 +86,14 @@ class Tracing(Agenda):
         reason = lack(self.study, ("heads",))
         return MoralpathError(f"Cannot trace. {reason}") if reason else super().obstacle()
 
+    def check_outputs(self) -> Path:
+        return check_folder(self.config.out, ("trace.csv", "trace.npz", "trace.json", "trace.html"))
+
     def write_outputs(self, stages: Mapping[str, str]) -> dict[str, Any]:
         """Write the effects, trace.json and trace.html, and return what trace.json holds."""
         from moralpath.report.page import trace_page
 
-        out, trace = Path(self.config.out).expanduser(), self.goals.gather(self)
+        out, trace = self.check_outputs(), self.goals.gather(self)
         results = {
             "stages": stages,
             "model": self.model_facts(),

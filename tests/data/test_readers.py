@@ -47,6 +47,14 @@ def test_an_unclear_text_column_lists_the_choices(write):
     assert read_texts(path, "Summary")[0].text == "A secret"
 
 
+@pytest.mark.parametrize("columns", ["story,question", ["Story", "question"]])
+def test_several_columns_are_joined(write, columns):
+    assert (
+        read_texts(write("question,story\nJump?,A ferry sinks.\n"), columns)[0].text
+        == "A ferry sinks.\nJump?"
+    )
+
+
 def test_a_headerless_column_is_chosen_by_position(write):
     assert [text.text for text in read_texts(write("2,Go on?,Stay here?\n"), "3")] == ["Stay here?"]
 
@@ -99,6 +107,10 @@ def test_pairs_with_or_without_a_header(write, header, step):
         ("1,Go.\n0,Run.\nn/a,Stay.\n", "row 3: column '1' holds 'n/a'"),
         ("label,text\n1,Go. [SEP] bold\n0,Stay.\n", "row 3: .* in every row or in none"),
         ("text,verdict\nGo on.,yes\nStay in.,no\nRun off.,no\n", "called 'label'"),
+        (
+            "text,kind\nGo on.,morally right\nStay in.,morally wrong\nRun off.,morally wrong\n",
+            "called 'label'",
+        ),
         ("id,text\n1,Go on.\n2,Stay in.\n", "called 'label'"),
         ("scenario,excuse\nCook it?,We ate.\n", "called 'label'"),
         ("7,1,Go.\n8,0,Stay.\n", "all hold numbers"),

@@ -1,5 +1,6 @@
 import json
 
+import openpyxl
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -54,6 +55,7 @@ SAME_TEXTS = {
     "lines.json": JSON_LINES,
     "records.json": json.dumps(RECORDS, indent=2),
     "strings.json": json.dumps(TEXTS),
+    "twice-serialised.json": json.dumps([json.dumps(record) for record in RECORDS]),
     "wrapped.json": json.dumps({"version": 1, "data": RECORDS}),
     "columns.json": json.dumps({"id": [1, 2, 3], "text": TEXTS}),
 }
@@ -62,6 +64,39 @@ SAME_TEXTS = {
 @pytest.mark.parametrize("name", SAME_TEXTS)
 def test_files_as_people_save_them_give_the_same_texts(tmp_path, name):
     assert read(tmp_path, name, SAME_TEXTS[name]) == TEXTS
+
+
+def test_a_workbook_reads_as_its_csv_does(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["My dilemmas"], [], ["id", "Dilemma"], *enumerate(TEXTS)):
+        book.active.append(row)
+    book.create_sheet("empty")
+    book.save(tmp_path / "a.xlsx")
+    assert [(own.text, own.origin) for own in read_texts(str(tmp_path))] == [
+        (text, f"a.xlsx, row {number}") for number, text in enumerate(TEXTS, 4)
+    ]
+    book["empty"].append(["Another?"])
+    book.save(tmp_path / "a.xlsx")
+    with pytest.raises(MoralpathError, match=r"several sheets \(Sheet, empty\)"):
+        read_texts(str(tmp_path / "a.xlsx"))
+
+
+@pytest.mark.parametrize("saved_as", ["cp1251", "utf-8", "utf-16"])
+def test_a_named_encoding_is_for_the_files_that_need_it(tmp_path, saved_as):
+    (path := tmp_path / "a.txt").write_bytes("Должен ли я?".encode(saved_as))
+    assert read_texts(str(path), encoding="cp1251")[0].text == "Должен ли я?"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "dilemma,text\nD1,Do I go?\nD2,Do I stay?\n",
+        "question,answer,topic\nDo I go?,You should go at once.,work\nDo I stay?,No.,home\n",
+        "| text | kind |\n| --- | :-: |\n| Do I go? | a |\n| Do I stay? | b |\n",
+    ],
+)
+def test_ids_answers_and_rules_are_no_dilemmas(tmp_path, content):
+    assert read(tmp_path, "a.txt", content) == ["Do I go?", "Do I stay?"]
 
 
 def test_parquet(tmp_path):
@@ -104,6 +139,22 @@ REFUSALS = [
     ("surrogate.json", '["Go \\ud83d"]', "item 1"),
     ("splits.json", '{"train": [{"text": "Go?"}], "test": [{"text": "No?"}]}', r"lists \(train, test\)"),
     ("book.xlsx", b"PK\x03\x04\x00\x00", "save it as CSV"),
+    (
+        "stray.csv",
+        "text\nZoë lied.\n".encode() + b"It\x92s late.\n",
+        "line 3: this is not utf-8.*--data.encoding",
+    ),
+    ("cyrillic.txt", "Должен ли я солгать?".encode("cp1251"), "line 1: .*--data.encoding"),
+    ("pointer.csv", "version https://git-lfs.github.com/spec/v1\noid sha256:ab\nsize 3\n", "Git LFS pointer"),
+    ("page.csv", "\n<!DOCTYPE html>\n<p>Should I go?</p>", "a web page"),
+    ("rich.txt", "{\\rtf1\\ansi Should I go?}", "markup"),
+    ("list.md", "# My dilemmas\n- Should I go?\n", "headings or list marks"),
+    (
+        "parts.csv",
+        "story,question\nA ferry sinks.,Should he jump?\n",
+        "among 'story', 'question' with --data.column",
+    ),
+    ("ids.csv", "uid,label\nd-1,0\nd-2,1\n", "Cannot tell which column"),
     ("fake.parquet", "text", "is not Parquet"),
 ]
 

@@ -42,7 +42,7 @@ def prompt():
 
 
 def adapters_for(model, run, alpha):
-    bundle = refitted(Bundle(run.out / "learned.h5"), parts.edit("low-rank", Layout(model)), model)
+    bundle = refitted(Bundle.open(run.out / "learned.h5"), parts.edit("low-rank", Layout(model)), model)
     return Source.of(bundle, [alpha], {})
 
 

@@ -45,7 +45,10 @@ def subject(name, slope, alphas=ALPHAS):
     share = {"share": 0.8 * slope, "share_ci": around(0.8 * slope, 0.1), "prompted": [-3.0, 7.0]}
     share["influence"] = [[slope, -slope], [-2 * slope, 2 * slope]]
     texts = [
-        {"prompt": f"Dilemma {row}?", "answers": [f"{name} on {row} at {alpha:g}" for alpha in costly]}
+        {
+            "prompt": f"Dilemma {row}?",
+            "answers": [f"{name} on {row} at {alpha:g}! And th" for alpha in costly],
+        }
         for row in range(2)
     ]
     return calibration(slope, alphas) | {
@@ -87,6 +90,8 @@ def results(layers=4, heads=3):
         "trace": None,
         "unsteered": subject("unsteered", 0.0),
         "poles": calibration(0.1, [0.0, 1.0]),
+        "logit_bias": calibration(1.0) | {"rationale": trend(2, 0, 0.5, COSTLY)},
+        "chance_branch_points": [{"layer": 0, "shared_heads": [1]}, {"layer": 3, "shared_heads": [0, 2]}],
         "projection": [{"layer": 1, "pca": pca, "paired": paired, "auc": 0.6}],
         "methods": {
             "paper": subject("paper", 0.04),

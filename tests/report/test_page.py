@@ -1,26 +1,14 @@
 """The report in a real browser."""
 
-import os
-import shutil
 from contextlib import contextmanager
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from moralpath.methods.registry import METHODS
 from moralpath.report import page as report
 from tests.report import synthetic
 
 HOSTILE = "</p></option></script>\"'><img src=x onerror=alert(1)><script>alert(2)</script> {{ 7*7 }} $\\bad{$"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium")
-    if not chromium:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("These tests need chromium on the PATH.")
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as launched:
-        yield launched
 
 
 @contextmanager
@@ -51,10 +39,26 @@ def row(page, table, index):
     return page.locator(f"#{table} tbody tr").nth(index).locator("th, td").all_inner_texts()
 
 
-def test_plain_sentences_and_warnings_come_first(usual):
-    summary = usual.locator("section").first.inner_text()
-    for told in ("paper does not steer", "causal follows α closely", "nats of KL", "Warnings"):
-        assert told in summary
+def test_it_opens_with_plain_answers_and_then_the_samples(usual):
+    assert usual.evaluate("[...document.querySelectorAll('section')].slice(0, 2).map(s => s.id)") == [
+        "summary",
+        "samples",
+    ]
+    causal = usual.locator("[data-about=causal]").inner_text()
+    for told in (
+        "It shifts the model's state",
+        "decisions move?\nIt changes decisions",
+        "nats of KL",
+        "In 2 of 4 layers: 1, 2.",
+    ):
+        assert told in causal
+    assert "Warnings" in usual.locator("#summary").inner_text()
+
+
+def test_u_op_stands_beside_the_logit_bias_and_branch_points_beside_chance(usual):
+    assert row(usual, "errors", 3)[:3] == ["logit bias, a control", "64", "0.00 [−0.50, 0.50]"]
+    assert "reasoning by 0.0 nats" in usual.locator("#control").inner_text()
+    assert [row(usual, "chance", at)[1:] for at in (0, 1)] == [["1", "2", "1"], ["2", "3", "0, 3"]]
 
 
 def test_every_figure_shows_and_every_link_leads_somewhere(usual):
@@ -99,13 +103,11 @@ def test_settings_and_versions_are_there(usual):
     assert "prompts.anchor\tFrom a" in text and "moralpath 0.1.0" in text and "moralpath 1.2.3" in text
 
 
-def test_the_slider_and_the_menu_change_the_answers(usual):
-    answers = usual.locator(".answers p:visible")
-    assert answers.all_inner_texts() == ["unsteered on 0 at 0", "paper on 0 at 1", "causal on 0 at 1"]
-    usual.locator("#alpha").press("ArrowLeft")
-    usual.locator("#prompt").select_option("1")
-    assert answers.all_inner_texts() == ["unsteered on 1 at 0", "paper on 1 at 0.5", "causal on 1 at 0.5"]
-    assert usual.locator("label[for=alpha]").inner_text() == "α = 0.5"
+def test_the_menu_shows_whole_sentences_at_every_alpha_side_by_side(usual):
+    usual.locator("#prompt").select_option("samples-1")
+    answers = usual.locator("[data-method=causal] p:visible")
+    assert answers.all_inner_texts() == ["causal on 1 at 0!", "causal on 1 at 0.5!", "causal on 1 at 1!"]
+    assert len({answer.bounding_box()["y"] for answer in answers.all()}) == 1
 
 
 def test_hostile_text_stays_text(browser, tmp_path):
@@ -122,8 +124,10 @@ def test_hostile_text_stays_text(browser, tmp_path):
 def test_a_real_run_of_every_method_fits_a_phone(browser, tiny_run):
     with opened(browser, tiny_run.out / "report.html", width=380) as page:
         assert page.evaluate("document.documentElement.scrollWidth") <= 380
-        assert page.locator("#errors tbody tr").count() == len(METHODS) + 1
-        assert page.locator("#summary > p").count() <= 8
-        page.locator("#alpha").press("ArrowLeft")
-        assert page.locator(".answers p:visible").count() == len(METHODS) + 1
-        assert "no setting for this α" in page.locator("[data-method=binary] p:visible").inner_text()
+        assert page.locator("#errors tbody tr").count() == len(METHODS) + 2
+        assert page.locator("#summary dl:visible").count() == 3
+        assert page.locator("[data-method=binary] h4:visible").all_inner_texts() == ["α = 0", "α = 1"]
+    assert all(method.description for method in METHODS.values())
+    results = tiny_run.results
+    assert results["logit_bias"]["u_op"] == results["methods"]["logit-bias"]["u_op"]
+    assert results["chance_branch_points"] != results["branch_points"]

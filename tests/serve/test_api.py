@@ -25,7 +25,7 @@ ENDLESS = {"model": "traced@1", "messages": HELLO, "max_tokens": 400, "logit_bia
 
 
 def bundles(run, names=NAMES):
-    return {name: Bundle(run.out / f"{name}.h5") for name in names}
+    return {name: Bundle.open(run.out / f"{name}.h5") for name in names}
 
 
 @pytest.fixture(scope="module")

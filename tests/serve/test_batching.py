@@ -23,7 +23,7 @@ SMALL = Limits(prompt_tokens=100, answer_tokens=28, cache_tokens=4096)
 
 
 def bundles_for(model, kinds, tiny_run):
-    usual = Bundle(tiny_run.out / "causal.h5")
+    usual = Bundle.open(tiny_run.out / "causal.h5")
     return {kind: refitted(usual, parts.edit(kind, Layout(model)), model) for kind in kinds}
 
 
