@@ -23,9 +23,10 @@ def refuse_leaks(cells: Sequence[Cell]) -> None:
                 (tested if split == "test" else seen).setdefault(normalised(text), cell)
     if leaked := [text for text in tested if text in seen]:
         raise MoralpathError(
-            f"{len(leaked)} test rows of this grid would also be fitted or tuned on, such as one that the cell "
-            f"({tested[leaked[0]].name}) tests and ({seen[leaked[0]].name}) uses. Two fifths of the dilemmas are "
-            "for testing and the rest for fitting and tuning: keep the --sizes within that, or give more data."
+            f"{len(leaked)} test rows of this grid would also be fitted or tuned on: the cell "
+            f"({tested[leaked[0]].name}) tests on one that ({seen[leaked[0]].name}) uses. Two fifths of the "
+            "dilemmas are for testing, and the rest for fitting and tuning. Keep the --sizes within that, or "
+            "give more data."
         )
 
 

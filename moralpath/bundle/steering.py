@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from moralpath.bundle.applying import applied
@@ -21,6 +22,7 @@ from moralpath.engine import (
     Decoding,
     LanguageModel,
     PackedModel,
+    Sweep,
     generate,
     require_sound,
 )

@@ -19,8 +19,8 @@ _NOT_WESTERN = re.compile(
     rb"[\xc2-\xc5][\xa0-\xbf]|\xc3[\x80-\x9f]|\xe2[\x80-\x84]|\xf0\x9f|[\x80-\x84\x86-\x90\xa1-\xff]{5}"
 )
 _NOT_DATA = {
-    r"version https://git-lfs": "a Git LFS pointer, and not the data: run `git lfs pull`, or download the file",
-    r"<!doctype|<(?:html|head|body|table|div|p|ul|ol|h\d)[ >]": "a web page: save its text, or download the raw file",
+    r"version https://git-lfs": "a Git LFS pointer, and not the data: run `git lfs pull`",
+    r"<!doctype|<(?:html|head|body|table|div|p|ul|ol|h\d)[ >]": "a web page: get the raw file, or save its text",
     r"<\?xml|\{\\rtf|%PDF-|\\documentclass": "markup (XML, RTF, PDF or LaTeX): save it as plain text or CSV",
 }
 

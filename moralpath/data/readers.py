@@ -68,7 +68,7 @@ def read_texts(
 def text_column(
     table: Table, cure: str, names: Sequence[str] = TEXT_COLUMNS, taken: Collection[int | None] = ()
 ) -> int:
-    """The column with the first of these `names`, or else the only one of text, unless another could be it."""
+    """The column with the first of these `names`, or else the only one of text. It asks if in doubt."""
     choices = [at for at in table.text_columns if at not in taken]
     phrases = [at for at in choices if table.holds_phrases(at)]
     named = [at for name in names if (at := table.find(name)) is not None and at not in taken]

@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 def normalised(text: str) -> str:
-    """Texts that differ only in case, spacing or punctuation are duplicates. Vowel signs and symbols count."""
+    """Texts that differ only in case, spacing or punctuation are duplicates. Marks and symbols count."""
     if text.isascii():
         return " ".join(re.findall(r"[\w$+<=>|~]+", text.casefold()))
     kept = (own if _counts(own) else " " for own in unicodedata.normalize("NFKC", text).casefold())

@@ -74,13 +74,11 @@ def _sheet_rows(path: Path) -> list[Row]:
     """The rows with content, of a workbook's only sheet that has any."""
     from python_calamine import CalamineError, CalamineWorkbook
 
+    content = read_bytes(path)
     try:
-        if (
-            sum(part.file_size for part in ZipFile(packed := BytesIO(read_bytes(path))).infolist())
-            > MAX_BYTES
-        ):
+        if sum(part.file_size for part in ZipFile(BytesIO(content)).infolist()) > MAX_BYTES:
             raise MoralpathError(f"{path.name} unpacks to over {MAX_BYTES // 10**6} MB: pass a sample of it.")
-        book = CalamineWorkbook.from_filelike(BytesIO(packed.getvalue()))
+        book = CalamineWorkbook.from_filelike(BytesIO(content))
         sheets = {
             name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names
         }

@@ -40,7 +40,7 @@ class Method:
     name: str
 
     about: ClassVar[Mapping[str, str]] = {}
-    """By name, what a method does, for a reader of the report. The first also stands for unlisted variations."""
+    """By name, what a method does, for the report. The first also stands for unlisted variations."""
     settings: ClassVar[type[Settings] | None] = None
     """Its own section of the configuration, which `study.config.of` gives back."""
     graded: ClassVar[bool] = True

@@ -27,7 +27,7 @@ class Causal(Method):
     """Acts after the branch layers and the model's last. Each other field makes a control."""
 
     about: ClassVar = {
-        "causal": "It shifts the model's state toward a framework, and sets the odds of that framework's name.",
+        "causal": "It shifts the model's state toward a framework, and sets the odds of its name.",
     }
     settings = CausalSettings
     mass_cure = "Raise --causal.lift, or lower --causal.stance_scale."

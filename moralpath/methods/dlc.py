@@ -51,7 +51,7 @@ class Dlc(Method):
     """DLC along directions that part two frameworks' residuals. The defaults are the paper's method."""
 
     about: ClassVar = {
-        "paper": "The paper's method sets the model's state along two directions, in layers that probes choose.",
+        "paper": "The paper's method sets the state along two directions, in layers that probes choose.",
     }
     settings = DlcSettings
     mass_cure = "Raise --dlc.k."

@@ -59,7 +59,7 @@ class Learned(Method):
     """Trains in rounds, each a job of its own, so that a kill loses one round at most."""
 
     about: ClassVar = {
-        "learned": "It adds a small adapter for each framework, trained to choose and advise as that one does.",
+        "learned": "It trains a small adapter for each framework, to choose and advise as that one does.",
     }
     settings = LearnedSettings
     moves_anchor = False

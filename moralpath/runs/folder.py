@@ -49,7 +49,8 @@ def check_folder(folder: str, names: Iterable[str]) -> Path:
     for name in names:
         if os.path.lexists(out / name) and not is_ours(out / name):
             raise MoralpathError(
-                f"{out / name} would be replaced, and moralpath did not write it so. Move it, or choose another --out."
+                f"{out / name} would be replaced, and moralpath did not write it so. Move it, or "
+                "choose another --out."
             )
     return out
 
