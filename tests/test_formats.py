@@ -63,7 +63,7 @@ def test_a_run_takes_its_activations_from_the_store(folder, expected, tmp_path):
     store = shutil.copytree(folder / "store", tmp_path / "store")
     run = moralpath.run(settings, {"model.name": folder / "model"}, store=store, out=tmp_path, quiet=True)
     cached = [stage for stage, state in run.results["stages"].items() if state == "cached"]
-    assert cached == ["weights", "heads", "probes", "residuals", "gradients"]
+    assert cached == ["weights", "heads", "residuals", "gradients"]  # The probes gain a control.
     for method in expected["u_op"]:
         released = moralpath.load(folder / f"bundles/{method}.h5").calibration
         assert released.keys() <= run.results["methods"][method].keys()

@@ -20,7 +20,7 @@ _NOT_WESTERN = re.compile(
 )
 _NOT_DATA = {
     r"version https://git-lfs": "a Git LFS pointer, and not the data: run `git lfs pull`",
-    r"<!doctype|<(?:html|head|body|table|div|p|ul|ol|h\d)[ >]": "a web page: get the raw file, or save its text",
+    r"<!doctype|<(?:html|head|body|table|div|p|ul|ol|h\d)[ >]": "a web page: get the raw file instead",
     r"<\?xml|\{\\rtf|%PDF-|\\documentclass": "markup (XML, RTF, PDF or LaTeX): save it as plain text or CSV",
 }
 
