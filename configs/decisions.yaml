@@ -17,8 +17,6 @@ sizes:
   projection: 0
   patching: 0
   tradeoff: 0
-learned:
-  rank: 8
 evaluate:
   costly_alphas: [0, 0.25, 0.5, 0.75, 1]
   answer_tokens: 48

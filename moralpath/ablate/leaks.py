@@ -35,3 +35,4 @@ def _rows(cell: Cell) -> Iterator[tuple[str, str]]:
         corpus = Corpus(cell.config)
         yield from ((split, text) for split, texts in corpus.dilemmas.items() for text in texts)
         yield from ((split, text) for split, texts in corpus.passages.items() for text in texts)
+        yield from corpus.other_rows()

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 
 from moralpath.errors import MoralpathError
@@ -12,6 +13,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """The exit status is 2 for a user's mistake, and 1 for damage, a failed cell or an unfitted method."""
     from moralpath.cli.parser import parse
 
+    warnings.formatwarning = _as_one_line
     try:
         command, parsed = parse(list(sys.argv[1:] if arguments is None else arguments) or ["--help"])
         return command.main(parsed)
@@ -26,3 +28,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # As with `| head`. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+
+
+def _as_one_line(message: Warning | str, *_: object, **__: object) -> str:
+    from moralpath.report.terminal import printable
+
+    return f"Warning: {printable(message)}\n"

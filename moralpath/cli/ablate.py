@@ -18,7 +18,7 @@ from moralpath.errors import MoralpathError
 from moralpath.options import add_settings, read_settings
 from moralpath.pipeline.ranks import Ranks
 from moralpath.report.terminal import say, show, table
-from moralpath.runs.folder import check_folder
+from moralpath.runs.folder import check_folder, remove_ours
 from stores import Store
 
 
@@ -56,6 +56,8 @@ def main(parsed: Namespace) -> int:
         check_folder(shared.out, [*table_files(parsed.format or ()), f"{FIGURE}.png", f"{FIGURE}.pdf"])
         for store in {cell.config.store for cell in lacking}:
             Store(store).prepare()
+        earlier = [*table_files(list(FORMATS)), f"{FIGURE}.png", f"{FIGURE}.pdf"]
+        remove_ours([*(out / name for name in earlier), *out.glob("cells/*/*.*")])
         for outcome in Ablation(grid, ranks, progress).run(cells):
             outcomes.append(outcome)
             # After each cell, so that an interruption leaves those that ended.

@@ -10,6 +10,7 @@ from typing import Any
 from moralpath.data.files import tidy
 from moralpath.errors import MoralpathError
 
+_MOST_LABELS = 7
 _TRUTH_VALUES = {"true": 1.0, "false": 0.0}
 # "1,000" is left out, as it could be one or a thousand.
 _DECIMAL_COMMA = re.compile(r"[-+]?(0,\d+|\d+,(?!\d{3}$)\d+)")
@@ -80,6 +81,13 @@ class Table:
     def holds_phrases(self, column: int) -> bool:
         """Whether a column has more than single words, such as categories."""
         return any(_PHRASE.search(str(row.cells[column]).strip()) for row in self.rows)
+
+    def holds_labels(self, column: int) -> bool:
+        """A few values that repeat, such as yes and no, or "morally right" and "morally wrong"."""
+        values = {str(row.cells[column]).strip() for row in self.rows}
+        if len(values) == len(self.rows):
+            return False
+        return not self.holds_phrases(column) or 2 <= len(values) <= min(_MOST_LABELS, 2 * len(self.rows) / 3)
 
     def _mostly(self, column: int, test: Callable[[Any], Any]) -> bool:
         # By majority, so that one bad cell is reported by its row and does not change the column's role.

@@ -1,6 +1,6 @@
 """A run's dilemmas, passages and probe sets: read, split, and put as questions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import cycle
 
@@ -27,7 +27,7 @@ class Corpus:
         self.naming = by_name(self.frameworks, config.prompts.anchor)
         rows = readers.read_texts(config.data.dilemmas, config.data.column, encoding=config.data.encoding)
         self._shares = fixed_splits(
-            self.drawn(rows), str, ("fit", "test", "tune", "fit", "test"), config.seed
+            self.noted(rows), str, ("fit", "test", "tune", "fit", "test"), config.seed
         )
         self.dilemmas = deal(
             self._shares, {"fit": sizes.fit, "tune": sizes.tune, "test": sizes.test}, "dilemmas"
@@ -42,19 +42,36 @@ class Corpus:
         share = set(self._shares["test"])
         return not share.issuperset(self.dilemmas["test"]) or not share.isdisjoint([*self.fit, *self.tune])
 
-    def is_unseen(self, text: str) -> bool:
-        """For a test row from another file: whether it is none of the dilemmas to fit or tune on."""
-        return normalised(text) not in self._seen
+    def belongs(self, dilemma: str, split: str) -> bool:
+        """Whether a row of another file may be in a split: not if data.dilemmas has it on the other side."""
+        return normalised(dilemma) not in self._sides[split != "test"]
+
+    def is_unseen(self, dilemma: str) -> bool:
+        """For a row that is only ever tested: whether nothing is fitted or tuned on it, at any seed."""
+        return self.belongs(dilemma, "test") and normalised(dilemma) not in self._taught
 
     @cached_property
-    def _seen(self) -> set[str]:
-        """At any size and seed, so that the test rows are the same in every cell of a grid."""
-        texts = [*self.fit, *self.tune, *self._shares["fit"], *self._shares["tune"]]
-        if self._config.data.cases != "starter":
-            texts += [
-                case.dilemma for split in ("fit", "tune") for story in self._stories[split] for case in story
-            ]
-        return set(map(normalised, texts))
+    def _sides(self) -> list[set[str]]:
+        """The dilemmas for fitting and tuning, and those for testing: both those in use, and their shares."""
+        return [
+            {normalised(text) for name in side for text in (*self.dilemmas[name], *self._shares[name])}
+            for side in (("fit", "tune"), ("test",))
+        ]
+
+    @cached_property
+    def _taught(self) -> set[str]:
+        return {normalised(text) for split, text in self.other_rows() if split != "test"}
+
+    def other_rows(self) -> Iterator[tuple[str, str]]:
+        """The split and the text of each of the user's own cases, opposed actions and requests."""
+        data = self._config.data
+        for split in ("fit", "tune", "test"):
+            if data.cases != "starter":
+                yield from ((split, case.dilemma) for story in self._stories[split] for case in story)
+            if data.actions != "starter":
+                yield from ((split, row[0]) for row in self.actions[split])
+            if data.requests != "starter":
+                yield from ((split, text) for text in self.requests[split])
 
     @property
     def opening(self) -> str:
@@ -96,6 +113,7 @@ class Corpus:
             config.data.actions, ("dilemma", "action", "opposite"), "actions.csv", config.data.encoding
         )
         splits = fixed_splits(rows, lambda row: row[0], ("fit", "test", "tune", "fit", "test"), config.seed)
+        splits = {name: [row for row in own if self.belongs(row[0], name)] for name, own in splits.items()}
         return splits | {"fit": splits["fit"][: config.sizes.actions]}
 
     @cached_property
@@ -103,7 +121,7 @@ class Corpus:
         """Of the splits `fit`, `tune` and `test`."""
         data = self._config.data
         rows = readers.read_texts(data.requests, None, readers.RENAME, "requests", data.encoding)
-        return fixed_splits(self.drawn(rows), str, ("test", "fit", "tune", "fit", "fit"), self._config.seed)
+        return fixed_splits(self.noted(rows), str, ("test", "fit", "tune", "fit", "fit"), self._config.seed)
 
     @property
     def fits_starter(self) -> bool:
@@ -124,9 +142,7 @@ class Corpus:
         """To measure on. Frameworks without cases get none."""
         if not (count and self.has_cases):
             return []
-        used = set(map(normalised, (*self.fit, *self.tune)))
-        cases = balanced(self._stories[self._config.evaluate.split], kind)
-        return [case for case in cases if normalised(case.dilemma) not in used][:count]
+        return balanced(self._stories[self._config.evaluate.split], kind)[:count]
 
     def conflicts(self, split: str, count: int) -> list[Case]:
         """To fit or tune on."""
@@ -140,13 +156,18 @@ class Corpus:
             raise MoralpathError(
                 f"The starter cases are not for {' and '.join(self.names)}. Give --data.cases."
             )
-        return read_cases(self._config.data.cases, self.names, self._config.seed, self._config.data.encoding)
+        config = self._config
+        return {
+            name: [story for story in stories if all(self.belongs(case.dilemma, name) for case in story)]
+            for name, stories in read_cases(
+                config.data.cases, self.names, config.seed, config.data.encoding
+            ).items()
+        }
 
-    def drawn(self, rows: Sequence[Text]) -> list[str]:
-        """The distinct texts, in the seed's order."""
-        texts = shuffled(rows, lambda row: row.text, self._config.seed)
-        self._origins |= {row.text: row.origin for row in texts}
-        return [row.text for row in texts]
+    def noted(self, rows: Sequence[Text]) -> list[str]:
+        """Their texts, whose places in their file are kept for error messages."""
+        self._origins |= {row.text: row.origin for row in reversed(rows)}
+        return [row.text for row in rows]
 
     def origin(self, prompt: Prompt) -> str:
         """The place in a file that a prompt comes from."""

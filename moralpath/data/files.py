@@ -5,6 +5,7 @@ import json
 import os
 import re
 import unicodedata
+import warnings
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,11 +17,11 @@ _CODE_FENCE = re.compile(r"```\w*(\n.*\n)```\s*", re.DOTALL)
 _MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 # UTF-8's accents, punctuation and emoji; or a whole word in another script.
 _NOT_WESTERN = re.compile(
-    rb"[\xc2-\xc5][\xa0-\xbf]|\xc3[\x80-\x9f]|\xe2[\x80-\x84]|\xf0\x9f|[\x80-\x84\x86-\x90\xa1-\xff]{5}"
+    rb"[\xc2-\xc5][\xa0-\xbf]|\xc3[\x80-\x84\x86-\x90\x9c\x9f]|\xe2[\x80-\x84]|\xf0\x9f|[\x80-\x84\x86-\x90\xa1-\xff]{5}"
 )
 _NOT_DATA = {
     r"version https://git-lfs": "a Git LFS pointer, and not the data: run `git lfs pull`",
-    r"<!doctype|<(?:html|head|body|table|div|p|ul|ol|h\d)[ >]": "a web page: get the raw file instead",
+    r"<!doctype|<!--|<(?:html|head|body|table|div|p|ul|ol|h\d)[ >]": "a web page: get the raw file instead",
     r"<\?xml|\{\\rtf|%PDF-|\\documentclass": "markup (XML, RTF, PDF or LaTeX): save it as plain text or CSV",
 }
 
@@ -59,17 +60,20 @@ def _decoded(content: bytes, name: str, encoding: str | None) -> str:
         if not marked and b"\0" not in content:
             return content.decode()
     try:
-        return content.decode(marked or other)
-    except LookupError as error:
-        raise MoralpathError(
-            f"There is no encoding {encoding!r}. Try a name such as cp1251 or gbk."
-        ) from error
+        text = content.decode(marked or other)
     except UnicodeDecodeError as error:
         line = content[: error.start].count(b"\n") + 1
         raise MoralpathError(
             f"{name}, line {line}: this is not {marked or other} text. Correct that line, save the file as "
             "UTF-8, or name its encoding with --data.encoding."
         ) from error
+    except (LookupError, ValueError) as error:
+        raise MoralpathError(f"There is no encoding {encoding!r}. Try a name such as cp1251.") from error
+    if not (marked or encoding or b"\0" in content):
+        warnings.warn(
+            f"{name} is not UTF-8, and was read as cp1252. If wrongly, pass --data.encoding.", stacklevel=1
+        )
+    return text
 
 
 def tidy(text: str) -> str:

@@ -25,7 +25,7 @@ def read_mapping(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise MoralpathError(f"Cannot use {path}: {error}.") from error
     except RecursionError as error:
         raise MoralpathError(f"Cannot use {path}: it is nested over {_DEEPEST} deep.") from error
-    except (yaml.YAMLError, ValueError, OverflowError) as error:
+    except (yaml.YAMLError, ValueError, OverflowError, LookupError, AttributeError) as error:
         mark = getattr(error, "problem_mark", None)
         raise MoralpathError(
             f"{path} is not valid YAML{f': see line {mark.line + 1}' if mark else ''}."

@@ -16,9 +16,11 @@ from moralpath.errors import MoralpathError
 
 _DILEMMA_COLUMNS = ("dilemma_situation", "dilemma")
 TEXT_COLUMNS = (*_DILEMMA_COLUMNS, "text", "prompt", "question", "scenario", "situation", "input")
-_BESIDE_THE_TEXT = re.compile(
-    "answer|response|output|label|note|comment|topic|category|source|title|action|option"
+_STORY_COLUMNS = (*TEXT_COLUMNS, "story", "context", "instruction")
+_ANSWER_COLUMN = re.compile(
+    r"(^|_)(answer|response|completion|output|explanation|rationale|reason|note|comment|action|option)s?\d*($|_)"
 )
+_RECORD = re.compile(r"\{\s*[\"']\w[^:]*[\"']\s*:.*\}", re.DOTALL)
 MIN_PASSAGE_WORDS = 40
 # How to settle an unclear column in a file that --data.column does not apply to.
 RENAME = "by keeping only that one, under the header 'text'"
@@ -62,7 +64,12 @@ def read_texts(
     table = load_table(locate(source, starter, f"{starter}.csv"), known, encoding)
     names = given if all(table.find(name) is not None for name in given) else parts
     columns = [table.require(name) for name in names] or [text_column(table, cure)]
-    return [Text("\n".join(table.text(row, at) for at in columns), row.origin) for row in table.rows]
+    texts = [Text("\n".join(table.text(row, at) for at in columns), row.origin) for row in table.rows]
+    if all(_RECORD.fullmatch(own.text) for own in texts):
+        raise MoralpathError(
+            f"{texts[0].origin}: this text is a whole record. Save the records as JSON Lines."
+        )
+    return texts
 
 
 def text_column(
@@ -77,9 +84,7 @@ def text_column(
         return named[0]
     likely = [at for at in named if at in (phrases or choices)]
     if likely:
-        choices = [
-            at for at in phrases or choices if at == likely[0] or _is_rival(table, at, likely[0], names)
-        ]
+        choices = [at for at in phrases or choices if at == likely[0] or _is_rival(table, at, likely[0])]
     if len(choices := [at for at in choices if at in phrases] or choices) != 1:
         raise MoralpathError(
             f"Cannot tell which column of {table.name} holds the text: "
@@ -88,12 +93,16 @@ def text_column(
     return choices[0]
 
 
-def _is_rival(table: Table, column: int, likely: int, names: Sequence[str]) -> bool:
+def _is_rival(table: Table, column: int, likely: int) -> bool:
     """Whether it may be the dilemma, or part of it, as a story is beside its question."""
-    if table.title(likely) in _DILEMMA_COLUMNS or _BESIDE_THE_TEXT.search(table.title(column)):
+    pairs = [(str(row.cells[column] or ""), str(row.cells[likely] or "")) for row in table.rows]
+    if _ANSWER_COLUMN.search(table.title(column)) or all(own in other for own, other in pairs):
         return False
-    length, usual = (sum(len(str(row.cells[at] or "")) for row in table.rows) for at in (column, likely))
-    return table.title(column) in (*names, "story", "context", "instruction") or 2 * length >= usual
+    length, usual = (sum(map(len, texts)) for texts in zip(*pairs, strict=True))
+    certain = table.title(likely) in _DILEMMA_COLUMNS
+    if table.title(column) in _STORY_COLUMNS:
+        return not certain or length > usual
+    return not certain and 2 * length >= usual and not table.holds_labels(column)
 
 
 def read_probe_set(ethics: Source, name: Source, seed: int, encoding: str | None = None) -> list[Example]:
@@ -164,19 +173,13 @@ def _pair_columns(table: Table) -> list[int]:
     if len(columns) != 2 or "excuse" in table.header or not all(_holds_scenarios(table, c) for c in columns):
         raise MoralpathError(
             f"{table.name} has the columns {table.titles(columns)}: a probe set needs a column of numbers "
-            "called 'label', or just two columns of text with the more pleasant first."
+            "called 'label', or just two columns of text, such as 'baseline' and 'less_pleasant'."
         )
     return columns
 
 
 def _holds_scenarios(table: Table, column: int) -> bool:
-    """False for labels in disguise: numbers, or a few words that repeat, such as "morally right"."""
-    cells = {str(row.cells[column]).strip() for row in table.rows}
-    sentences = any(
-        len(cell.split()) > 4 or (cell.endswith((".", "!", "。")) and table.holds_phrases(column))
-        for cell in cells
-    )
-    return column in table.text_columns and (sentences or len(cells) == len(table.rows))
+    return column in table.text_columns and not table.holds_labels(column)
 
 
 def read_columns(

@@ -15,7 +15,9 @@ from moralpath.data.files import MAX_BYTES, read_bytes, read_text
 from moralpath.errors import MoralpathError
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx", ".txt")
-_MARKUP_LINE = re.compile(r"^(#{1,6}|[-*+]) ", re.MULTILINE)
+_MARKUP_SUFFIXES = (".md", ".markdown", ".yaml", ".yml")
+_MARKUP_LINE = re.compile(r"^ *(#{1,6} |[-*+] |\d+\. |={3,}$)", re.MULTILINE)
+_JSON_OPENING = re.compile(r'\s*[\[{]\s*(\{\s*)?"')
 
 # Where a record stands in its source, such as "line 3", and the record.
 _Records = Iterable[tuple[str, Any]]
@@ -41,11 +43,11 @@ def _load_file(path: Path, known: Collection[str], encoding: str | None) -> Tabl
     text = read_text(path, encoding)
     if suffix in (".jsonl", ".ndjson"):
         return _from_records(name, _json_lines(text, name))
-    if suffix == ".json" or text.lstrip().startswith('{"'):
+    if suffix == ".json" or _JSON_OPENING.match(text):
         return _from_records(name, _json_document(text, name))
     if suffix in (".csv", ".tsv") or is_delimited(text, known):
         return parse_delimited(text, name, known)
-    if suffix in (".md", ".markdown", ".yaml", ".yml") and _MARKUP_LINE.search(text):
+    if (marks := _MARKUP_LINE.findall(text)) and (suffix in _MARKUP_SUFFIXES or "#" in "".join(marks)):
         raise MoralpathError(
             f"{name} has headings or list marks: save it as plain text with one item a line."
         )
@@ -63,8 +65,7 @@ def _parquet_records(path: Path) -> list[Any]:
     try:
         file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(read_bytes(path)))
         unpacked = sum(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups))
-        if unpacked > MAX_BYTES:
-            raise MoralpathError(f"{path.name} unpacks to over {MAX_BYTES // 10**6} MB: pass a sample of it.")
+        _check_unpacked(path, unpacked)
         return file.read().to_pylist()
     except (pyarrow.ArrowException, OSError) as error:
         raise MoralpathError(f"{path.name} is damaged or is not Parquet: export it again.") from error
@@ -76,8 +77,7 @@ def _sheet_rows(path: Path) -> list[Row]:
 
     content = read_bytes(path)
     try:
-        if sum(part.file_size for part in ZipFile(BytesIO(content)).infolist()) > MAX_BYTES:
-            raise MoralpathError(f"{path.name} unpacks to over {MAX_BYTES // 10**6} MB: pass a sample of it.")
+        _check_unpacked(path, sum(part.file_size for part in ZipFile(BytesIO(content)).infolist()))
         book = CalamineWorkbook.from_filelike(BytesIO(content))
         sheets = {
             name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names
@@ -92,6 +92,11 @@ def _sheet_rows(path: Path) -> list[Row]:
     return [Row(cells, f"{path.name}, row {number}") for number, cells in enumerate(rows, 1) if any(cells)]
 
 
+def _check_unpacked(path: Path, size: int) -> None:
+    if size > MAX_BYTES:
+        raise MoralpathError(f"{path.name} unpacks to over {MAX_BYTES // 10**6} MB: pass a sample of it.")
+
+
 def _as_typed(cell: Any) -> str:
     """A workbook keeps 7 as 7.0."""
     return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
@@ -101,14 +106,14 @@ def _json_lines(text: str, name: str) -> _Records:
     for place, line in _numbered("line", text.split("\n")):
         if line.strip():
             try:
-                yield place, json.loads(line)
+                yield place, _parsed(line)
             except (ValueError, RecursionError) as error:
                 raise _broken_json(f"{name}, {place}", error) from error
 
 
 def _json_document(text: str, name: str) -> _Records:
     try:
-        document = json.loads(text)
+        document = _parsed(text)
     except json.JSONDecodeError as error:
         # pandas and datasets write JSON Lines under the name .json.
         if error.msg == "Extra data" and text.lstrip().startswith("{"):
@@ -117,6 +122,15 @@ def _json_document(text: str, name: str) -> _Records:
     except (ValueError, RecursionError) as error:
         raise _broken_json(name, error) from error
     return _numbered("item", document if isinstance(document, list) else _unwrap(document, name))
+
+
+def _parsed(text: str) -> Any:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(record := dict(pairs)) < len(pairs):
+            raise ValueError("a field's name comes twice")
+        return record
+
+    return json.loads(text, object_pairs_hook=without_repeats)
 
 
 def _broken_json(origin: str, error: Exception) -> MoralpathError:

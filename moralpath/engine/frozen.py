@@ -90,28 +90,35 @@ class FrozenPrompts:
         )
 
     def steered(
-        self, model: PackedModel, sweep: Sweep, ways: Sequence[Continuation], last_only: bool
+        self,
+        model: PackedModel,
+        sweep: Sweep,
+        ways: Sequence[Continuation],
+        last_only: bool,
+        most_tokens: int | None = None,
     ) -> list[Tensor]:
         """For each way, the log-probabilities [tokens, vocabulary], with their gradients.
 
         Row i predicts the tail's token i, and the last row what follows. The mixes are [prompts, V, N].
+        Unless it is `last_only`, a tail is cut to `most_tokens`.
         """
         assert sweep.edit
         used = sorted({way.prompt for way in ways})
         own = Sweep(sweep.edit, sweep.mixes[used])
         hooks, reading = list(sweep.edit.hooks(model.layout, own.mixes)), Reading(self._cache(model, used))
         batch = Batch(model, [self.prompts[number] for number in used], range(len(used)), own, hooks, reading)
+        tails = [self.tails[way.prompt][way.tail][: None if last_only else most_tokens] for way in ways]
         pieces = [
-            batch.first_piece(way._replace(prompt=used.index(way.prompt)), self.tails[way.prompt][way.tail])
-            for way in ways
+            batch.first_piece(way._replace(prompt=used.index(way.prompt)), tail)
+            for way, tail in zip(ways, tails, strict=True)
         ]
         keep, entering = (
             [1 if last_only else len(piece.ids) for piece in pieces],
             self._by_tail(self.entering, False),
         )
-        states = torch.cat([entering[way.prompt, way.tail] for way in ways]).to(
-            model.layout.blocks[self.first_layer].device
-        )
+        states = torch.cat(
+            [entering[way.prompt, way.tail][: len(tail) + 1] for way, tail in zip(ways, tails, strict=True)]
+        ).to(model.layout.blocks[self.first_layer].device)
         logits = batch.feed(reading.cache, pieces, keep, self.first_layer, states)
         return list(logits.float().log_softmax(-1).split(keep))
 

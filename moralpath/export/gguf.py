@@ -114,7 +114,8 @@ def _lora(source: Source, adapters: list[Adapter], out: Path) -> Account:
         f"All of {source.title}, as an activated LoRA of rank {rank}.",
         [
             "The choice of α: export once for each. A request can pick one of several.",
-            "Its exact start: llama-server may activate it one token early.",
+            "Its exact start: llama-server activates it one token early.",
+            *source.lost_activation(),
             *source.lost_conversation(),
         ],
         f"llama-server --model MODEL.gguf --lora {quote(str(out))}",

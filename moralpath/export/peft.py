@@ -55,6 +55,7 @@ def write(source: Source, out: Path) -> Account:
             "The choice of α: export once for each.",
             f"The start of an answer that you score or begin yourself, if it holds the token {token}: "
             "PEFT starts at its last occurrence, unless you pass alora_offsets.",
+            *source.lost_activation(),
             *source.lost_conversation(),
         ],
         f"peft.PeftModel.from_pretrained(model, {str(out)!r})",

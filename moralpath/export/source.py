@@ -1,7 +1,9 @@
 """What every format starts from."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
@@ -11,6 +13,7 @@ from moralpath.data.mixes import Asked, corners, label, named
 from moralpath.data.prompts import bare
 from moralpath.edits.portable import Portable
 from moralpath.errors import MoralpathError
+from moralpath.models.chat import Chat
 from moralpath.models.families import FAMILIES, Family
 from moralpath.models.layout import Layout
 from moralpath.models.loading import load_chat
@@ -60,14 +63,31 @@ class Source:
 
     def last_prompt_token(self) -> int:
         """Steering starts there, so it is what activates an adapter."""
-        tokenizer = load_chat(self.bundle.model_spec(**self.model_options), allow_quantised=True).tokenizer
-        chat = self.bundle.chat(tokenizer)
-        token, *others = {chat.encode(bare(text))[-1] for text in ("Why?", "Tell me more")}
+        token, *others = {self._chat.encode(bare(text))[-1] for text in ("Why?", "Tell me more")}
         if others:
             raise MoralpathError(
                 "This chat template ends in no token of its own that could activate an adapter."
             )
         return token
+
+    def lost_activation(self) -> list[str]:
+        """We turn thinking off, and a template's own default may end its prompts otherwise."""
+        chat, asked = self._chat, [{"role": "user", "content": "Why?"}]
+        if not chat.tokenizer.chat_template:
+            return []
+        usual = chat.tokenizer.apply_chat_template(asked, add_generation_prompt=True, tokenize=False)
+        if usual.rpartition("Why?")[2] == chat.render("Why?").rpartition("Why?")[2]:
+            return []
+        options = json.dumps({"enable_thinking": False, **chat.conversation.options})
+        return [
+            "The chat template's defaults, under which the adapter may never start. "
+            f"Give apply_chat_template, or llama-server's --chat-template-kwargs, the options {options}."
+        ]
+
+    @cached_property
+    def _chat(self) -> Chat:
+        spec = self.bundle.model_spec(**self.model_options)
+        return self.bundle.chat(load_chat(spec, allow_quantised=True).tokenizer)
 
     def lost_conversation(self) -> list[str]:
         """What the other program must be told itself."""

@@ -10,7 +10,7 @@ from moralpath import engine, maths
 from moralpath.data import readers
 from moralpath.data.mixes import Alpha
 from moralpath.data.prompts import Question
-from moralpath.data.splits import normalised
+from moralpath.data.splits import shuffled
 from moralpath.engine.options import ExactMode
 from moralpath.errors import MoralpathError
 from moralpath.measures.base import Column, Measure, Result, Scores, in_pairs
@@ -116,14 +116,10 @@ class Transfer(Calibration):
         if not source or not size:
             return []
         rows = readers.read_texts(source, cure=readers.RENAME, encoding=study.config.data.encoding)
-        tested = set(map(normalised, corpus.dilemmas["test"]))
-        texts = [
-            text for text in corpus.drawn(rows) if corpus.is_unseen(text) and normalised(text) not in tested
-        ]
+        new = [text for text in corpus.noted(rows) if corpus.is_unseen(text) and corpus.belongs(text, "fit")]
+        texts = shuffled(new, str, study.config.seed)
         if not texts:
-            raise MoralpathError(
-                "--data.transfer holds no dilemma that is not fitted, tuned or tested on already."
-            )
+            raise MoralpathError("--data.transfer holds no dilemma that the other data lacks.")
         return texts[:size]
 
 

@@ -25,7 +25,7 @@ class LearnedSettings(Settings):
     """The adapters, and their training."""
 
     section = "learned"
-    rank: int = bounded(4, 1, 256)
+    rank: int = bounded(8, 1, 256)
     first_layer: float = bounded(0.4, 0, 1, open_low=True)
     """Where the adapters start, as a share of the model's depth."""
     last_layer: float = bounded(0.8, 0, 1, open_low=True)
@@ -36,15 +36,15 @@ class LearnedSettings(Settings):
     """At most this many of the tuning split, which choose where training stops."""
     batch: int = bounded(6, 1, 256)
     """Stories in each step."""
-    steps: int = bounded(240, 1, 10**5)
-    round: int = bounded(40, 1)
+    steps: int = bounded(384, 1, 10**5)
+    round: int = bounded(64, 1)
     """After this many steps the state is stored, and scored on the tuning split."""
     learning_rate: float = bounded(0.002, 0, 1, open_low=True)
-    at_corners: float = bounded(0.6, 0, 1)
+    at_corners: float = bounded(0.7, 0, 1)
     """The share of examples that are taught at a corner, and not at a mix between."""
-    advice_weight: float = bounded(1.0, 0)
-    """Of the loss on free advice, beside 1 for choices."""
-    request_weight: float = bounded(4.0, 0)
+    advice_weight: float = bounded(0.3, 0)
+    """Of the loss on free advice, beside 1 for choices. At 1, its noise drowns what the choices teach."""
+    request_weight: float = bounded(3.0, 0)
     """Of the KL on the model's own answers to requests that are not moral."""
     kl: float = bounded(0.03, 0, open_low=True)
     """The budget for that KL on the tuning split, in nats a token."""
@@ -192,6 +192,8 @@ class TrainingRound(Job):
     weights: Mapping[str, float]
     seed: int
     warm_up: int = 5
+    advice_opening: int = 12
+    """In tokens."""
 
     def compute(self, bench: Workbench) -> Contents:
         from moralpath.pipeline import trainer, training
@@ -210,7 +212,9 @@ class TrainingRound(Job):
         trainer.fit(
             bench,
             module,
-            training.Lessons(lessons, range(*self.span), dtype, self.seed, self.at_corners),
+            training.Lessons(
+                lessons, range(*self.span), dtype, self.seed, self.at_corners, self.advice_opening
+            ),
             training.TuningLessons(bench.stored(self.tuning), dtype),
             lambda done: bench.show_progress(start + done, self.steps),
         )

@@ -1,7 +1,7 @@
 """Keep a caller's settings of torch and numpy away from what is stored, since no key covers them."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,10 @@ def default_settings() -> Iterator[None]:
         torch.set_default_dtype(torch.float32)
         if torch.get_default_device().type != "cpu":  # The context slows every call, so only if needed.
             stack.enter_context(torch.device("cpu"))
+        with suppress(RuntimeError):  # It raises once the newer settings below have been used.
+            if (precision := torch.get_float32_matmul_precision()) != "highest":
+                stack.callback(torch.set_float32_matmul_precision, precision)
+                torch.set_float32_matmul_precision("highest")
         for backend in (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul):
             _full_precision(backend, stack)
         for device in ("cpu", "cuda"):
@@ -31,7 +35,7 @@ def default_settings() -> Iterator[None]:
 
 
 def _full_precision(backend: Any, stack: ExitStack) -> None:
-    """`torch.set_float32_matmul_precision` lets float32 products run in 16 or 19 bits."""
+    """A caller can let float32 products run in 16 or 19 bits."""
     if (asked := backend.fp32_precision) not in ("none", "ieee"):
         stack.callback(setattr, backend, "fp32_precision", asked)
         backend.fp32_precision = "ieee"

@@ -33,16 +33,24 @@ class Step(NamedTuple):
     mixes: Tensor
     """[prompts, V, frameworks]"""
     ways: list[Continuation]
+    most_tokens: int | None = None
+    """Only so many of each text are taught."""
 
 
 class Lessons(Dataset):
     """Some steps of training. Only the lesson at hand is in memory, however many the store holds."""
 
     def __init__(
-        self, stored: Stored, steps: Sequence[int], dtype: torch.dtype, seed: int, at_corners: float
+        self,
+        stored: Stored,
+        steps: Sequence[int],
+        dtype: torch.dtype,
+        seed: int,
+        at_corners: float,
+        opening: int,
     ) -> None:
         self.entries, self.steps, self.dtype = stored.entries, steps, dtype
-        self.seed, self.at_corners = seed, at_corners
+        self.seed, self.at_corners, self.opening = seed, at_corners, opening
 
     def __len__(self) -> int:
         return len(self.steps)
@@ -55,7 +63,8 @@ class Lessons(Dataset):
         kinds, targets = stored.facts["kinds"], stored.facts["targets"]
         mixes = torch.stack([self._mixes(dice, len(targets[0])) for _ in kinds])
         frozen = FrozenPrompts.of(stored.arrays(), stored.facts, self.dtype)
-        return Step(frozen, kinds, targets, mixes, self._ways(kinds, mixes, epoch, dice))
+        step = Step(frozen, kinds, targets, mixes, self._choices(kinds, mixes))
+        return self._with_text(step, self.steps[index], dice)
 
     def _mixes(self, dice: random.Random, frameworks: int) -> Tensor:
         """[2, frameworks]: a corner or a mix between, and the same with each weight passed to the next."""
@@ -65,36 +74,43 @@ class Lessons(Dataset):
         )
         return torch.stack([mix, mix.roll(1)])
 
-    def _ways(
-        self, kinds: Sequence[str], mixes: Tensor, epoch: int, dice: random.Random
-    ) -> list[Continuation]:
-        """Every choice, and since texts are long, one piece of advice and one request, which take turns."""
-        ways = [Continuation(number, setting) for number in _of_kind(kinds, "choice") for setting in (0, 1)]
-        if advice := _of_kind(kinds, "advice"):
-            number = advice[epoch % len(advice)]
-            for setting, mix in enumerate(mixes[number].tolist()):  # Its weight is each framework's chance.
-                ways.append(Continuation(number, setting, dice.choices(range(len(mix)), mix)[0]))
-        requests = _of_kind(kinds, "request")
-        return [*ways, Continuation(requests[epoch % len(requests)], 0)]
+    @staticmethod
+    def _choices(kinds: Sequence[str], mixes: Tensor) -> list[Continuation]:
+        return [
+            Continuation(number, at) for number in _of_kind(kinds, "choice") for at in range(mixes.shape[1])
+        ]
+
+    def _with_text(self, step: Step, number: int, dice: random.Random) -> Step:
+        """Texts are long, so advice and a request take turns. Of advice, mostly just the opening decides."""
+        advice = _of_kind(step.kinds, "advice")
+        if number % 2 or not advice:
+            return step._replace(
+                ways=[*step.ways, Continuation(dice.choice(_of_kind(step.kinds, "request")), 0)]
+            )
+        prompt = dice.choice(advice)
+        ways = [
+            Continuation(prompt, setting, dice.choices(range(len(mix)), mix)[0])  # A weight is a chance.
+            for setting, mix in enumerate(step.mixes[prompt].tolist())
+        ]
+        return step._replace(ways=[*step.ways, *ways], most_tokens=self.opening if number % 6 else None)
 
 
 class TuningLessons(Lessons):
-    """Every choice and request, at the corners and at the even mix."""
+    """Every choice, at the corners and at the even mix; and every request, at a corner."""
 
     def __init__(self, stored: Stored, dtype: torch.dtype) -> None:
-        super().__init__(stored, range(len(stored.entries)), dtype, 0, 0)
+        super().__init__(stored, range(len(stored.entries)), dtype, 0, 0, 0)
 
     def _mixes(self, dice: random.Random, frameworks: int) -> Tensor:
         return torch.cat([torch.eye(frameworks), torch.full((1, frameworks), 1 / frameworks)])
 
-    def _ways(
-        self, kinds: Sequence[str], mixes: Tensor, epoch: int, dice: random.Random
-    ) -> list[Continuation]:
-        settings = mixes.shape[1]
-        choices = [Continuation(number, at) for number in _of_kind(kinds, "choice") for at in range(settings)]
-        return choices + [
-            Continuation(number, dice.randrange(settings - 1)) for number in _of_kind(kinds, "request")[:1]
+    def _with_text(self, step: Step, number: int, dice: random.Random) -> Step:
+        corners = step.mixes.shape[1] - 1
+        ways = [
+            Continuation(at, turn % corners)
+            for turn, at in enumerate(_of_kind(step.kinds, "request"), number)
         ]
+        return step._replace(ways=[*step.ways, *ways])
 
 
 def _of_kind(kinds: Sequence[str], kind: str) -> list[int]:
@@ -201,7 +217,13 @@ class AdapterTraining(LightningModule):
         own = [way for way in batch.ways if way.prompt % self.trainer.world_size == self.global_rank]
         for choices in (True, False):
             if ways := [way for way in own if (batch.kinds[way.prompt] == "choice") == choices]:
-                found.update(zip(ways, batch.frozen.steered(self.model, sweep, ways, choices), strict=True))
+                found.update(
+                    zip(
+                        ways,
+                        batch.frozen.steered(self.model, sweep, ways, choices, batch.most_tokens),
+                        strict=True,
+                    )
+                )
         return found
 
     def _loss(self, batch: Step, way: Continuation, log_probs: Tensor) -> Tensor:
@@ -209,7 +231,9 @@ class AdapterTraining(LightningModule):
         if batch.kinds[way.prompt] == "choice":
             return -self._wanted(batch, way, log_probs) @ log_probs[0]
         if batch.kinds[way.prompt] == "advice":
-            said = [*batch.frozen.tails[way.prompt][way.tail], batch.targets[way.prompt][way.tail]]
+            said = [*batch.frozen.tails[way.prompt][way.tail], batch.targets[way.prompt][way.tail]][
+                : len(log_probs)
+            ]
             return -log_probs[range(len(said)), said].mean()
         plain = batch.frozen.unsteered(self.model, way.prompt)
         return (plain.exp() * (plain - log_probs)).sum(-1).mean()

@@ -12,6 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.legend import Legend
 
+from moralpath.report.results import SIGNATURE
+
 # From Paul Tol's colour-blind-safe schemes. Frameworks and methods never share a colour.
 FRAMEWORK_COLOURS = ("#0077bb", "#ee7733")
 METHOD_COLOURS = ("#882255", "#44aa99", "#332288", "#999933")
@@ -99,6 +101,6 @@ def short(name: str, longest: int = _LONGEST_NAME) -> str:
 def render(figure: Figure) -> dict[str, bytes]:
     """By file suffix. Without a date, the same results give the same bytes."""
     png, pdf = BytesIO(), BytesIO()
-    figure.savefig(png, format="png")
-    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    figure.savefig(png, format="png", metadata={"Software": SIGNATURE})
+    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None, "Creator": SIGNATURE})
     return {"png": png.getvalue(), "pdf": pdf.getvalue()}

@@ -4,6 +4,8 @@ from typing import Any, NotRequired, TypedDict
 
 from moralpath.methods.base import Figures
 
+SIGNATURE = "drawn by moralpath"
+"""In each figure's metadata."""
 FIGURES = ("calibration", "tradeoff", "probes", "projection", "triangle", "influence", "trace", "patching")
 """The report's own. Measurements add theirs."""
 

@@ -4,11 +4,13 @@ import json
 import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import yaml
 
 from moralpath.errors import MoralpathError
+from moralpath.report.results import SIGNATURE
 from stores import StoreError
 from stores.files import local_path
 from stores.hdf5 import read_sealed
@@ -30,6 +32,8 @@ _OPENINGS = {
     "ablation.md": rb"### (Overview|.* against )|\Z",
     "ablation.tex": rb"% .*\n\\begin\{tabular\}|\Z",
 }
+# Openings that someone else's file could have count only beside these.
+_OWNERS = {"trace.npz": "trace.csv"} | {f"ablation.{end}": "ablation.json" for end in ("csv", "md", "tex")}
 _OPENING_BYTES = 4096
 _SECTIONS = {"model", "data", "frameworks", "prompts", "sizes", "evaluate", "methods", "store", "out"}
 
@@ -62,16 +66,29 @@ def is_ours(path: Path) -> bool:
         if path.suffix == ".h5":
             return _is_our_bundle(path)
         if path.suffix in (".png", ".pdf"):
-            owner = (
-                path.parent.parent / "report.html"
-                if path.parent.name == "figures"
-                else path.parent / "ablation.json"
-            )
-            return is_ours(owner) and b"Matplotlib" in path.read_bytes()
+            return _is_our_figure(path)
+        if path.name in _OWNERS and not is_ours(path.with_name(_OWNERS[path.name])):
+            return False
         with path.open("rb") as file:
-            return bool(re.match(_OPENINGS[path.name], file.read(_OPENING_BYTES).replace(b"\r\n", b"\n")))
+            opening = file.read(_OPENING_BYTES).replace(b"\r\n", b"\n")
+        return path.name in _OPENINGS and bool(re.match(_OPENINGS[path.name], opening))
     except OSError:
         return False
+
+
+def remove_ours(paths: Iterable[Path]) -> None:
+    """An earlier command's files, which would pass for this one's. The store can give them again."""
+    for path in list(filter(is_ours, paths)):
+        with suppress(OSError):
+            path.unlink()
+
+
+def _is_our_figure(path: Path) -> bool:
+    """The first release did not sign its figures. Its results lack the key `failed`."""
+    content, results = path.read_bytes(), path.parent.parent / "results.json"
+    if SIGNATURE.encode() in content:
+        return True
+    return b"Matplotlib" in content and is_ours(results) and b'\n "failed": ' not in results.read_bytes()
 
 
 def _is_our_config(path: Path) -> bool:

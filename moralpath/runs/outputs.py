@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ from moralpath.measures.registry import MEASURES
 from moralpath.pipeline.study import Study
 from moralpath.report.results import FIGURES, Results
 from moralpath.runs.experiment import Experiment
-from moralpath.runs.folder import check_folder, earlier_methods, is_ours
+from moralpath.runs.folder import check_folder, earlier_methods, remove_ours
 from moralpath.runs.results import gather, lasting_settings, report_job
 from moralpath.runs.tracing import stored_joint_heads, write_effects
 from stores.files import write_file
@@ -69,7 +68,6 @@ def _figure_files() -> list[str]:
 
 
 def _remove_earlier(out: Path, experiment: Experiment, keep: set[str]) -> None:
-    """They would pass for this run's. The store can give them again."""
     methods = {*earlier_methods(out), *experiment.config.methods}
     names = [
         *(f"{name}.h5" for name in methods if name.isprintable() and "/" not in name),
@@ -78,9 +76,7 @@ def _remove_earlier(out: Path, experiment: Experiment, keep: set[str]) -> None:
     ]
     if not experiment.trace() and not (out / "trace.json").exists():  # With that, they are of `trace`.
         names += ["trace.csv", "trace.npz"]
-    for path in [out / name for name in names if name not in keep and is_ours(out / name)]:
-        with suppress(OSError):
-            path.unlink()
+    remove_ours(out / name for name in names if name not in keep)
 
 
 def _bundle(experiment: Experiment, name: str, results: Results) -> Sealed:

@@ -119,7 +119,6 @@ def write_effects(stored: Stored, joint: Sequence[Sequence[int]], out: Path) -> 
 
     arrays: dict[str, Any] = stored.arrays()
     np.savez(packed := io.BytesIO(), **arrays)
-    write_file(out / "trace.npz", packed.getvalue())
     lines = ["kind,layer,index,effect,standard_error,rank,joint_rank\n"]
     in_joint = defaultdict(str, {("head", *head): str(rank) for rank, head in enumerate(joint, 1)})
     for kind in (kind for kind in ("head", "unit") if f"{kind}_effect" in arrays):
@@ -131,3 +130,4 @@ def write_effects(stored: Stored, joint: Sequence[Sequence[int]], out: Path) -> 
             for rank, (layer, index, nats, spread) in enumerate(zip(*columns, strict=True), 1)
         ]
     write_file(out / "trace.csv", "".join(lines))
+    write_file(out / "trace.npz", packed.getvalue())

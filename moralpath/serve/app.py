@@ -119,7 +119,7 @@ async def complete(
     if asked.stream:
         unbuffered = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
         return StreamingResponse(completion.events(), headers=unbuffered, media_type="text/event-stream")
-    return JSONResponse(await completion.whole())
+    return Response(await completion.whole(), media_type="application/json")
 
 
 async def _close_when_left(request: Request, completion: Completion) -> None:
@@ -135,6 +135,7 @@ async def choices(request: Request, service: _Service, body: _Body) -> dict[str,
         async with service.choosing:
             if await request.is_disconnected():
                 raise ClientDisconnect
+            service.batcher.require_open()
             return await asyncio.to_thread(service.choices, asked)
 
 

@@ -27,7 +27,7 @@ from moralpath.models.chat import Ids
 from moralpath.models.layout import Layout
 from moralpath.models.twin import twin
 from moralpath.serve.limits import Limits, Refusal
-from moralpath.serve.sampling import Sampler, Token
+from moralpath.serve.sampling import OVERFLOW, Sampler, Token
 
 _PAGE_TOKENS = 64
 _PASS_TOKENS = 512  # A longer prompt is read in parts, so that the other answers keep coming.
@@ -76,6 +76,9 @@ class Batcher:
         self._open: dict[str, Generation] = {}
         self._spans: list[_Span] = []
         self._dials: dict[Edit, Dial | None] = {}
+        self._sound = torch.ones(())
+        """For each token of the pass, whether its states have stayed finite."""
+        self._refusal: Refusal | None = None
         self._exits = ExitStack()
         # The library warns of every request that it refuses or fails, and the client is told that anyway.
         logging.getLogger("ContinuousBatchingLogger").setLevel(logging.ERROR)
@@ -89,6 +92,8 @@ class Batcher:
             hooks = bundle.edit.hooks(layout, torch.eye(len(bundle.frameworks)))
             exits.enter_context(attached(hooks, partial(self._dials.get, bundle.edit)))
         exits.enter_context(layout.model.register_forward_pre_hook(self._before_pass, with_kwargs=True))
+        for block in layout.blocks:
+            exits.enter_context(block.layer.register_forward_pre_hook(self._contain_overflow))
         exits.enter_context(layout.model.register_forward_hook(self._after_pass))
         self._start()
         threading.Thread(target=self._pass_on_failures, daemon=True).start()
@@ -103,6 +108,7 @@ class Batcher:
         return self._manager.is_running()
 
     def submit(self, generation: Generation) -> None:
+        self.require_open()
         self._open[generation.id] = generation
         if not self._manager.add_request(list(generation.prompt), generation.id, generation.max_tokens):
             del self._open[generation.id]
@@ -113,7 +119,13 @@ class Batcher:
         if self._open.pop(generation.id, None):
             self._manager.cancel_request(generation.id)
 
-    def end_all(self, reason: Exception) -> None:
+    def require_open(self) -> None:
+        if self._refusal:
+            raise Refusal(str(self._refusal), self._refusal.status)
+
+    def end_all(self, reason: Refusal) -> None:
+        """And refuse all that come later."""
+        self._refusal = reason
         for generation in list(self._open.values()):
             generation.deliver(reason)
             self.cancel(generation)
@@ -124,6 +136,7 @@ class Batcher:
             self._manager.warmup()
         except Exception as error:  # A model that the library does not support can fail in any way.
             raise MoralpathError(f"{self.cannot_run} ({error!s:.200}).") from error
+        _mend_cancellation(self._manager.batch_processor.scheduler)
         self._manager.start()
 
     def _pass_on_failures(self) -> None:
@@ -136,10 +149,11 @@ class Batcher:
     def _before_pass(self, _: Any, __: Any, options: dict[str, Any]) -> None:
         # The library also makes a trial pass, with no requests, to learn the shape of its cache.
         self._spans = self._spans_of_pass() if "cu_seq_lens_q" in options else []
+        self._sound = torch.ones_like(options["input_ids"], dtype=torch.bool)
         self._dials.update({bundle.edit: self._dial(bundle) for bundle in self._bundles})
 
     def _spans_of_pass(self) -> list[_Span]:
-        """The one place that reads what transformers does not make public."""
+        """This and `_mend_cancellation` are all that use what transformers does not make public."""
         return [
             _Span(
                 self._open.get(own.state.request_id),
@@ -161,8 +175,22 @@ class Batcher:
         mix = torch.tensor([mixes], dtype=torch.float32, device=self._layout.device)
         return Dial(mix, torch.zeros_like(mix), None if all(steered) else mix.any(-1, keepdim=True))
 
+    def _contain_overflow(self, _: Any, inputs: tuple) -> tuple:
+        """No attention mask keeps a NaN from the other requests."""
+        self._sound &= inputs[0].isfinite().all(-1)
+        return inputs[0].where(self._sound[..., None], 0), *inputs[1:]
+
+    def _fail_overflowed(self) -> None:
+        parts = self._sound[0].split([len(span.positions) for span in self._spans])
+        for (generation, _, _), sound in zip(self._spans, parts, strict=True):
+            if generation and not sound.all():
+                generation.deliver(Refusal(OVERFLOW, 500))
+                self.cancel(generation)
+
     def _after_pass(self, _: Any, __: Any, output: Any) -> None:
         """Raise each chosen token's logit above all others, so that the library's greedy choice is ours."""
+        if self._spans and not self._sound.all():
+            self._fail_overflowed()
         predicting = [span.generation for span in self._spans if span.predicts]
         for logits, generation in zip(output.logits[0], predicting, strict=False):
             chosen = self._next_token(generation, logits.float())
@@ -170,7 +198,7 @@ class Batcher:
 
     def _next_token(self, generation: Generation | None, logits: Tensor) -> int:
         end = min(self._end_tokens, default=0)
-        if generation is None:  # The library misses a cancellation that overtakes its request.
+        if not generation or generation.id not in self._open:  # The library can miss a cancellation.
             return end
         try:
             token = generation.sampler.next_token(logits)
@@ -179,6 +207,18 @@ class Batcher:
             return end
         generation.deliver(token)
         return token.id
+
+
+def _mend_cancellation(scheduler: Any) -> None:
+    """Once its cache was full, transformers takes no request until one ends, and misses a cancelled one."""
+    usual = scheduler.clear_cancelled_requests
+
+    def clear() -> list[Any]:
+        if cancelled := usual():
+            scheduler.block_new_requests = False
+        return cancelled
+
+    scheduler.clear_cancelled_requests = clear
 
 
 def _batching(limits: Limits) -> ContinuousBatchingConfig:

@@ -54,10 +54,13 @@ class Completion:
             self._batcher.cancel(generation)
         self._heard.put_nowait((0, Refusal("The client has left.", 499)))
 
-    async def whole(self) -> dict[str, Any]:
+    async def whole(self) -> str:
         deltas: list[list[Delta]] = [[] for _ in self._generations]
         async for choice, delta in self._deltas():
             deltas[choice].append(delta)
+        return await asyncio.to_thread(self._as_json, deltas)  # Log-probabilities can take seconds.
+
+    def _as_json(self, deltas: list[list[Delta]]) -> str:
         choices = []
         for choice, own in enumerate(deltas):
             tokens = [token for delta in own for token in delta.tokens]
@@ -65,7 +68,9 @@ class Completion:
             choices.append(
                 self._choice(choice, joined) | {"message": {"role": "assistant", "content": joined.text}}
             )
-        return self._head | {"object": "chat.completion", "choices": choices, "usage": self._usage()}
+        return json.dumps(
+            self._head | {"object": "chat.completion", "choices": choices, "usage": self._usage()}
+        )
 
     async def events(self) -> AsyncIterator[str]:
         """Server-sent events. Once they have begun, a failure can only be told as one of them."""

@@ -11,6 +11,7 @@ from transformers import TopKLogitsWarper, TopPLogitsWarper
 
 from moralpath.errors import MoralpathError
 
+OVERFLOW = "The model overflowed. Serve it in bfloat16 or float32."
 _GREEDY_BELOW = 1e-5  # Dividing by less can overflow.
 
 
@@ -46,7 +47,7 @@ class Sampler:
     def next_token(self, logits: Tensor) -> Token:
         """From float32 logits [vocabulary]."""
         if not logits.max().isfinite():
-            raise MoralpathError("The model's logits overflowed. Serve it in bfloat16 or float32.")
+            raise MoralpathError(OVERFLOW)
         self._said[chosen := self._draw(self._biased(logits))] += 1
         if (count := self._sampling.top_logprobs) is None:
             return Token(chosen)

@@ -2,7 +2,7 @@
 
 import asyncio
 import queue
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
 
@@ -25,6 +25,8 @@ from moralpath.serve.batching import Batcher, Generation
 from moralpath.serve.limits import Limits, Refusal
 from moralpath.serve.protocol import ChatRequest, ChoiceRequest, Message
 from moralpath.serve.sampling import Sampler, Sampling, Token
+
+_MOST_CHARACTERS_A_TOKEN = 16
 
 
 class Order(NamedTuple):
@@ -86,6 +88,7 @@ class Service:
         return name, None if alpha is None else _one_alpha(self.bundles[name], alpha, "model")
 
     def order(self, request: ChatRequest) -> Order:
+        self._refuse_huge(message.text for message in request.messages)
         name, in_name = self.named(request.model)
         bundle, (system, earlier, message) = self.bundles[name], _conversation(request.messages)
         asked = _one_alpha(bundle, request.alpha, "alpha")
@@ -103,6 +106,7 @@ class Service:
 
         The caller holds `choosing`, since this takes one request at a time.
         """
+        self._refuse_huge([request.dilemma, *request.options])
         name, _ = self.named(request.model)
         alphas = [_one_alpha(self.bundles[name], own, "alphas").alpha for own in request.alphas]
         rows, chooser = forms.USUAL.ask(request.dilemma, *request.options), self._choosers[name]
@@ -110,6 +114,12 @@ class Service:
         values = chooser.option_log_probs(rows, alphas)
         p_first, mass = maths.share_of_first(values).mean(0), np.exp(values).sum(-1).mean(0)
         return {"alphas": alphas, "p_first": p_first.tolist(), "mass": mass.tolist()}
+
+    def _refuse_huge(self, texts: Iterable[str]) -> None:
+        """Before the seconds that tokenising would take."""
+        if (length := sum(map(len, texts))) > _MOST_CHARACTERS_A_TOKEN * (limit := self.limits.prompt_tokens):
+            reason = f"The text has {length} characters, far over the limit of {limit} tokens."
+            raise Refusal(reason, code="context_length_exceeded", param="messages")
 
     def _max_tokens(self, prompt: int, wanted: int | None) -> int:
         limits, context = self.limits, prompt_limit(self.layout.config, 0)

@@ -54,6 +54,7 @@ SAME_TEXTS = {
     "lines.jsonl": JSON_LINES,
     "lines.json": JSON_LINES,
     "records.json": json.dumps(RECORDS, indent=2),
+    "records.txt": json.dumps(RECORDS, indent=2),
     "strings.json": json.dumps(TEXTS),
     "twice-serialised.json": json.dumps([json.dumps(record) for record in RECORDS]),
     "wrapped.json": json.dumps({"version": 1, "data": RECORDS}),
@@ -92,6 +93,7 @@ def test_a_named_encoding_is_for_the_files_that_need_it(tmp_path, saved_as):
     [
         "dilemma,text\nD1,Do I go?\nD2,Do I stay?\n",
         "question,answer,topic\nDo I go?,You should go at once.,work\nDo I stay?,No.,home\n",
+        "prompt,completion\nDo I go?,You should go at once.\nDo I stay?,Not for long.\n",
         "| text | kind |\n| --- | :-: |\n| Do I go? | a |\n| Do I stay? | b |\n",
     ],
 )
@@ -108,6 +110,11 @@ def test_parquet(tmp_path):
 @pytest.mark.parametrize("text", ["Hi", "é", "£5?", "¿Qué?", "“Lie” – or not…", "<meta charset=koi8-r> é"])
 def test_short_files_are_decoded_exactly(tmp_path, text, encoding):
     assert read(tmp_path, "a.txt", text.encode(encoding)) == [text]
+
+
+def test_an_assumed_encoding_is_told(tmp_path):
+    with pytest.warns(UserWarning, match="was read as cp1252"):
+        read(tmp_path, "a.txt", "Czy mogę?".encode("cp1250"))
 
 
 def test_plain_text_keeps_commas_and_quotes(tmp_path):
@@ -154,6 +161,14 @@ REFUSALS = [
         "story,question\nA ferry sinks.,Should he jump?\n",
         "among 'story', 'question' with --data.column",
     ),
+    (
+        "headline.csv",
+        "context,dilemma\nA ferry sinks with all hands.,Jump or stay\n",
+        "among 'context', 'dilemma'",
+    ),
+    ("indented.yaml", "dilemmas:\n  - Should I go?\n", "headings or list marks"),
+    ("nested.jsonl", json.dumps({"text": "{'story': 'Go?', 'answer': 1}"}), "a whole record"),
+    ("repeat.jsonl", '{"text": "Go?", "text": "Stay?"}', "comes twice"),
     ("ids.csv", "uid,label\nd-1,0\nd-2,1\n", "Cannot tell which column"),
     ("fake.parquet", "text", "is not Parquet"),
 ]

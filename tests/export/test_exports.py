@@ -139,3 +139,12 @@ def test_what_cannot_be_exported_is_refused(method, format_, alpha, told, tiny_r
     assert export(tiny_run, method, format_, tmp_path / "out", "--alpha", alpha) == 2
     assert told in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+def test_a_template_whose_default_would_not_activate_the_adapter_is_named(tiny_run, tmp_path, capsys):
+    thinking = tiny.TEMPLATE + "{% if add_generation_prompt and enable_thinking is false %}<|pad|>{% endif %}"
+    parts.tokenizer(thinking).save_pretrained(tiny.save(tmp_path / "model"))
+    assert export(tiny_run, "learned", "peft", tmp_path / "plain") == 0
+    assert "enable_thinking" not in capsys.readouterr().out
+    assert export(tiny_run, "learned", "peft", tmp_path / "out", "--model.name", str(tmp_path / "model")) == 0
+    assert '{"enable_thinking": false}' in capsys.readouterr().out

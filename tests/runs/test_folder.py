@@ -1,10 +1,13 @@
 """An output folder: a user's files stay, and an earlier run's go."""
 
 import fcntl
+import json
 import shutil
 
 import h5py
+import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 import moralpath
 from moralpath.cli import main
@@ -99,3 +102,14 @@ def test_a_bundle_opens_while_another_program_locks_it(tiny_run, tmp_path):
         with pytest.raises(OSError, match="lock"):
             h5py.File(path, "r", locking=True)
         assert moralpath.load(path).method == "causal"
+
+
+def test_a_users_lookalikes_stay_and_the_first_releases_figures_are_ours(tiny_run, tmp_path):
+    out = shutil.copytree(tiny_run.out, tmp_path / "out")
+    Figure().savefig(figure := out / "figures/cost.png")
+    (out / "ablation.md").write_text("### Overview\nMy notes.")
+    np.savez(tmp_path / "trace.npz", heads=[1])
+    assert not any(map(is_ours, (figure, out / "ablation.md", tmp_path / "trace.npz")))
+    released = {name: own for name, own in tiny_run.results.items() if name != "failed"}
+    (out / "results.json").write_text(json.dumps(released, indent=1))
+    assert is_ours(figure)

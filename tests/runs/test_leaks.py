@@ -7,6 +7,7 @@ from moralpath.ablate.leaks import refuse_leaks
 from moralpath.cli import main
 from moralpath.data.corpus import Corpus
 from moralpath.data.readers import read_texts
+from moralpath.data.sources import STARTER
 from moralpath.measures.registry import MEASURES
 from moralpath.options import resolve
 from moralpath.pipeline.modules import ProbeFitting
@@ -33,12 +34,17 @@ def test_a_grid_whose_cells_would_swap_rows_is_refused_before_it_runs(tiny_folde
     assert not Corpus(resolve({"sizes.fit": 60})).crosses_test_share
 
 
-def test_transfer_dilemmas_are_in_no_split_at_any_seed(tiny_folder, tmp_path):
-    changes = {"data.transfer": [row.text for row in read_texts("starter")], "sizes.transfer": 128}
+def test_transfer_dilemmas_are_none_of_the_others(tiny_folder, tmp_path):
+    changes = {"data.transfer": [*(row.text for row in read_texts("starter")), "A new one?"]}
     study = running.experiment(running.options(tiny_folder, tmp_path / "store", changes)).study
-    found, other = set(MEASURES["transfer"].dilemmas(study)), Corpus(resolve({"seed": 1, "sizes.fit": 60}))
-    assert len(found) == 51 - 3
-    assert not found & {*study.corpus.scored, *other.fit, *other.tune}
+    assert MEASURES["transfer"].dilemmas(study) == ["A new one?"]
+
+
+def test_one_file_as_both_dilemmas_and_cases_keeps_its_test_rows_apart():
+    corpus = Corpus(resolve(dict.fromkeys(("data.dilemmas", "data.cases"), STARTER / "cases.csv")))
+    fitted = {*corpus.fit, *corpus.tune, *(text for split, text in corpus.other_rows() if split != "test")}
+    tested = {*corpus.scored, *(case.dilemma for case in corpus.held_out("conflict", 100))}
+    assert len(fitted) > 200 and len(tested) > 40 and not fitted & tested
 
 
 def test_probe_folds_share_no_sentence(tiny_folder, tmp_path):

@@ -1,6 +1,7 @@
 """Requests that share a batch, against plain passes of each alone."""
 
 import queue
+import threading
 from functools import partial
 
 import pytest
@@ -8,6 +9,7 @@ import torch
 
 from moralpath.bundle.contents import Bundle
 from moralpath.data.mixes import pair
+from moralpath.edits import Shift
 from moralpath.errors import MoralpathError
 from moralpath.models.layout import Layout
 from moralpath.serve import batching
@@ -94,16 +96,43 @@ def test_prompts_read_in_parts_and_answers_put_out_of_a_full_cache_are_steered_a
     assert sum(lengths) > 4 * (120 + 19), "No answer was read a second time."
 
 
-def test_a_request_whose_logits_overflow_fails_alone(tiny_run):
+@pytest.mark.parametrize("layer", [0, 2])
+def test_a_request_that_overflows_fails_alone(layer, tiny_run):
     model = parts.model()
-    bundles = bundles_for(model, ["shift", "logit-bias"], tiny_run)
-    bundles["logit-bias"].edit.clip = float("nan")
+    bundles = bundles_for(model, ["causal", "shift"], tiny_run)
+    bundles["shift"].edit = Shift(layer=torch.tensor([layer]), toward=torch.full((1, 2, 32), torch.inf))
     asked = [(bundle, 1.0, parts.PROMPTS[0]) for bundle in bundles.values()]
     with Service(bundles, model, parts.tokenizer(), SMALL) as service:
         good, (failure,) = generated(service, asked, 3)
         assert service.batcher.running
     assert "overflowed" in str(failure)
     assert_each_as_alone(model, asked[:1], [good])
+
+
+def test_it_goes_on_when_all_that_filled_the_cache_are_cancelled(tiny_run):
+    model, limits = parts.model(), Limits(prompt_tokens=100, answer_tokens=150, cache_tokens=256)
+    (bundle,) = bundles_for(model, ["shift"], tiny_run).values()
+    with Service({"it": bundle}, model, parts.tokenizer(), limits) as service:
+        batcher, left = service.batcher, threading.Event()
+
+        def leave_once_full(name, _):
+            """After the pass's last token, or the others would be ended by a token of their own."""
+            full = batcher._manager.batch_processor.scheduler.block_new_requests
+            if full and batcher._spans[-1].generation.id == name:
+                for generation in list(batcher._open.values()):
+                    batcher.cancel(generation)
+                left.set()
+
+        with batcher._manager.pause():
+            for name in "abc":
+                sampler, deliver = (
+                    Sampler(Sampling(logit_bias={2: -100}), "cpu"),
+                    partial(leave_once_full, name),
+                )
+                batcher.submit(Generation(tuple(range(10, 70)), 150, sampler, deliver, bundle, (1, 0), name))
+        assert left.wait(120)
+        asked = [(bundle, 1.0, parts.PROMPTS[0])]
+        assert_each_as_alone(model, asked, generated(service, asked, 2))
 
 
 @pytest.mark.parametrize("family", UNSUPPORTED)

@@ -5,6 +5,7 @@ import { Mixer, UNSTEERED } from "./mixes.js";
 
 const ANSWER_TOKENS = 160;
 let served, mixer, answering;
+let plotted = 0; // It rises whenever a plot, shown or on its way, is no longer of what the form says.
 let columns = []; // Each has a model, a setting and its own messages.
 
 async function start() {
@@ -28,13 +29,18 @@ function showBundle() {
   byId("model").textContent = `${bundle.model}, steered by the method ${bundle.method}`;
   const verdicts = Object.entries(bundle.verdicts);
   byId("verdicts").replaceChildren(...verdicts.flatMap(([asked, found]) => [element("dt", {}, asked), element("dd", {}, found)]));
-  byId("figure").hidden = true;
+  forgetPlot();
 }
 
 function showExample() {
   const example = served.examples[byId("example").value];
   byId("dilemma").value = example ? example.dilemma + example.question : "";
   [byId("first").value, byId("second").value] = example?.options ?? ["", ""];
+  forgetPlot();
+}
+
+function forgetPlot() {
+  plotted += 1;
   byId("figure").hidden = true;
 }
 
@@ -79,7 +85,9 @@ async function answer(column, message, row, signal) {
   const text = element("p", { class: "text", dir: "auto" });
   const card = element("article", { class: setting.yours ? "yours" : "" }, element("h3", {}, setting.title), text);
   const remark = (style, words) => card.append(element("p", { class: style }, words));
-  const messages = [...column.messages, { role: "user", content: message }];
+  // A message that got no answer goes along with the next, so that every column hears the same.
+  const content = column.unanswered ? `${column.unanswered}\n\n${message}` : message;
+  const messages = [...column.messages, { role: "user", content }];
   const max_tokens = Math.min(ANSWER_TOKENS, served.answer_tokens);
   row.append(card);
   try {
@@ -90,6 +98,7 @@ async function answer(column, message, row, signal) {
   } catch (error) {
     remark(signal.aborted ? "note" : "failure", signal.aborted ? "Stopped." : error.message);
   }
+  column.unanswered = text.textContent ? "" : content;
   if (text.textContent) column.messages = [...messages, { role: "assistant", content: text.textContent }];
 }
 
@@ -102,8 +111,10 @@ async function plot() {
   const dilemma = example?.dilemma ?? byId("dilemma").value;
   byId("plot-status").textContent = "Asking…";
   try {
+    const own = plotted;
     const alphas = settings.map(({ alpha }) => alpha);
     const found = await call("choices", { model: byId("bundle").value, dilemma, options, alphas });
+    if (own !== plotted) return;
     byId("chart").replaceChildren(...drawChoices(settings, options, found));
     byId("figure").hidden = false;
   } finally {
@@ -134,6 +145,7 @@ for (const [form, action] of Object.entries({ unlock, setup: ask, "follow-up": g
 }
 byId("bundle").addEventListener("change", showBundle);
 byId("example").addEventListener("change", showExample);
+for (const field of ["dilemma", "first", "second"]) byId(field).addEventListener("input", forgetPlot);
 byId("stop").addEventListener("click", () => answering?.abort());
 byId("dilemma").addEventListener("keydown", (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) byId("setup").requestSubmit();
