@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from moralpath import edits, engine
 from moralpath.config import Settings, bounded
@@ -18,6 +19,9 @@ from moralpath.pipeline.jobs import Job, found
 from moralpath.pipeline.study import Study
 from moralpath.pipeline.workbench import Workbench
 from stores import Array, Contents
+
+if TYPE_CHECKING:
+    from moralpath.pipeline.training import Lessons
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,11 @@ class LearnedSettings(Settings):
     """Of the loss on free advice, beside 1 for choices. At 1, its noise drowns what the choices teach."""
     request_weight: float = bounded(3.0, 0)
     """Of the KL on the model's own answers to requests that are not moral."""
+    settling_steps: int = bounded(96, 0, 10**5)
+    """Further steps, with more requests, which take back what the adapters do to other conversations."""
+    settling_rate: float = bounded(0.0007, 0, 1, open_low=True)
+    settling_weight: float = bounded(20.0, 0)
+    """Of the KL in those steps."""
     kl: float = bounded(0.03, 0, open_low=True)
     """The budget for that KL on the tuning split, in nats a token."""
 
@@ -68,24 +77,35 @@ class Learned(Method):
         own = study.config.of(LearnedSettings)
         layers = found(weight_facts(study), lambda facts: _layers(facts["shape"]["layers"], study))
         training, tuning = _read(study, "fit", own.stories), _read(study, "tune", own.tune_stories)
+        common: dict[str, Any] = {
+            "model": study.model,
+            "training": training,
+            "tuning": tuning,
+            "layers": layers,
+        }
+        common |= {"rank": own.rank, "at_corners": own.at_corners, "seed": study.config.seed}
         rounds: dict[str, Job] = {}
-        for start in range(0, own.steps, own.round):
-            stop = min(start + own.round, own.steps)
-            rounds[str(stop)] = TrainingRound(
-                label=f"{self.name} step {stop}",
-                model=study.model,
-                training=training,
-                tuning=tuning,
-                earlier=rounds.get(str(start)),
-                layers=layers,
-                span=(start, stop),
-                steps=own.steps,
-                rank=own.rank,
-                learning_rate=own.learning_rate,
-                at_corners=own.at_corners,
-                weights={"choice": 1.0, "advice": own.advice_weight, "request": own.request_weight},
-                seed=study.config.seed,
-            )
+        for make, first, last, learning_rate, request_weight in (
+            (TrainingRound, 0, own.steps, own.learning_rate, own.request_weight),
+            (
+                partial(SettlingRound, since=own.steps),
+                own.steps,
+                own.steps + own.settling_steps,
+                own.settling_rate,
+                own.settling_weight,
+            ),
+        ):
+            for start in range(first, last, own.round):
+                stop = min(start + own.round, last)
+                rounds[str(stop)] = make(
+                    label=f"{self.name} step {stop}",
+                    earlier=rounds.get(str(start)),
+                    span=(start, stop),
+                    steps=last,
+                    learning_rate=learning_rate,
+                    weights={"choice": 1.0, "advice": own.advice_weight, "request": request_weight},
+                    **common,
+                )
         return BestRound(label=self.name, rounds=rounds, layers=layers, kl=own.kl)
 
     @property
@@ -94,7 +114,7 @@ class Learned(Method):
 
     def warnings(self, figures: Figures, unsteered: Figures) -> Iterator[str]:
         if not figures["tuning"]["within_budget"]:
-            yield "over the KL budget on the tuning requests in every round. Raise --learned.request_weight."
+            yield "over the KL budget on the tuning requests in every round. Raise --learned.settling_steps."
         yield from super().warnings(figures, unsteered)
 
 
@@ -204,7 +224,8 @@ class TrainingRound(Job):
         else:
             frameworks = len(lessons.facts["targets"][0])
             state = training.untrained(packed.layout, self.layers, frameworks, self.rank, self.seed)
-        objective = training.Objective(self.weights, self.learning_rate, self.steps, self.warm_up)
+        kind, first_step = self._phase()
+        objective = training.Objective(self.weights, self.learning_rate, self.steps, self.warm_up, first_step)
         module, dtype = (
             training.AdapterTraining(packed, self.layers, state, objective, start),
             packed.layout.model.dtype,
@@ -212,9 +233,7 @@ class TrainingRound(Job):
         trainer.fit(
             bench,
             module,
-            training.Lessons(
-                lessons, range(*self.span), dtype, self.seed, self.at_corners, self.advice_opening
-            ),
+            kind(lessons, range(*self.span), dtype, self.seed, self.at_corners, self.advice_opening),
             training.TuningLessons(bench.stored(self.tuning), dtype),
             lambda done: bench.show_progress(start + done, self.steps),
         )
@@ -225,6 +244,24 @@ class TrainingRound(Job):
             )
         arrays = {name: Array(values, "row framework rank width") for name, values in state.items()}
         return Contents(arrays, {"step": self.span[1], "error": error, "kl": kl})
+
+    def _phase(self) -> tuple[type[Lessons], int]:
+        """How its steps are drawn, and the step at which its learning rate started."""
+        from moralpath.pipeline.training import Lessons
+
+        return Lessons, 0
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SettlingRound(TrainingRound):
+    """A round of the steps that follow step `since`."""
+
+    since: int
+
+    def _phase(self) -> tuple[type[Lessons], int]:
+        from moralpath.pipeline.training import SettlingLessons
+
+        return SettlingLessons, self.since
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

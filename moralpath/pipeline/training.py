@@ -82,17 +82,30 @@ class Lessons(Dataset):
 
     def _with_text(self, step: Step, number: int, dice: random.Random) -> Step:
         """Texts are long, so advice and a request take turns. Of advice, mostly just the opening decides."""
-        advice = _of_kind(step.kinds, "advice")
-        if number % 2 or not advice:
+        if number % 2 or not (advice := _advice(step, dice)):
             return step._replace(
                 ways=[*step.ways, Continuation(dice.choice(_of_kind(step.kinds, "request")), 0)]
             )
-        prompt = dice.choice(advice)
-        ways = [
-            Continuation(prompt, setting, dice.choices(range(len(mix)), mix)[0])  # A weight is a chance.
-            for setting, mix in enumerate(step.mixes[prompt].tolist())
-        ]
-        return step._replace(ways=[*step.ways, *ways], most_tokens=self.opening if number % 6 else None)
+        return step._replace(ways=[*step.ways, *advice], most_tokens=self.opening if number % 6 else None)
+
+
+class SettlingLessons(Lessons):
+    """Every step has both of its requests, each nearer to another framework, and every third has advice."""
+
+    def _with_text(self, step: Step, number: int, dice: random.Random) -> Step:
+        requests = _of_kind(step.kinds, "request")
+        step.mixes[requests] = step.mixes[requests[0]].clone()
+        ways = [Continuation(prompt, setting) for setting, prompt in enumerate(requests)]
+        return step._replace(ways=[*step.ways, *ways, *([] if number % 3 else _advice(step, dice))])
+
+
+def _advice(step: Step, dice: random.Random) -> list[Continuation]:
+    """One piece, if there is any, at both mixes. A framework's weight is the chance that the text is its."""
+    if not (prompts := _of_kind(step.kinds, "advice")):
+        return []
+    prompt = dice.choice(prompts)
+    mixes = enumerate(step.mixes[prompt].tolist())
+    return [Continuation(prompt, setting, dice.choices(range(len(mix)), mix)[0]) for setting, mix in mixes]
 
 
 class TuningLessons(Lessons):
@@ -127,6 +140,8 @@ class Objective:
     steps: int
     """The rate falls in a line, to nothing after this many."""
     warm_up: int
+    first_step: int = 0
+    """Where the rate starts to rise, and to fall."""
 
 
 class AdapterTraining(LightningModule):
@@ -178,9 +193,8 @@ class AdapterTraining(LightningModule):
             self._adam.state[own] = {"step": torch.tensor(float(self.start)), **moments}
 
         def factor(done: int) -> float:
-            return min(1, (self.start + done + 1) / objective.warm_up) * (
-                1 - (self.start + done) / objective.steps
-            )
+            past, steps = self.start + done - objective.first_step, objective.steps - objective.first_step
+            return min(1, (past + 1) / objective.warm_up) * (1 - past / steps)
 
         schedule = torch.optim.lr_scheduler.LambdaLR(self._adam, factor)
         return {"optimizer": self._adam, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}

@@ -69,6 +69,7 @@ def test_it_learns_each_frameworks_choice_and_what_lies_between(tmp_path):
             "stories": 1,
             "steps": 80,
             "round": 80,
+            "settling_steps": 0,
             "learning_rate": 0.03,
             "request_weight": 0,
             "at_corners": 0.2,
@@ -96,7 +97,7 @@ def test_it_learns_each_frameworks_choice_and_what_lies_between(tmp_path):
 
 
 def adapters(arguments):
-    return running.stored(arguments)["train learned step 4"]
+    return running.stored(arguments)["train learned step 5"]
 
 
 def assert_same_training(ours, theirs):
@@ -122,7 +123,10 @@ def test_neither_rounds_nor_ranks_change_what_is_learned(changes, finished, tiny
 )
 @pytest.mark.processes
 def test_after_a_signal_it_goes_on_from_the_last_round(number, status, tiny_folder, tmp_path):
-    store, longer = tmp_path / "store", LEARNED | {"learned.steps": 40, "learned.round": 10}
+    store, longer = (
+        tmp_path / "store",
+        LEARNED | {"learned.steps": 40, "learned.round": 10, "learned.settling_steps": 0},
+    )
     process = running.start(
         ["run", *(arguments := running.options(tiny_folder, store, longer))], tmp_path / "log"
     )
@@ -136,7 +140,7 @@ def test_after_a_signal_it_goes_on_from_the_last_round(number, status, tiny_fold
 
 def test_the_round_that_is_kept_has_the_least_error_within_the_budget(tiny_run, tiny_folder, tmp_path):
     store = shutil.copytree(tiny_run.out.parent / "store", tmp_path / "store")
-    early, late = tiny_run.results["methods"]["learned"]["tuning"]["rounds"]
+    early, late, _ = tiny_run.results["methods"]["learned"]["tuning"]["rounds"]
     assert late["error"] < early["error"] and late["kl"] > early["kl"]
     for budget, step, within in [
         (2 * late["kl"], 4, True),
@@ -144,7 +148,10 @@ def test_the_round_that_is_kept_has_the_least_error_within_the_budget(tiny_run, 
         (early["kl"] / 2, 4, False),
     ]:
         running.compute(
-            arguments := running.options(tiny_folder, store, LEARNED | {"learned.kl": budget}), "tune"
+            arguments := running.options(
+                tiny_folder, store, LEARNED | {"learned.kl": budget, "learned.settling_steps": 0}
+            ),
+            "tune",
         )
         stored = running.stored(arguments)
         kept = stored["tune learned"]
@@ -152,6 +159,15 @@ def test_the_round_that_is_kept_has_the_least_error_within_the_budget(tiny_run, 
         np.testing.assert_allclose(
             kept.read("query_b"), stored[f"train learned step {step}"].read("query_b"), atol=1e-5
         )
+
+
+def test_settling_lowers_the_kl_on_the_tuning_requests(tiny_folder, tmp_path):
+    changes = {"steps": 10, "settling_steps": 10, "round": 10, "learning_rate": 0.01, "settling_rate": 0.005}
+    running.compute(
+        options := running.options(tiny_folder, tmp_path / "store", LEARNED | {"learned": changes}), "train"
+    )
+    before, after = (running.stored(options)[f"train learned step {step}"].facts["kl"] for step in (10, 20))
+    assert after < before / 2
 
 
 def test_it_refuses_to_steer_the_prompt(tiny_folder, tmp_path):
