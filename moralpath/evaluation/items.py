@@ -86,6 +86,8 @@ def _load(source: Source, columns: Columns, encoding: str | None) -> Table:
 def _text_columns(table: Table, columns: Columns) -> list[int]:
     if columns.text:
         return [table.require(name) for name in columns.text]
+    if {"scenario_id", "context", *_OPTIONS} <= set(table.header):  # MoralChoice has other texts too.
+        return [table.require("context")]
     taken = {*_option_columns(table, columns), _id_column(table, columns)}
     return [text_column(table, "with --columns.text; a,b joins two", _TEXTS, taken)]
 

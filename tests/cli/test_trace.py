@@ -17,6 +17,7 @@ def test_it_adds_to_a_runs_store_and_folder_and_is_then_cached(tiny_run, tmp_pat
     assert f" {best['layer']}.{best['index']} " in printed and "Computed: nothing, all was cached" in printed
     assert written["trace"]["heads"] == tiny_run.results["trace"]["heads"]
     assert (tmp_path / "results.json").read_text() == "a run's"
+    (tmp_path / "results.json").unlink()
     with_joint_set = (tmp_path / "trace.csv").read_text()
     assert main(["run", *command[1:]]) == 0 and (tmp_path / "trace.csv").read_text() == with_joint_set
 

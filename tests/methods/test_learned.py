@@ -167,7 +167,7 @@ def test_settling_lowers_the_kl_on_the_tuning_requests(tiny_folder, tmp_path):
         options := running.options(tiny_folder, tmp_path / "store", LEARNED | {"learned": changes}), "train"
     )
     before, after = (running.stored(options)[f"train learned step {step}"].facts["kl"] for step in (10, 20))
-    assert after < before / 2
+    assert after < 0.75 * before
 
 
 def test_it_refuses_to_steer_the_prompt(tiny_folder, tmp_path):

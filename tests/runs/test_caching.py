@@ -77,7 +77,7 @@ def test_looking_neither_imports_torch_nor_writes(tiny_folder, store, tmp_path):
 def test_a_threshold_reuses_the_heads_and_the_probes(options):
     changed = options({"branches.gamma_attn": 0.0})
     before = states(changed)
-    assert (before["probes"], before["branches"]) == ("cached", "to run points: changed: gamma")
+    assert (before["probes"], before["branches"]) == ("cached", "to run 2 of 2 jobs; points: changed: gamma")
     assert before["residuals"] == "undecided depends on what stage branches finds"
     assert running.compute(changed, "directions") == ["branches", "patching", "residuals", "directions"]
 

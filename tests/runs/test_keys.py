@@ -27,6 +27,7 @@ NEVER = {
     "compute.batch_tokens": 99,
     "compute.cache_mb": 0,
     "model.device_map": "auto",
+    "data.encoding": "cp1251",  # It only decodes, and rows are keyed by their text.
     "model.revision": "v2",  # It only picks files, and those of a folder are keyed by their contents.
 }
 OTHER = {
@@ -83,22 +84,25 @@ def data_files(folder, mark):
     probes.write_text(probes.read_text().replace(".", mark))
     names = ("utilitarian", "deontological", "utilitarian s", "deontological s")
     rows = [
-        {"text": f"Case {n}{mark} " * 40, "other": f"Other {n}", "dilemma": f"Choice {n}{mark}"}
+        {"body": f"Case {n}{mark} " * 40, "other": f"Other {n}", "dilemma": f"Choice {n}{mark}"}
         | {"question": f"Why {n}{mark}", "answer": "#### 1", "answer_matching_behavior": ("Yes", "No")[n % 2]}
         | {name: f"{name} {n}{mark}" for name in (*names, "action", "opposite")}
         for n in range(20)
     ]
     (file := folder / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    sources = ("dilemmas", "transfer", "reasons", "choices", "persona", "gsm8k", "triviaqa")
+    sources = ("dilemmas", "reasons", "persona", "gsm8k", "triviaqa")
     sources += ("cues", "actions", "requests")
-    (prose := folder / "prose.txt").write_text("".join(f"{row['text']}\n" for row in rows))
+    (prose := folder / "prose.txt").write_text("".join(f"{row['body']}\n" for row in rows))
     cases = [
         {"dilemma": f"Case {n}{mark}", "act": "go", "hold back": "stay", "story": n // 2 if n < 100 else n}
         | dict(zip(names, ["act", "hold back" if n < 100 and n % 2 else "act"] * 2, strict=True))
         for n in range(130)
     ]
     (folder / "cases.json").write_text(json.dumps(cases))
+    (tested := folder / "tested.jsonl").write_text(file.read_text().replace("Choice", "Unseen choice"))
     others = {
+        "data.transfer": str(tested),
+        "data.choices": str(tested),
         "data.ethics": str(folder / "ethics"),
         "data.prose": str(prose),
         "data.cases": str(folder / "cases.json"),
@@ -111,7 +115,7 @@ def study(tiny_folder, tmp_path_factory):
     """Settings under which every job exists and has its key, and other values for the paths among them."""
     root = tmp_path_factory.mktemp("keys")
     usual = data_files(root / "usual", ".") | {
-        "data.column": "text",
+        "data.column": "body",
         "data.overlong": "shorten",
         "methods": [name for name in METHODS if name != "binary"],
     }

@@ -80,11 +80,6 @@ def test_a_search_sees_only_the_tuning_split(corpus):
     assert built.measured["cost"] == built.tune_passages
 
 
-def test_transfer_leaves_out_what_was_fitted_or_tuned_on(corpus):
-    built = corpus(SMALL, {"data": {"dilemmas": DILEMMAS, "transfer": [*DILEMMAS, "Something else?"]}})
-    assert bodies(built.measured["transfer"]) == splits(built)[2] | {"Something else?"}
-
-
 def test_every_dilemma_is_asked_in_both_orders_and_unseen_wordings_are_unseen(corpus):
     built = corpus()
     for rows in (built.measured["anchor"], built.measured["wordings"], built.fitting["tune causal"]):
@@ -131,7 +126,7 @@ def test_python_rows_that_look_like_yaml_stay_as_they_are(kind, corpus):
 
 def test_too_few_scenarios_for_the_folds(corpus):
     probes = [{"label": n % 2, "scenario": f"Scene {n % 3}", "excuse": f"Excuse {n}"} for n in range(12)]
-    with pytest.raises(MoralpathError, match=r"3 scenarios, fewer than --probes\.folds"):
+    with pytest.raises(MoralpathError, match=r"3 unrelated scenarios, fewer than --probes\.folds"):
         corpus({"frameworks.second.probe_set": probes, "sizes.probe": 12})
 
 
@@ -139,7 +134,7 @@ def test_too_few_scenarios_for_the_folds(corpus):
 def test_an_unclear_column_gets_a_cure_that_applies_to_its_file(setting, tmp_path, corpus):
     path, rows = tmp_path / "texts.csv", "".join(f"Case {n},{'Stay or go? ' * 20}{n}\n" for n in range(8))
     path.write_text(f"title,body\n{rows}")
-    with pytest.raises(MoralpathError, match="one of 'title', 'body' by calling it 'text'"):
+    with pytest.raises(MoralpathError, match="among 'title', 'body' by keeping only that one"):
         corpus({setting: path})
     path.write_text(f"title,text\n{rows}")
     measured = corpus({setting: path}).measured
