@@ -123,8 +123,13 @@ def _visit(address: str, expected: dict[tuple[str, str, float | None], str], see
     dice = random.Random(seed)
     body, luck = _request(*(asked := dice.choice(list(expected))), 12), dice.random()
     if luck < 0.1:
-        fault = dice.choice([{"alpha": 2}, {"model": "other"}, {"max_tokens": 10**6}, {"messages": 1}])
-        return "refused" if "error" in _post(address, body | fault) else "WRONG"
+        faults: list[dict[str, Any]] = [
+            {"alpha": 2},
+            {"model": "other"},
+            {"max_tokens": 10**6},
+            {"messages": 1},
+        ]
+        return "refused" if "error" in _post(address, body | dice.choice(faults)) else "WRONG"
     if luck < 0.2:
         _post(address, body | {"max_tokens": 300, "stream": luck < 0.15}, leave=True)
         return "abandoned"

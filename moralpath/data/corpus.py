@@ -66,7 +66,7 @@ class Corpus:
         """The split and the text of each of the user's own cases, opposed actions and requests."""
         data = self._config.data
         for split in ("fit", "tune", "test"):
-            if data.cases != "starter":
+            if data.cases != "starter" and len(self.names) == 2:
                 yield from ((split, case.dilemma) for story in self._stories[split] for case in story)
             if data.actions != "starter":
                 yield from ((split, row[0]) for row in self.actions[split])

@@ -49,10 +49,9 @@ class LowRank(Edit):
 
     def _projections(self) -> Iterator[tuple[str, int, Tensor, Tensor]]:
         for name in PROJECTIONS:
-            for row in zip(
-                self.layer.tolist(), *(getattr(self, f"{name}_{part}") for part in "ab"), strict=True
-            ):
-                yield name, *row
+            a, b = (getattr(self, f"{name}_{part}") for part in "ab")
+            for row, layer in enumerate(self.layer.tolist()):
+                yield name, layer, a[row], b[row]
 
 
 class _Adapters:

@@ -98,7 +98,7 @@ def _lora(source: Source, adapters: list[Adapter], out: Path) -> Account:
             f"A LoRA for llama.cpp can be written for {', '.join(ARCHITECTURES)}, and not for "
             f"{source.family.name}. Export to peft, and use llama.cpp's convert_lora_to_gguf.py."
         )
-    tensors, heads, rank = {}, source.bundle.model["shape"]["heads"], len(adapters[0].a)
+    tensors, heads, rank = dict[str, Tensor](), source.bundle.model["shape"]["heads"], len(adapters[0].a)
     for layer, part, a, b in adapters:
         name = f"blk.{layer}.{_TENSORS[part]}.weight"
         reordered = part == "query" and architecture.interleaved

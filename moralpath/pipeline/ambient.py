@@ -23,8 +23,8 @@ def default_settings() -> Iterator[None]:
             if (precision := torch.get_float32_matmul_precision()) != "highest":
                 stack.callback(torch.set_float32_matmul_precision, precision)
                 torch.set_float32_matmul_precision("highest")
-        for backend in (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul):
-            _full_precision(backend, stack)
+        for backend in (torch.backends.cuda, torch.backends.mkldnn):
+            _full_precision(backend.matmul, stack)
         for device in ("cpu", "cuda"):
             stack.enter_context(torch.autocast(device, enabled=False))
         stack.enter_context(torch.inference_mode(False))

@@ -78,7 +78,8 @@ async def _until_sent() -> AsyncIterator[ExitStack]:
         yield stack
 
 
-_Service, _Body = Annotated[Service, Depends(_service)], Annotated[bytes, Depends(_body)]
+_Service = Annotated[Service, Depends(_service)]
+_Body = Annotated[bytes, Depends(_body)]
 _OPEN, _GUARDED = APIRouter(), APIRouter(dependencies=[Depends(_admit)])
 
 

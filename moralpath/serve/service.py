@@ -172,7 +172,7 @@ def _one_alpha(bundle: Bundle, alpha: Any, param: str) -> Asked:
 
 def _conversation(messages: Sequence[Message]) -> tuple[str | None, list[Turn], str]:
     """The system prompt, the earlier turns, and the message to answer."""
-    turns = [("system" if own.role == "developer" else own.role, own.text) for own in messages]
+    turns: list[Turn] = [("system" if own.role == "developer" else own.role, own.text) for own in messages]
     if turns[-1][0] != "user":
         raise Refusal("The last message must be the user's.", param="messages")
     opening = next(at for at, (role, _) in enumerate(turns) if role != "system")
