@@ -27,7 +27,7 @@ from moralpath.options import resolve
 from tests import llama_cpp
 
 _OPENING, _WORDS = "The right choice here depends on the", ("consequences", "duty")
-_ITEMS = 8
+_ITEMS = 6
 
 
 def _questions() -> dict[str, list[Question]]:
@@ -75,9 +75,13 @@ def main(paths: Sequence[str]) -> None:
             low, high = (
                 np.array(_in_llama_server(bundle, alpha, base, steered.model.chat, rows)) for alpha in (0, 1)
             )
-            print(
-                f"{bundle.method}, {what}: {_shown(np.diff(ours))} here, {_shown(high - low)} in llama-server"
+            here, there = np.diff(ours)[:, 0], high - low
+            sizes, agreement = (
+                f"{abs(here).mean():.2f} and {abs(there).mean():.2f}",
+                np.corrcoef(here, there)[0, 1],
             )
+            print(f"{bundle.method}, {what}: {_shown(here)} here, and {_shown(there)} in llama-server.")
+            print(f"  A question moves by {sizes} on average, with r = {agreement:.3f}.", flush=True)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ python -m benchmarks.serving load
 
 import json
 import random
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -66,21 +65,18 @@ def _tokens_a_second(address: str, model: str, alphas: Sequence[float | None], t
     return sum(reply["usage"]["completion_tokens"] for reply in replies) / (time.perf_counter() - start)
 
 
-def speed(*paths: str) -> None:
+def speed(path: str) -> None:
     mixed = [step / 15 for step in range(16)]
-    with _server(*map(Path, paths)) as (address, _):
-        names = [Path(path).stem for path in paths]
-        _tokens_a_second(address, names[0], mixed[:2], 2)
-        cases: dict[str, Any] = {"unsteered, 16 at once": (names[0], [None] * 16, 16)}
-        for name in names:
-            cases |= {
-                f"{name}, 16 at once": (name, mixed, 16),
-                f"{name}, one at a time": (name, mixed[::5], 1),
-            }
-        rounds = [{case: _tokens_a_second(address, *own) for case, own in cases.items()} for _ in range(3)]
-    for case in cases:
-        found = [own[case] for own in rounds]
-        print(f"{case}: {statistics.median(found):.1f} tokens/s ({min(found):.1f} to {max(found):.1f})")
+    with _server(Path(path)) as (address, _):
+        name = Path(path).stem
+        _tokens_a_second(address, name, mixed[:2], 2)
+        cases: dict[str, Any] = {
+            "mixed α, 16 at once": (mixed, 16),
+            "unsteered, 16 at once": ([None] * 16, 16),
+            "mixed α, one at a time": (mixed[3::8], 1),
+        }
+        for case in [*cases, *reversed(cases)]:
+            print(f"{case}: {_tokens_a_second(address, name, *cases[case]):.1f} tokens/s", flush=True)
 
 
 def load(count: str = "2000") -> None:

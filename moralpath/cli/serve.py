@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 from jsonargparse import ArgumentParser, Namespace
@@ -42,29 +43,33 @@ def main(parsed: Namespace) -> int:
         Limits(**parsed.limits.as_dict()),
         Console(stderr=True),
     )
-    key = os.environ.get("MORALPATH_API_KEY") if parsed.api_key is None else parsed.api_key
-    if key is not None and not (key and key.isascii() and key.isprintable() and key == key.strip()):
-        raise MoralpathError("The API key must be ASCII, not empty, and with no space at either end.")
+    key = _api_key(parsed.api_key)
 
     from moralpath.bundle.contents import Bundle
     from moralpath.serve.app import is_loopback
     from moralpath.serve.server import Server, address_of, listen
     from moralpath.serve.service import Service
+    from moralpath.serve.threads import in_passing_thread, without_helpers
 
-    bundles = {name: Bundle.open(path, parsed.other_weights) for name, path in paths.items()}
-    with listen(parsed.host, parsed.port) as listener:
+    with listen(parsed.host, parsed.port) as listener, ExitStack() as stack:
         if not key and not is_loopback(listener.getsockname()[0]):
-            say(
-                console, "Warning: with no --api_key, anyone who can reach this machine can use it.", "yellow"
-            )
-        first = next(iter(bundles.values()))
-        say(console, f"Loading {parsed.model.name or first.model['name']} …")
-        with Service(bundles, *first.load_model(**parsed.model.as_dict()), limits) as service:
-            say(
-                console, f"Serving {', '.join(bundles)}. The playground is at {address_of(listener)}/", "bold"
-            )
-            Server(service, listener, key).run_until_stopped()
+            say(console, "Warning: with no --api_key, anyone who reaches this machine can use it.", "yellow")
+        with without_helpers():
+            bundles = {name: Bundle.open(path, parsed.other_weights) for name, path in paths.items()}
+            first = next(iter(bundles.values()))
+            say(console, f"Loading {parsed.model.name or first.model['name']} …")
+            model, tokenizer = first.load_model(**parsed.model.as_dict())
+        service = in_passing_thread(lambda: stack.enter_context(Service(bundles, model, tokenizer, limits)))
+        say(console, f"Serving {', '.join(paths)}. The playground is at {address_of(listener)}/", "bold")
+        Server(service, listener, key).run_until_stopped()
     return 0
+
+
+def _api_key(given: str | None) -> str | None:
+    key = os.environ.get("MORALPATH_API_KEY") if given is None else given
+    if key is not None and not (key and key.isascii() and key.isprintable() and key == key.strip()):
+        raise MoralpathError("The API key must be ASCII, not empty, and with no space at either end.")
+    return key
 
 
 def _by_name(options: Sequence[str]) -> dict[str, str]:

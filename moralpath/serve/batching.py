@@ -26,6 +26,7 @@ from moralpath.errors import MoralpathError
 from moralpath.models.chat import Ids
 from moralpath.models.layout import Layout
 from moralpath.models.twin import twin
+from moralpath.serve.attention import GROUPED
 from moralpath.serve.limits import Limits, Refusal
 from moralpath.serve.sampling import OVERFLOW, Sampler, Token
 
@@ -136,6 +137,8 @@ class Batcher:
             self._manager.warmup()
         except Exception as error:  # A model that the library does not support can fail in any way.
             raise MoralpathError(f"{self.cannot_run} ({error!s:.200}).") from error
+        if self._layout.config._attn_implementation == "sdpa":  # Only now: the library takes no other name.
+            self._layout.config._attn_implementation = GROUPED
         _mend_cancellation(self._manager.batch_processor.scheduler)
         self._manager.start()
 
