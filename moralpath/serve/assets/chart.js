@@ -11,8 +11,10 @@ export function drawChoices(settings, options, { p_first, mass }) {
     { name: options[1], style: "second", values: p_first.map((value) => 1 - value) },
   ];
   const parts = [chart(settings, series), table(settings, series)];
-  if (Math.min(...mass) < LOW_MASS) {
-    parts.push(element("p", { class: "failure" }, "The model mostly gives neither answer, so these shares say little."));
+  const unclear = settings.filter((_, at) => mass[at] < LOW_MASS).map(({ title }) => title);
+  if (unclear.length) {
+    const warning = `These say little, since the model mostly begins with neither answer: ${unclear.join("; ")}.`;
+    parts.push(element("p", { class: "note" }, warning));
   }
   return parts;
 }
