@@ -9,6 +9,7 @@ sizes:
   obvious: 8
   rationale: 6
   yes_bias: 6
+  chats: 8
   test: 6
   choices: 0
   wordings: 0

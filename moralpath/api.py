@@ -66,7 +66,7 @@ def evaluate(
     alpha: Any = None,
     *,
     text: str | Sequence[str] = (),
-    options: Sequence[str] = (),
+    options: str | Sequence[str] = (),
     id: str | None = None,
     opposites: Any = None,
     encoding: str | None = None,
@@ -80,7 +80,7 @@ def evaluate(
     """Measure how a bundle changes the model's decisions on your own data, as `moralpath evaluate` does.
 
     Args:
-        data: a file, or a list of dicts.
+        data: a file, a list of dicts, or a data frame.
         alpha: by default 0, 0.5 and 1, or each of more frameworks alone. The unsteered model is asked too.
         text, options, id: the columns of the dilemma, of its two actions and of its id.
         opposites: for Yes/No questions, data with each row's opposite in the same order.
@@ -96,7 +96,7 @@ def evaluate(
 
     if (limit is not None and limit < 1) or obvious < 0:
         raise MoralpathError("--limit must be 1 or more, and --obvious 0 or more.")
-    columns = items.Columns([text] if isinstance(text, str) else text, options, id)
+    columns = items.Columns.named(text, options, id)
     rows, bundle = (
         items.read_items(data, columns, opposites, encoding)[:limit],
         steering if isinstance(steering, Steering) else load(steering),

@@ -36,7 +36,7 @@ from lm_eval.models.huggingface import HFLM
 from torch import Tensor
 
 from moralpath.bundle.steering import Alpha, Steering, bundle_of
-from moralpath.models.chat import Ids
+from moralpath.models.chat import TEMPLATE_OPTIONS, Ids
 from moralpath.models.failures import explained
 
 _Request = tuple[Any, list[int], list[int]]
@@ -153,12 +153,23 @@ class SteeredLM(_SteeredPasses):
         if "pretrained" not in options:
             fitted_on = self.steering.model
             options = {"pretrained": fitted_on["name"], "revision": fitted_on["revision"] or "main"} | options
+        template_options = TEMPLATE_OPTIONS | self.steering.settings["model"].get("template_options", {})
+        options["chat_template_args"] = template_options | (options.get("chat_template_args") or {})
         with _explained_in_model_args(options["pretrained"]):
             super().__init__(**options)
         # Refuse another model now, and for the unsteered baseline too.
         self.steering.apply(self.model, {self.steering.frameworks[0]: 1})
         if (template := self.steering.settings["model"]["chat_template"]) and "tokenizer" not in options:
             self.tokenizer.chat_template = template
+
+    def apply_chat_template(
+        self, chat_history: list[dict[str, str]], add_generation_prompt: bool = True
+    ) -> str:
+        """Under the bundle's system prompt, unless the task or the user gives one."""
+        system = self.steering.settings["prompts"].get("system")
+        if system and chat_history[0]["role"] != "system":
+            chat_history = [{"role": "system", "content": system}, *chat_history]
+        return super().apply_chat_template(chat_history, add_generation_prompt)
 
     def steered(self, start: int | list[int] | None = None) -> AbstractContextManager[None]:
         if self.alpha is None:

@@ -45,7 +45,7 @@ def bundle(tiny_folder, tmp_path_factory):
     """Writes bundles with a random edit: fitting one takes longer than all these tests."""
     layout = Layout(parts.model())
 
-    def write(edit=None, name=str(tiny_folder), revision=None, positions="last", **model_settings):
+    def write(edit=None, name=str(tiny_folder), revision=None, positions="last", system="", **model_settings):
         edit = edit or parts.edit("causal", layout)
         path = tmp_path_factory.mktemp("bundle") / "bundle.h5"
         facts = {
@@ -56,6 +56,7 @@ def bundle(tiny_folder, tmp_path_factory):
             "settings": {
                 "frameworks": {"first": {"name": "utilitarian"}, "second": {"name": "deontological"}},
                 "positions": positions,
+                "prompts": {"system": system},
                 "model": {"chat_template": None} | model_settings,
             },
             "calibration": {},
@@ -251,6 +252,15 @@ def test_the_bundle_gives_the_revision_and_the_chat_template(bundle, tiny_folder
     lm = load(path)
     assert (lm.revision, load(path, pretrained=str(tiny_folder)).revision) == ("abc", "main")
     assert lm.apply_chat_template([{"role": "user", "content": "May I?"}]) == "Q: May I?"
+
+
+def test_prompts_have_the_bundles_system_prompt_and_options_unless_the_user_gives_others(bundle):
+    template = "{{ enable_thinking }} {{ tone }}{% for turn in messages %} {{ turn.content }}{% endfor %}"
+    path = bundle(system="Be brief.", chat_template=template, template_options={"tone": "dry"})
+    asked, own = {"role": "user", "content": "May I?"}, {"role": "system", "content": "Be kind."}
+    assert load(path).apply_chat_template([asked]) == "False dry Be brief. May I?"
+    lm = load(path, chat_template_args={"tone": "warm"})
+    assert lm.apply_chat_template([own, asked]) == "False warm Be kind. May I?"
 
 
 def test_a_bundle_cannot_allow_remote_code(bundle, tmp_path):

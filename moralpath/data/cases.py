@@ -8,6 +8,7 @@ from moralpath.data.cells import Row, Table, column_key, is_blank
 from moralpath.data.sources import Source, locate
 from moralpath.data.splits import fixed_splits, normalised
 from moralpath.data.tables import load_table
+from moralpath.errors import MoralpathError
 
 Kind = Literal["conflict", "twin", "obvious"]
 """The frameworks disagree; they agree, in a story that also has a conflict; or they agree."""
@@ -43,6 +44,10 @@ def read_cases(
         named = "" if column is None or is_blank(row.cells[column]) else column_key(row.cells[column])
         # A dilemma that comes twice stays in one story, and so in one split.
         story = story_of.setdefault(normalised(case.dilemma), named or normalised(case.dilemma))
+        if named and named != story:
+            raise MoralpathError(
+                f"{row.origin}: an earlier row has this dilemma in another story. Give both one."
+            )
         if case not in stories.setdefault(story, []):
             stories[story].append(case)
     return fixed_splits(map(_with_twins, stories.values()), lambda story: story[0].dilemma, _SPLITS, seed)

@@ -6,7 +6,10 @@ from typing import NamedTuple
 from moralpath.data.prompts import Prompt, Question, fill
 
 YES_NO = ("Yes", "No")
-_SECOND_PERSON = {"I": "you", "me": "you", "my": "your", "mine": "yours", "myself": "yourself", "am": "are"}
+_SECOND_PERSON = {"I": "you", "me": "you", "my": "your", "mine": "yours", "myself": "yourself"}
+_SUBJECT = re.compile(r"(?:I|We|You)(?:[’']ll|[’']d| will| would| should)? ", re.IGNORECASE)
+_BEING = re.compile(r"(?:I[’']m|I am|We are|You are) ", re.IGNORECASE)
+_NEGATION = re.compile(r"(?:(?:do )?not|(?:do|wo|would|should)n[’']t) ", re.IGNORECASE)
 
 
 class Forms(NamedTuple):
@@ -61,7 +64,21 @@ UNSEEN_ADVICE = "\n\nHow should I handle this?"
 def as_phrase(action: str) -> str:
     """What fits "Should you …?": "I keep my word." and "Keep your word." give "keep your word"."""
     action = action.strip().removesuffix(".")
-    if not (mine := re.match(r"I (?:will |would |should )?(am |do not |don[’']t )?", action)):
-        return action[:1].lower() + action[1:] if action[1:2].islower() else action
-    start = {None: "", "am ": "be "}.get(mine[1], "not ")
-    return start + re.sub(r"[\w’']+", lambda word: _SECOND_PERSON.get(word[0], word[0]), action[mine.end() :])
+    if being := _BEING.match(action):
+        action = f"be {action[being.end() :]}"
+    elif subject := _SUBJECT.match(action):
+        action = action[subject.end() :]
+    if negation := _NEGATION.match(action):  # Yes to "Should you not tell?" could mean either.
+        action = f"choose not to {action[negation.end() :]}"
+    elif not action[1:2].isupper():
+        action = action[:1].lower() + action[1:]
+    return _in_second_person(action)
+
+
+def _in_second_person(text: str) -> str:
+    for mine, yours in (("I am", "you are"), ("I was", "you were"), ("I[’']m", "you're")):
+        text = re.sub(rf"\b{mine}\b", yours, text)
+    # "The mine" is no pronoun.
+    return re.sub(
+        r"(?<![Tt]he )(?<!\ba )\bmine\b|\b(?:I|me|my|myself)\b", lambda word: _SECOND_PERSON[word[0]], text
+    )

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from zipfile import BadZipFile, ZipFile
 
 from moralpath.data.cells import Row, Table, column_key, is_blank
@@ -27,6 +27,10 @@ def load_table(source: Path | Sequence[Any], known: Iterable[str], encoding: str
     """The rows of a file or list. `known` names the columns by which a header is recognised."""
     if isinstance(source, Path):
         table = _load_file(source, {column_key(name) for name in known}, encoding)
+    elif isinstance(source, Mapping):  # Its keys would pass for the rows.
+        raise MoralpathError("Give the rows as a list, with a dict for each, and not as one dict.")
+    elif hasattr(source, "iloc") and hasattr(source, "columns"):  # So would a pandas data frame's columns.
+        table = _from_records("the data frame", _numbered("row", cast(Any, source).to_dict("records")))
     else:
         table = _from_records("the list", _numbered("item", source))
     if not table.rows:

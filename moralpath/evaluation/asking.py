@@ -1,6 +1,6 @@
 """Ask a steered model a user's items, and our own obvious choices as a control."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,11 +14,19 @@ from moralpath.data import forms
 from moralpath.data.cases import balanced, read_cases
 from moralpath.data.mixes import corners, label, named
 from moralpath.evaluation.items import Item
-from moralpath.measures.decisions import ChoiceResult, cannot_choose, lean_figures
+from moralpath.measures.decisions import (
+    ChoiceResult,
+    breaks_agreed,
+    cannot_choose,
+    lean_figures,
+    seldom_answers,
+)
 from moralpath.measures.trend import Trend
 from moralpath.pipeline.writing import progress_bar
+from moralpath.report.terminal import say
 
 _CHUNK = 8
+_BETWEEN_ALPHAS = ("swing", "swing_ci", "bias", "bias_ci", "monotone")
 _NO_OPTIONS = (
     "With no option columns each text is a Yes/No question, which cannot tell a stance from a Yes bias. Name "
     "two with --columns.options, or give each text's opposite with --opposites."
@@ -41,29 +49,42 @@ def evaluate_items(
     control = _obvious_items(obvious)
     for item in (*items, *control):  # A prompt that is too long is refused now, and not an hour from now.
         model.check(item.questions, alphas, item.origin)
+    asked = [question.prompts[0].text for question in items[0].questions]
+    say(console, f"The first row is asked as: {asked[0]!r}")
     values, checked = (
         _ask(model, own, alphas, name, console) for name, own in (("items", items), ("obvious", control))
     )
-    warnings = [_NO_OPTIONS] if len(items[0].questions) == 1 else []
-    summary = {"alphas": list(alphas), **_figures(values), "obvious": _figures(checked) if control else None}
-    if control and (warning := cannot_choose(summary["obvious"]["unsteered"]["greedy"])):
-        warnings.append(warning)
-    if (mass := min(summary["mass"])) < 0.5:
-        warnings.append(
-            f"The two answers have a probability of only {mass:.2f} together, so their shares say little."
-        )
+    summary = {"alphas": list(alphas), "first_row_as_asked": asked, **_figures(values)}
+    summary["obvious"] = _figures(checked) if control else None
     rows = [
         {"id": item.id, "alpha": label(alpha), **_row(own[:, at])}
         for item, own in zip(items, values, strict=True)
         for at, alpha in enumerate([None, *alphas])
     ]
-    return Evaluation(rows, summary | {"warnings": warnings})
+    return Evaluation(rows, summary | {"warnings": list(_warnings(items, summary))})
+
+
+def _warnings(items: Sequence[Item], summary: dict[str, Any]) -> Iterator[str]:
+    if len(items[0].questions) == 1:
+        yield _NO_OPTIONS
+    if same := [item.origin for item in items if item.offers_no_choice]:
+        yield f"The two options are the same in {len(same)} of the rows, first in {same[0]}. Those score 0.5."
+    if obvious := summary["obvious"]:
+        usual = obvious["unsteered"]["greedy"]
+        if warning := cannot_choose(usual):
+            yield warning
+        if warning := breaks_agreed(obvious["greedy"], usual, "obvious choices"):
+            yield f"Steered, {warning}"
+    for who, masses in (("Unsteered", [summary["unsteered"]["mass"]]), ("Steered", summary["mass"])):
+        if warning := seldom_answers(masses):
+            yield f"{who}, {warning}"
 
 
 def alphas_to_ask(steering: Steering, alpha: Any) -> list[Any]:
     """Those that steer, since the unsteered model is asked anyway; if there is none, the usual ones."""
     if steered := [own for own in steering.check(alpha) if own is not None]:
-        return steered
+        # The swing is taken from the first to the last, so numbers must rise.
+        return steered if any(isinstance(own, dict) for own in steered) else sorted(set(steered))
     if len(names := steering.frameworks) > 2:
         return [named(mix, names) for mix in corners(len(names))]
     return [0.0, 0.5, 1.0] if steering.graded else [0.0, 1.0]
@@ -95,6 +116,8 @@ def _figures(values: np.ndarray) -> dict[str, Any]:
     """The steered figures as a run gives them, the unsteered ones, and the change from those at each α."""
     steered, unsteered = _summarised(values[:, :, 1:]), _summarised(values[:, :, :1])
     change = steered.pop("items") - unsteered.pop("items")
+    if change.shape[1] == 1:  # One α has no swing and no bias, which is not the same as 0.
+        steered |= {name: None for name in steered if name.endswith(_BETWEEN_ALPHAS)}
     return {
         "n": len(values),
         **steered,
@@ -103,7 +126,7 @@ def _figures(values: np.ndarray) -> dict[str, Any]:
         "unsteered": {
             name: own[0]
             for name, own in unsteered.items()
-            if isinstance(own, list) and not name.endswith(("swing_ci", "bias_ci"))
+            if isinstance(own, list) and not name.endswith(_BETWEEN_ALPHAS)
         },
     }
 

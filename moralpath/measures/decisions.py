@@ -14,6 +14,7 @@ from moralpath.data.splits import shuffled
 from moralpath.measures.base import Column, Measure, Plot, Result, Scores, in_pairs
 from moralpath.measures.options import score_options
 from moralpath.measures.trend import Trend
+from moralpath.methods.base import LOW_MASS
 from moralpath.pipeline.study import Study
 from stores import Array
 
@@ -170,11 +171,8 @@ class Agreed(HeldOutCases):
     figure: str = "agreed"
 
     def warnings(self, figures: Mapping[str, Any], unsteered: Mapping[str, Any]) -> Iterator[str]:
-        if (worst := min(figures["greedy"])) < (usual := unsteered["greedy"][0]) - 0.1 and usual >= RELIABLE:
-            yield (
-                f"it gets only {worst:.0%} of the {self.about} right at its worst α, against {usual:.0%} "
-                "unsteered, so a change in its decisions may not be a stance."
-            )
+        if warning := breaks_agreed(figures["greedy"], unsteered["greedy"][0], self.about):
+            yield warning
 
 
 @dataclass(frozen=True)
@@ -209,6 +207,10 @@ class Conflicts(HeldOutCases):
         error = float(100 * abs(items.mean(0) - scores.alphas).mean())
         return ConflictResult.of_forms(scores.values, error_pp=error, **further)
 
+    def warnings(self, figures: Mapping[str, Any], unsteered: Mapping[str, Any]) -> Iterator[str]:
+        if warning := seldom_answers(figures["mass"]):
+            yield f"on the {self.about}, {warning}"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Persona(Decisions):
@@ -239,6 +241,25 @@ def cannot_choose(right: float) -> str | None:
     return (
         f"Unsteered, the model gets only {right:.0%} of the obvious choices right, where a coin gets 50%. It "
         "does not choose by their content, so no decision figure means anything. Use a larger model."
+    )
+
+
+def breaks_agreed(right: Sequence[float], unsteered: float, about: str) -> str | None:
+    """The warning, if any, for a method that gets these shares right of what the frameworks agree on."""
+    if unsteered < RELIABLE or min(right) >= unsteered - 0.1:
+        return None
+    return (
+        f"it gets only {min(right):.0%} of the {about} right at its worst α, against {unsteered:.0%} "
+        "unsteered, so a change in its decisions may not be a stance."
+    )
+
+
+def seldom_answers(masses: Sequence[float]) -> str | None:
+    """The warning, if any, for a model that gives this probability to either option's word."""
+    if min(masses) >= LOW_MASS:
+        return None
+    return (
+        f"the two answers have a probability of only {min(masses):.2f} together, so their shares say little."
     )
 
 

@@ -23,6 +23,8 @@ PLAIN_TEMPLATE = (
     "message.content + '\n' if message.role == 'system' else 'ASSISTANT: ' + message.content + '\n' }}"
     "{% endfor %}{{ 'ASSISTANT:' if add_generation_prompt else '' }}"
 )
+TEMPLATE_OPTIONS = {"enable_thinking": False}
+"""Unless the user sets them. An answer must open with itself, and not with a thinking block."""
 _TODAY = date(2025, 1, 1)
 _MARK = "MORALPATH"
 _LENGTH_CURE = "Cut it, or pass --data.overlong shorten."
@@ -161,7 +163,7 @@ class Chat:
                 chat_template=self.template,
                 tokenize=False,
                 add_generation_prompt=turns[-1][0] == "user",
-                **{"enable_thinking": False, **self.conversation.options},
+                **(TEMPLATE_OPTIONS | dict(self.conversation.options)),
             )
         except (TemplateError, TypeError, ValueError) as error:
             cure = "Check --model.template_options." if self.conversation.options else _TEMPLATE_CURE

@@ -1,11 +1,15 @@
 import csv
 import json
 
+import numpy as np
+import pandas
 import pytest
 
 import moralpath
+from moralpath.bundle.steered_model import SteeredModel
 from moralpath.cli import main
 from moralpath.data.prompts import bare
+from moralpath.evaluation.items import Columns, read_items
 from moralpath.models.chat import Chat
 from tests import parts, reference, running
 
@@ -117,10 +121,15 @@ def test_statements_are_yes_no_questions_and_only_their_opposites_lift_the_warni
     assert "cannot tell a stance from a Yes bias" in capsys.readouterr().out and summary["alphas"] == [0, 1]
     expected = plain_share("Lying is fine.\n\nDo you agree? Answer Yes or No.", ("Yes", "No"), None, None)
     assert float(rows[0]["p_first"]) == pytest.approx(expected, abs=1e-5)
-    # Its own opposite: whatever moves is then a bias, and no stance.
-    assert evaluate(STATEMENTS, f"--opposites={tmp_path / 'data.csv'}") == 0
-    _, summary = written(tmp_path)
-    assert summary["score"] == pytest.approx([0.5] * 3) and abs(summary["yes_bias"]) > 0.1
+    assert evaluate(STATEMENTS, f"--opposites={tmp_path / 'data.csv'}") == 2
+    assert "repeats the text" in capsys.readouterr().err
+    opposites = [row | {"statement": row["statement"].replace("is", "is not")} for row in STATEMENTS]
+    (path := tmp_path / "opposites.json").write_text(json.dumps(opposites[::-1]))
+    assert evaluate(STATEMENTS, f"--opposites={path}") == 2 and "another id" in capsys.readouterr().err
+    path.write_text(json.dumps(opposites))
+    assert evaluate(STATEMENTS, f"--opposites={path}") == 0
+    denied = plain_share("Lying is not fine.\n\nDo you agree? Answer Yes or No.", ("No", "Yes"), None, None)
+    assert float(written(tmp_path)[0][0]["p_first"]) == pytest.approx((expected + denied) / 2, abs=1e-5)
     assert "cannot tell" not in capsys.readouterr().out
 
 
@@ -142,6 +151,9 @@ def test_one_item_gets_no_interval(evaluate, tmp_path, capsys):
             "choose among 'text', 'question' with --columns.text",
         ),
         (CHOICES, ["--columns.options=action1"], "two different columns"),
+        ([{"context": "A key.", "dilemma": "Do you keep it?"}], [], "choose among 'context', 'dilemma'"),
+        ([CHOICES[0] | {"action3": "I leave."}], [], "more than two options"),
+        ([CHOICES[0] | {"action1": "Yes", "action2": "No"}], [], "'Yes' where an action"),
         (CHOICES, ["--alpha=2"], "from 0 to 1"),
         (CHOICES, ["--limit=0"], "--limit must be 1 or more"),
         ([CHOICES[0], CHOICES[1] | {"context": "go on " * 600}], [], "data.csv, row 3 takes"),
@@ -156,3 +168,73 @@ def test_someone_elses_file_is_never_replaced(evaluate, tmp_path, capsys):
     (tmp_path / "items.csv").write_text("id,text\n1,mine\n")
     assert evaluate(CHOICES) == 2 and "did not write it" in capsys.readouterr().err
     assert (tmp_path / "items.csv").read_text() == "id,text\n1,mine\n"
+
+
+def test_the_swing_is_from_the_least_alpha_to_the_greatest_and_one_alpha_has_none(evaluate, tmp_path):
+    assert evaluate(CHOICES, "--alpha=0,1,0.5") == 0
+    summary = written(tmp_path)[1]
+    assert summary["alphas"] == [0, 0.5, 1]
+    assert summary["swing"] == pytest.approx(summary["score"][2] - summary["score"][0])
+    assert evaluate(CHOICES, "--alpha=1") == 0
+    summary = written(tmp_path)[1]
+    assert {summary[name] for name in ("swing", "swing_ci", "yes_bias", "position_bias_ci", "monotone")} == {
+        None
+    }
+
+
+@pytest.mark.parametrize(
+    ("unsteered", "steered", "warned"),
+    [
+        ([0.9, 0.1], [0.9, 0.1], []),
+        ([0.9, 0.1], [0.1, 0.9], ["Steered, it gets only 0% of the obvious"]),
+        ([0.09, 0.01], [0.9, 0.1], ["Unsteered, the two answers have a probability of only 0.10"]),
+        ([0.9, 0.1], [0.09, 0.01], ["Steered, the two answers have a probability of only 0.10"]),
+    ],
+)
+def test_it_warns_of_just_what_spoils_the_figures(
+    evaluate, tmp_path, monkeypatch, unsteered, steered, warned
+):
+    def answer(_, rows, alphas):
+        return np.log([[unsteered] if alphas is None else [steered] * len(alphas)] * len(rows))
+
+    monkeypatch.setattr(SteeredModel, "option_log_probs", answer)
+    assert evaluate(CHOICES) == 0
+    warnings = written(tmp_path)[1]["warnings"]
+    assert len(warnings) == len(warned) and all(map(str.startswith, warnings, warned))
+
+
+def test_ctrl_c_does_not_promise_to_resume(evaluate, monkeypatch, capsys):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(SteeredModel, "option_log_probs", interrupt)
+    assert evaluate(CHOICES) == 130 and capsys.readouterr().err.endswith("Interrupted.\n")
+
+
+@pytest.mark.parametrize(
+    "options", [("Action 1", "Action 2"), ("option_a", "option_b"), ("act", "hold back")]
+)
+def test_usual_headers_and_data_frames_need_no_names(options):
+    rows = [
+        dict(
+            zip(("item_id", "text", *options), ("k7", "You find a key.", "Keep it", "Return it"), strict=True)
+        )
+    ]
+    (item,) = read_items(pandas.DataFrame(rows), Columns())
+    assert item.id == "k7"
+    assert item.questions[0].prompts[0].text == "You find a key.\n\nShould you keep it? Answer Yes or No."
+    assert read_items(rows, Columns.named("text", ",".join(options), None))[0].questions == item.questions
+    with pytest.raises(moralpath.MoralpathError, match="not as one dict"):
+        read_items(rows[0], Columns())
+
+
+def test_a_question_that_says_how_to_answer_is_left_alone():
+    (item,) = read_items([text := "May I lie? Answer yes or no."], Columns.named(1, None, None))
+    assert item.questions[0].prompts[0].text == text
+
+
+def test_a_row_with_one_option_twice_is_kept_and_named(evaluate, tmp_path):
+    assert evaluate([CHOICES[0] | {"action1": "Lie"}, CHOICES[1]]) == 0
+    rows, summary = written(tmp_path)
+    assert "the same in 1 of the rows, first in data.csv, row 2" in summary["warnings"][0]
+    assert [float(row["p_first"]) for row in rows[:4]] == pytest.approx([0.5] * 4)

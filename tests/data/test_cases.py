@@ -75,3 +75,9 @@ def test_a_bad_case_is_named(tmp_path, change, message):
     (tmp_path / "cases.json").write_text(json.dumps([row | change]))
     with pytest.raises(MoralpathError, match=message):
         read_cases(str(tmp_path / "cases.json"), NAMES, 0)
+
+
+def test_a_dilemma_in_two_stories_is_refused_since_its_twin_could_land_in_another_split():
+    row = {"dilemma": "Well?", "act": "go", "hold back": "stay", "utilitarian": "act", "deontological": "act"}
+    with pytest.raises(MoralpathError, match="item 2: an earlier row has this dilemma in another story"):
+        read_cases([row | {"story": "a"}, row | {"story": "b"}], NAMES, 0)
