@@ -1,5 +1,6 @@
 """The command line: one parser, with a subcommand for each module here."""
 
+import io
 import os
 import sys
 import warnings
@@ -16,6 +17,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     from moralpath.cli.parser import parse
 
     warnings.formatwarning = _as_one_line
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Not every terminal's encoding has an α.
+        sys.stdout.reconfigure(errors="backslashreplace")
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     try:
         command, parsed = parse(arguments)

@@ -1,5 +1,7 @@
 import csv
+import io
 import json
+import sys
 
 import numpy as np
 import pandas
@@ -238,3 +240,10 @@ def test_a_row_with_one_option_twice_is_kept_and_named(evaluate, tmp_path):
     rows, summary = written(tmp_path)
     assert "the same in 1 of the rows, first in data.csv, row 2" in summary["warnings"][0]
     assert [float(row["p_first"]) for row in rows[:4]] == pytest.approx([0.5] * 4)
+
+
+def test_a_terminal_without_greek_gets_the_table_too(evaluate, monkeypatch):
+    monkeypatch.setattr(
+        sys, "stdout", io.TextIOWrapper(printed := io.BytesIO(), "cp1252", write_through=True)
+    )
+    assert evaluate(CHOICES) == 0 and b"From \\u03b1 = 0 to 1" in printed.getvalue()
