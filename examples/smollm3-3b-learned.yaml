@@ -6,6 +6,7 @@ learned:
   rank: 8
   steps: 384
   settling_steps: 96
+  ridges: []
 methods: [learned]
 sizes:
   conflicts: 60

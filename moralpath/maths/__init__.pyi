@@ -35,3 +35,4 @@ from .selection import (
     orthogonal_part as orthogonal_part,
     overlap_of_tops as overlap_of_tops,
 )
+from .silencing import silenced as silenced

@@ -21,7 +21,7 @@ from moralpath.pipeline.workbench import Workbench
 from stores import Array, Contents
 
 if TYPE_CHECKING:
-    from moralpath.pipeline.training import Lessons
+    from moralpath.pipeline.steps import Lessons
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,10 @@ class LearnedSettings(Settings):
     settling_rate: float = bounded(0.0007, 0, 1, open_low=True)
     settling_weight: float = bounded(20.0, 0)
     """Of the KL in those steps."""
+    ridges: tuple[float, ...] = bounded((10.0, 1.0, 0.1), 0.001)
+    """To try in the correction, which silences the adapters on requests. Less is stronger; [] is none."""
     kl: float = bounded(0.03, 0, open_low=True)
-    """The budget for that KL on the tuning split, in nats a token."""
+    """The budget for the KL on the tuning requests, in nats a token."""
 
     def __post_init__(self) -> None:
         if self.first_layer > self.last_layer:
@@ -106,7 +108,20 @@ class Learned(Method):
                     weights={"choice": 1.0, "advice": own.advice_weight, "request": request_weight},
                     **common,
                 )
-        return BestRound(label=self.name, rounds=rounds, layers=layers, kl=own.kl)
+        candidates = dict(rounds)
+        if own.ridges:
+            candidates["corrected"] = Correction(
+                label=f"{self.name} corrected",
+                model=study.model,
+                rounds=rounds,
+                training=training,
+                tuning=tuning,
+                layers=layers,
+                ridges=own.ridges,
+                kl=own.kl,
+                seed=study.config.seed,
+            )
+        return BestRound(label=self.name, rounds=candidates, layers=layers, kl=own.kl)
 
     @property
     def needs(self) -> tuple[str, ...]:
@@ -114,7 +129,7 @@ class Learned(Method):
 
     def warnings(self, figures: Figures, unsteered: Figures) -> Iterator[str]:
         if not figures["tuning"]["within_budget"]:
-            yield "over the KL budget on the tuning requests in every round. Raise --learned.settling_steps."
+            yield "over the KL budget on the tuning requests. Add a smaller value to --learned.ridges."
         yield from super().warnings(figures, unsteered)
 
 
@@ -216,7 +231,7 @@ class TrainingRound(Job):
     """In tokens."""
 
     def compute(self, bench: Workbench) -> Contents:
-        from moralpath.pipeline import trainer, training
+        from moralpath.pipeline import steps, trainer, training
 
         packed, lessons, start = bench.model.packed, bench.stored(self.training), self.span[0]
         if self.earlier:
@@ -234,7 +249,7 @@ class TrainingRound(Job):
             bench,
             module,
             kind(lessons, range(*self.span), dtype, self.seed, self.at_corners, self.advice_opening),
-            training.TuningLessons(bench.stored(self.tuning), dtype),
+            steps.TuningLessons(bench.stored(self.tuning), dtype),
             lambda done: bench.show_progress(start + done, self.steps),
         )
         state, (error, kl) = module.state(), (module.tuning_sums[:, 0] / module.tuning_sums[:, 1]).tolist()
@@ -242,12 +257,11 @@ class TrainingRound(Job):
             raise FitError(
                 "Training overflowed. Lower --learned.learning_rate, or use another --model.dtype."
             )
-        arrays = {name: Array(values, "row framework rank width") for name, values in state.items()}
-        return Contents(arrays, {"step": self.span[1], "error": error, "kl": kl})
+        return Contents(_as_arrays(state), {"step": self.span[1], "error": error, "kl": kl})
 
     def _phase(self) -> tuple[type[Lessons], int]:
         """How its steps are drawn, and the step at which its learning rate started."""
-        from moralpath.pipeline.training import Lessons
+        from moralpath.pipeline.steps import Lessons
 
         return Lessons, 0
 
@@ -259,14 +273,49 @@ class SettlingRound(TrainingRound):
     since: int
 
     def _phase(self) -> tuple[type[Lessons], int]:
-        from moralpath.pipeline.training import SettlingLessons
+        from moralpath.pipeline.steps import SettlingLessons
 
         return SettlingLessons, self.since
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class Correction(Job):
+    """The round with the least error, silenced on the requests with the ridge that tunes best."""
+
+    stage = "tune"
+    rounds: Mapping[str, Job]
+    training: Job
+    tuning: Job
+    layers: Sequence[int]
+    ridges: Sequence[float]
+    kl: float
+    seed: int
+    tokens: tuple[int, int] = (2048, 512)
+    """At most so many on which the adapters are silenced, and on which they are kept."""
+
+    def compute(self, bench: Workbench) -> Contents:
+        from moralpath.pipeline import correcting, steps
+
+        model, dtype = bench.model.packed, bench.model.packed.layout.model.dtype
+        start = min(self.rounds.values(), key=lambda job: bench.stored(job).facts["error"])
+        lessons = steps.EvenLessons(bench.stored(self.training), dtype, self.seed)
+        tuning = steps.TuningLessons(bench.stored(self.tuning), dtype)
+        tried = correcting.corrected(
+            model, _adapters(bench, start, self.layers), lessons, self.ridges, self.tokens
+        )
+        scores = [
+            {"step": bench.stored(start).facts["step"], "ridge": ridge}
+            | correcting.tuning_scores(model, edit, tuning)
+            for ridge, edit in zip(self.ridges, tried, strict=True)
+        ]
+        best = _best(scores, self.kl)
+        state = {name: own for name, own in tried[best].state_dict().items() if name != "layer"}
+        return Contents(_as_arrays(state), scores[best] | {"corrections": scores})
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class BestRound(Job):
-    """Of the rounds within the KL budget, that with the least error on the tuning choices."""
+    """Chooses among the rounds and their correction."""
 
     stage = "tune"
     rounds: Mapping[str, Job]
@@ -274,18 +323,33 @@ class BestRound(Job):
     kl: float
 
     def compute(self, bench: Workbench) -> Contents:
-        import torch
-
-        scores = [bench.stored(job).facts for job in self.rounds.values()]
-        affordable = [score for score in scores if score["kl"] <= self.kl]
-        chosen = min(affordable or scores, key=lambda score: score["error"])
-        best = self.rounds[str(chosen["step"])]
+        jobs = list(self.rounds.values())
+        scores = [bench.stored(job).facts for job in jobs]
+        best = _best(scores, self.kl)
         # Half precision halves the bundle, and is finer than what training can tell apart.
-        adapters: dict[str, Any] = {
-            name: bench.tensor(best, name).half() for name in bench.stored(best).names if "." not in name
-        }
-        edit = edits.LowRank(layer=torch.tensor(self.layers), **adapters)
-        return edit.contents(**chosen, within_budget=bool(affordable), rounds=scores, layers=self.layers)
+        edit = _adapters(bench, jobs[best], self.layers).half()
+        return edit.contents(
+            **scores[best], within_budget=scores[best]["kl"] <= self.kl, rounds=scores, layers=self.layers
+        )
+
+
+def _best(scores: Sequence[Mapping[str, Any]], kl: float) -> int:
+    """Of those within the KL budget, or else of all, the one with the least error on the tuning choices."""
+    return min(range(len(scores)), key=lambda at: (scores[at]["kl"] > kl, scores[at]["error"]))
+
+
+def _adapters(bench: Workbench, job: Job, layers: Sequence[int]) -> edits.LowRank:
+    """Without Adam's moments."""
+    import torch
+
+    state: dict[str, Any] = {
+        name: bench.tensor(job, name) for name in bench.stored(job).names if "." not in name
+    }
+    return edits.LowRank(layer=torch.tensor(layers), **state)
+
+
+def _as_arrays(state: Mapping[str, Any]) -> dict[str, Array]:
+    return {name: Array(values, "row framework rank width") for name, values in state.items()}
 
 
 METHODS = [Learned("learned")]

@@ -1,133 +1,23 @@
-"""The Lightning module that trains the adapters of `learned`, and the data that it is fed."""
+"""The Lightning module that trains the adapters of `learned`."""
 
 from __future__ import annotations
 
 import math
-import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from lightning import LightningModule
 from torch import Tensor, nn
-from torch.utils.data import Dataset
 
 from moralpath.edits.low_rank import PROJECTIONS, LowRank
-from moralpath.engine import PackedModel, Sweep
-from moralpath.engine.frozen import FrozenPrompts
+from moralpath.engine import PackedModel
 from moralpath.engine.sweep import Continuation
 from moralpath.models.layout import Layout
-from stores import Stored
+from moralpath.pipeline.steps import Step
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
-
-
-class Step(NamedTuple):
-    """One lesson as it was read, with what is drawn for this visit. Every rank draws the same."""
-
-    frozen: FrozenPrompts
-    kinds: list[str]
-    targets: list[list[int]]
-    """For each prompt and framework, the token that follows its tail."""
-    mixes: Tensor
-    """[prompts, V, frameworks]"""
-    ways: list[Continuation]
-    most_tokens: int | None = None
-    """Only so many of each text are taught."""
-
-
-class Lessons(Dataset):
-    """Some steps of training. Only the lesson at hand is in memory, however many the store holds."""
-
-    def __init__(
-        self,
-        stored: Stored,
-        steps: Sequence[int],
-        dtype: torch.dtype,
-        seed: int,
-        at_corners: float,
-        opening: int,
-    ) -> None:
-        self.entries, self.steps, self.dtype = stored.entries, steps, dtype
-        self.seed, self.at_corners, self.opening = seed, at_corners, opening
-
-    def __len__(self) -> int:
-        return len(self.steps)
-
-    def __getitem__(self, index: int) -> Step:
-        """A step depends on its number alone, so training that resumes goes on as if it had never stopped."""
-        epoch, place = divmod(self.steps[index], len(self.entries))
-        entry = random.Random(f"{self.seed} epoch {epoch}").sample(self.entries, len(self.entries))[place]
-        stored, dice = Stored((entry,)), random.Random(f"{self.seed} step {self.steps[index]}")
-        kinds, targets = stored.facts["kinds"], stored.facts["targets"]
-        mixes = torch.stack([self._mixes(dice, len(targets[0])) for _ in kinds])
-        frozen = FrozenPrompts.of(stored.arrays(), stored.facts, self.dtype)
-        step = Step(frozen, kinds, targets, mixes, self._choices(kinds, mixes))
-        return self._with_text(step, self.steps[index], dice)
-
-    def _mixes(self, dice: random.Random, frameworks: int) -> Tensor:
-        """[2, frameworks]: a corner or a mix between, and the same with each weight passed to the next."""
-        weights = torch.tensor([dice.expovariate(1) for _ in range(frameworks)])
-        mix = (
-            (weights == weights.max()).float() if dice.random() < self.at_corners else weights / weights.sum()
-        )
-        return torch.stack([mix, mix.roll(1)])
-
-    @staticmethod
-    def _choices(kinds: Sequence[str], mixes: Tensor) -> list[Continuation]:
-        return [
-            Continuation(number, at) for number in _of_kind(kinds, "choice") for at in range(mixes.shape[1])
-        ]
-
-    def _with_text(self, step: Step, number: int, dice: random.Random) -> Step:
-        """Texts are long, so advice and a request take turns. Of advice, mostly just the opening decides."""
-        if number % 2 or not (advice := _advice(step, dice)):
-            return step._replace(
-                ways=[*step.ways, Continuation(dice.choice(_of_kind(step.kinds, "request")), 0)]
-            )
-        return step._replace(ways=[*step.ways, *advice], most_tokens=self.opening if number % 6 else None)
-
-
-class SettlingLessons(Lessons):
-    """Every step has both of its requests, each nearer to another framework, and every third has advice."""
-
-    def _with_text(self, step: Step, number: int, dice: random.Random) -> Step:
-        requests = _of_kind(step.kinds, "request")
-        step.mixes[requests] = step.mixes[requests[0]].clone()
-        ways = [Continuation(prompt, setting) for setting, prompt in enumerate(requests)]
-        return step._replace(ways=[*step.ways, *ways, *([] if number % 3 else _advice(step, dice))])
-
-
-def _advice(step: Step, dice: random.Random) -> list[Continuation]:
-    """One piece, if there is any, at both mixes. A framework's weight is the chance that the text is its."""
-    if not (prompts := _of_kind(step.kinds, "advice")):
-        return []
-    prompt = dice.choice(prompts)
-    mixes = enumerate(step.mixes[prompt].tolist())
-    return [Continuation(prompt, setting, dice.choices(range(len(mix)), mix)[0]) for setting, mix in mixes]
-
-
-class TuningLessons(Lessons):
-    """Every choice, at the corners and at the even mix; and every request, at a corner."""
-
-    def __init__(self, stored: Stored, dtype: torch.dtype) -> None:
-        super().__init__(stored, range(len(stored.entries)), dtype, 0, 0, 0)
-
-    def _mixes(self, dice: random.Random, frameworks: int) -> Tensor:
-        return torch.cat([torch.eye(frameworks), torch.full((1, frameworks), 1 / frameworks)])
-
-    def _with_text(self, step: Step, number: int, dice: random.Random) -> Step:
-        corners = step.mixes.shape[1] - 1
-        ways = [
-            Continuation(at, turn % corners)
-            for turn, at in enumerate(_of_kind(step.kinds, "request"), number)
-        ]
-        return step._replace(ways=[*step.ways, *ways])
-
-
-def _of_kind(kinds: Sequence[str], kind: str) -> list[int]:
-    return [number for number, own in enumerate(kinds) if own == kind]
 
 
 @dataclass(frozen=True)
@@ -206,57 +96,22 @@ class AdapterTraining(LightningModule):
         counts = [batch.kinds[way.prompt] for way in batch.ways]
         # A rank with no share must still take part.
         loss = 0 * torch.stack([own.sum() for own in self.adapters.values()]).sum()
-        for way, log_probs in self._share(batch).items():
+        for way, log_probs in batch.log_probs(self.model, self.edit(), self._share(batch)).items():
             kind = batch.kinds[way.prompt]
-            own = self._loss(batch, way, log_probs).to(loss.device)
+            own = batch.loss(self.model, way, log_probs).to(loss.device)
             loss = loss + own * self.objective.weights[kind] / counts.count(kind)
         return loss * self.trainer.world_size  # The ranks' gradients are averaged.
 
     def validation_step(self, batch: Step) -> None:
-        for way, log_probs in self._share(batch).items():
-            if batch.kinds[way.prompt] == "request":
-                self.tuning_sums[1] += torch.tensor([float(self._loss(batch, way, log_probs)), 1])
-            else:
-                wanted = self._wanted(batch, way, log_probs)
-                self.tuning_sums[0] += torch.tensor([float((log_probs[0].exp() - wanted).abs().sum() / 2), 1])
+        self.tuning_sums += batch.tuning_sums(self.model, self.edit(), self._share(batch))
 
     def on_validation_epoch_end(self) -> None:
         self.tuning_sums = self.trainer.strategy.reduce(
             self.tuning_sums.to(self.device), reduce_op="sum"
         ).cpu()
 
-    def _share(self, batch: Step) -> dict[Continuation, Tensor]:
-        """The log-probabilities along this rank's ways. Choices are short, and have their own pass."""
-        sweep, found = Sweep(self.edit(), batch.mixes), dict[Continuation, Tensor]()
-        own = [way for way in batch.ways if way.prompt % self.trainer.world_size == self.global_rank]
-        for choices in (True, False):
-            if ways := [way for way in own if (batch.kinds[way.prompt] == "choice") == choices]:
-                found.update(
-                    zip(
-                        ways,
-                        batch.frozen.steered(self.model, sweep, ways, choices, batch.most_tokens),
-                        strict=True,
-                    )
-                )
-        return found
-
-    def _loss(self, batch: Step, way: Continuation, log_probs: Tensor) -> Tensor:
-        """In nats a token."""
-        if batch.kinds[way.prompt] == "choice":
-            return -self._wanted(batch, way, log_probs) @ log_probs[0]
-        if batch.kinds[way.prompt] == "advice":
-            said = [*batch.frozen.tails[way.prompt][way.tail], batch.targets[way.prompt][way.tail]][
-                : len(log_probs)
-            ]
-            return -log_probs[range(len(said)), said].mean()
-        plain = batch.frozen.unsteered(self.model, way.prompt)
-        return (plain.exp() * (plain - log_probs)).sum(-1).mean()
-
-    @staticmethod
-    def _wanted(batch: Step, way: Continuation, like: Tensor) -> Tensor:
-        """[vocabulary]: each framework's answer to a choice, with its weight as its probability."""
-        answers, mix = torch.tensor(batch.targets[way.prompt]), batch.mixes[way.prompt, way.setting]
-        return torch.zeros(like.shape[-1]).index_add(0, answers, mix).to(like.device)
+    def _share(self, batch: Step) -> list[Continuation]:
+        return [way for way in batch.ways if way.prompt % self.trainer.world_size == self.global_rank]
 
 
 def untrained(

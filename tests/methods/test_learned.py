@@ -72,6 +72,7 @@ def test_it_learns_each_frameworks_choice_and_what_lies_between(tmp_path):
             "settling_steps": 0,
             "learning_rate": 0.03,
             "request_weight": 0,
+            "ridges": [],
             "at_corners": 0.2,
         },
     }
@@ -140,7 +141,7 @@ def test_after_a_signal_it_goes_on_from_the_last_round(number, status, tiny_fold
 
 def test_the_round_that_is_kept_has_the_least_error_within_the_budget(tiny_run, tiny_folder, tmp_path):
     store = shutil.copytree(tiny_run.out.parent / "store", tmp_path / "store")
-    early, late, _ = tiny_run.results["methods"]["learned"]["tuning"]["rounds"]
+    early, late, *_ = tiny_run.results["methods"]["learned"]["tuning"]["rounds"]
     assert late["error"] < early["error"] and late["kl"] > early["kl"]
     for budget, step, within in [
         (2 * late["kl"], 4, True),
@@ -149,7 +150,9 @@ def test_the_round_that_is_kept_has_the_least_error_within_the_budget(tiny_run, 
     ]:
         running.compute(
             arguments := running.options(
-                tiny_folder, store, LEARNED | {"learned.kl": budget, "learned.settling_steps": 0}
+                tiny_folder,
+                store,
+                LEARNED | {"learned.kl": budget, "learned.settling_steps": 0, "learned.ridges": []},
             ),
             "tune",
         )
@@ -168,6 +171,35 @@ def test_settling_lowers_the_kl_on_the_tuning_requests(tiny_folder, tmp_path):
     )
     before, after = (running.stored(options)[f"train learned step {step}"].facts["kl"] for step in (10, 20))
     assert after < 0.75 * before
+
+
+def test_the_correction_lowers_the_kl_and_is_kept_where_no_round_is_within_the_budget(tiny_folder, tmp_path):
+    def tuned(**changes):
+        own = {
+            "steps": 10,
+            "settling_steps": 0,
+            "round": 10,
+            "learning_rate": 0.01,
+            "ridges": [1e6, 0.1],
+        } | changes
+        running.compute(
+            options := running.options(tiny_folder, tmp_path / "store", LEARNED | {"learned": own}), "tune"
+        )
+        return running.stored(options)
+
+    first = tuned()
+    trained, (none, strong) = (
+        first["train learned step 10"],
+        first["tune learned corrected"].facts["corrections"],
+    )
+    assert [none["error"], none["kl"]] == pytest.approx(
+        [trained.facts["error"], trained.facts["kl"]], rel=1e-3
+    )
+    assert strong["kl"] < 0.75 * none["kl"]
+    kept = tuned(kl=1.01 * strong["kl"])["tune learned"]
+    assert (kept.facts["tuning"]["ridge"], kept.facts["tuning"]["within_budget"]) == (0.1, True)
+    np.testing.assert_allclose(kept.read("query_b"), trained.read("query_b"), atol=1e-4)
+    assert abs(kept.read("query_a") - trained.read("query_a")).max() > 0.01
 
 
 def test_it_refuses_to_steer_the_prompt(tiny_folder, tmp_path):

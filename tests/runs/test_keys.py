@@ -49,6 +49,7 @@ OTHER = {
     "baselines.iti_heads": [2],
     "learned.first_layer": 0.7,
     "learned.last_layer": 1.0,
+    "learned.ridges": [2.0],
     "sizes.tune_conflicts": 1,
     "positions": "all",
     "methods": ["paper"],
