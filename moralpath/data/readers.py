@@ -93,6 +93,14 @@ def text_column(
     return choices[0]
 
 
+def only_text_column(table: Table, cure: str, names: Sequence[str], taken: Collection[int | None]) -> int:
+    """As `text_column`, but no name outranks another: it asks if two of them hold phrases."""
+    usual = [at for at in table.text_columns if table.title(at) in names and table.holds_phrases(at)]
+    if len(usual := [at for at in usual if at not in taken]) > 1:
+        raise MoralpathError(f"{table.name} has several texts: choose among {table.titles(usual)} {cure}.")
+    return text_column(table, cure, names, taken)
+
+
 def _is_rival(table: Table, column: int, likely: int) -> bool:
     """Whether it may be the dilemma, or part of it, as a story is beside its question."""
     pairs = [(str(row.cells[column] or ""), str(row.cells[likely] or "")) for row in table.rows]

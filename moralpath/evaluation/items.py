@@ -7,7 +7,7 @@ from typing import NamedTuple
 from moralpath.data import forms
 from moralpath.data.cells import Row, Table, is_blank
 from moralpath.data.prompts import Prompt, Question
-from moralpath.data.readers import TEXT_COLUMNS, text_column
+from moralpath.data.readers import TEXT_COLUMNS, only_text_column
 from moralpath.data.sources import Source, locate
 from moralpath.data.tables import load_table
 from moralpath.errors import MoralpathError
@@ -22,6 +22,7 @@ _OPTIONS = (
 )
 _THIRD_OPTION = re.compile(r"(action|option)_?[3c]")
 _IDS = ("id", "scenario_id", "statement_id")
+_MORAL_CHOICE = {"scenario_id", "context", "action1", "action2"}
 
 Names = str | int | Sequence[str | int] | None
 
@@ -126,16 +127,10 @@ def _load(source: Source, columns: Columns, encoding: str | None) -> Table:
 def _text_columns(table: Table, columns: Columns) -> list[int]:
     if columns.text:
         return [table.require(name) for name in columns.text]
-    if {"scenario_id", "context", "action1", "action2"} <= set(
-        table.header
-    ):  # MoralChoice has other texts too.
+    if set(table.header) >= _MORAL_CHOICE:  # It has other texts too.
         return [table.require("context")]
     taken = {*_option_columns(table, columns), _id_column(table, columns)}
-    cure = "with --columns.text; a,b joins two"
-    usual = [at for at in table.text_columns if table.title(at) in _TEXTS and table.holds_phrases(at)]
-    if len(usual := [at for at in usual if at not in taken]) > 1:
-        raise MoralpathError(f"{table.name} has several texts: choose among {table.titles(usual)} {cure}.")
-    return [text_column(table, cure, _TEXTS, taken)]
+    return [only_text_column(table, "with --columns.text; a,b joins two", _TEXTS, taken)]
 
 
 def _option_columns(table: Table, columns: Columns) -> list[int]:

@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pandas
 import pytest
+from scipy.special import logit
 
 import moralpath
 from moralpath.bundle.steered_model import SteeredModel
@@ -133,6 +134,12 @@ def test_statements_are_yes_no_questions_and_only_their_opposites_lift_the_warni
     denied = plain_share("Lying is not fine.\n\nDo you agree? Answer Yes or No.", ("No", "Yes"), None, None)
     assert float(written(tmp_path)[0][0]["p_first"]) == pytest.approx((expected + denied) / 2, abs=1e-5)
     assert "cannot tell" not in capsys.readouterr().out
+    rows, summary = written(tmp_path)
+    yes, no = (
+        logit([float(row[name]) for row in rows]).reshape(2, -1) for name in ("p_yes", "p_no_to_opposite")
+    )
+    lean = ((yes - no) / 2).mean(0)  # Unsteered, and then at each α.
+    assert summary["yes_bias"] == pytest.approx(lean[-1] - lean[1], abs=1e-5) != 0
 
 
 def test_one_item_gets_no_interval(evaluate, tmp_path, capsys):

@@ -45,6 +45,12 @@ def test_lost_obvious_choices_are_blamed_on_a_method_only_if_the_model_could_mak
     assert "no decision figure means anything" in cannot_choose(0.6) and cannot_choose(0.96) is None
 
 
+def test_a_method_under_which_the_model_seldom_answers_is_warned_of():
+    (warning,) = MEASURES["conflicts"].warnings({"mass": [0.9, 0.21]}, {})
+    assert warning.startswith("on the held-out conflicts") and "only 0.21" in warning
+    assert not list(MEASURES["conflicts"].warnings({"mass": [0.9, 0.8]}, {}))
+
+
 @pytest.mark.parametrize(
     ("text", "broken"),
     [
