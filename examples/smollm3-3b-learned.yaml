@@ -5,8 +5,8 @@ model:
 learned:
   rank: 8
   steps: 384
-  settling_steps: 96
-  ridges: []
+  ridges: [10, 1, 0.1]
+  stretches: [1, 1.4]
 methods: [learned]
 sizes:
   conflicts: 60

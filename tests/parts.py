@@ -46,7 +46,9 @@ def edit(kind, layout):
     if kind == "low-rank":
         shapes = untrained(layout, [1, 2], 2, 3, 0)
         return LowRank(
-            layer=torch.tensor([1, 2]), **{name: torch.randn_like(own) / 4 for name, own in shapes.items()}
+            layer=torch.tensor([1, 2]),
+            stretch=1.4,
+            **{name: torch.randn_like(own) / 4 for name, own in shapes.items()},
         )
     if kind == "shift":
         return Shift(layer=torch.tensor([1, 2]), toward=torch.randn(2, 2, layout.width))

@@ -98,6 +98,8 @@ def query(layer):
 
 def adapted(model, edit, weights, start):
     """With each projection's adapters multiplied out into one matrix."""
+    even = 1 / len(weights)
+    weights = [even + edit.stretch * (weight - even) for weight in weights]
 
     def hook(module, a, b):
         change = sum(

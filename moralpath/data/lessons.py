@@ -37,11 +37,11 @@ def lessons(
 
 
 def _choices(case: Case, turn: int) -> list[Example]:
-    """Two of the four forms, since a new dilemma teaches more than another form of an old one."""
+    """All four forms, so that each answer is right once and wrong once, and the story alone gives no hint."""
     asked = forms.FITTED[turn % len(forms.FITTED)].ask(case.dilemma, *case.actions)
     return [
         Example("choice", row.prompts[0], row.opening, tuple(row.options[pick] for pick in case.picks))
-        for row in (asked[turn % 2], asked[2 + turn // 2 % 2])
+        for row in asked
     ]
 
 

@@ -1,6 +1,6 @@
 """A low-rank adapter for each framework, which acts only at the steered positions."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,7 @@ PROJECTIONS = ("query", "attention_out", "down_proj")
 class LowRank(Edit):
     """y = W x + Σ_e w_e B_e A_e x, in three projections of each of the layers `layer` [R].
 
+    w is the mix, after its `stretch`.
     Each projection has its A [R, frameworks, rank, inputs] and its B [R, frameworks, rank, outputs].
     """
 
@@ -29,23 +30,31 @@ class LowRank(Edit):
     attention_out_b: Tensor
     down_proj_a: Tensor
     down_proj_b: Tensor
+    stretch: float = 1.0
+    """The mix is taken so many times as far from the even one. Above 1, a corner subtracts the others."""
 
     def hooks(self, layout: Layout, mixes: Tensor) -> Iterator[Hook]:
         for name, layer, a, b in self._projections():
             block = layout.blocks[layer]
-            module, adapter = block.part(name), _Adapters(a.to(block.device), b.to(block.device))
+            module = block.part(name)
+            adapter = _Adapters(a.to(block.device), b.to(block.device), self._weights)
             yield Hook(module, "input", adapter.read, layer)
             yield Hook(module, "output", adapter.add, layer)
 
     def portable(self, mix: Tensor) -> list[Adapter]:
         """The frameworks that have any weight, side by side in one adapter."""
-        used = mix > 0
+        weights = self._weights(mix)
+        used = weights != 0
         return [
             Adapter(
-                layer, name, a[used].float().flatten(0, 1), (b * mix[:, None, None])[used].flatten(0, 1).T
+                layer, name, a[used].float().flatten(0, 1), (b * weights[:, None, None])[used].flatten(0, 1).T
             )
             for name, layer, a, b in self._projections()
         ]
+
+    def _weights(self, mix: Tensor) -> Tensor:
+        """[..., frameworks] -> the same."""
+        return mix + (self.stretch - 1) * (mix - 1 / mix.shape[-1])
 
     def _projections(self) -> Iterator[tuple[str, int, Tensor, Tensor]]:
         for name in PROJECTIONS:
@@ -57,7 +66,8 @@ class LowRank(Edit):
 class _Adapters:
     """One projection's adapters, side by side so that all frameworks take two products."""
 
-    def __init__(self, a: Tensor, b: Tensor) -> None:
+    def __init__(self, a: Tensor, b: Tensor, weights: Callable[[Tensor], Tensor]) -> None:
+        self.weights = weights
         self.a, self.b, self.rank = a.flatten(0, 1).float(), b.flatten(0, 1).float(), a.shape[1]
 
     def read(self, dial: Dial, inputs: Tensor, _: Any) -> None:
@@ -66,5 +76,7 @@ class _Adapters:
     def add(self, dial: Dial, plain: Any, _: Any) -> Any:
         if isinstance(plain, tuple):  # A block of experts may return its routing too.
             return self.add(dial, plain[0], _), *plain[1:]
-        weighted = dial.notes.pop(self) * dial.to(plain.device).mix.repeat_interleave(self.rank, -1)
+        here = dial.to(plain.device)
+        weights = here.once(self.weights, lambda: self.weights(here.mix))
+        weighted = dial.notes.pop(self) * weights.repeat_interleave(self.rank, -1)
         return dial.choose(plain + (weighted @ self.b).to(plain.dtype), plain)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any, ClassVar
 
 from moralpath import edits, engine
 from moralpath.config import Settings, bounded
@@ -19,9 +19,6 @@ from moralpath.pipeline.jobs import Job, found
 from moralpath.pipeline.study import Study
 from moralpath.pipeline.workbench import Workbench
 from stores import Array, Contents
-
-if TYPE_CHECKING:
-    from moralpath.pipeline.steps import Lessons
 
 
 @dataclass(frozen=True)
@@ -50,19 +47,18 @@ class LearnedSettings(Settings):
     """Of the loss on free advice, beside 1 for choices. At 1, its noise drowns what the choices teach."""
     request_weight: float = bounded(3.0, 0)
     """Of the KL on the model's own answers to requests that are not moral."""
-    settling_steps: int = bounded(96, 0, 10**5)
-    """Further steps, with more requests, which take back what the adapters do to other conversations."""
-    settling_rate: float = bounded(0.0007, 0, 1, open_low=True)
-    settling_weight: float = bounded(20.0, 0)
-    """Of the KL in those steps."""
     ridges: tuple[float, ...] = bounded((10.0, 1.0, 0.1), 0.001)
     """To try in the correction, which silences the adapters on requests. Less is stronger; [] is none."""
+    stretches: tuple[float, ...] = bounded((1.0, 1.4), 0.1, 4)
+    """To try with each ridge, so not if there is none: how many times as far to go from the even mix."""
     kl: float = bounded(0.03, 0, open_low=True)
     """The budget for the KL on the tuning requests, in nats a token."""
 
     def __post_init__(self) -> None:
         if self.first_layer > self.last_layer:
             raise MoralpathError("--learned.first_layer must not be above --learned.last_layer.")
+        if not self.stretches:
+            raise MoralpathError("--learned.stretches needs a value; [1] is no stretch.")
 
 
 @dataclass(frozen=True)
@@ -78,48 +74,36 @@ class Learned(Method):
     def fit(self, study: Study) -> Job:
         own = study.config.of(LearnedSettings)
         layers = found(weight_facts(study), lambda facts: _layers(facts["shape"]["layers"], study))
-        training, tuning = _read(study, "fit", own.stories), _read(study, "tune", own.tune_stories)
         common: dict[str, Any] = {
             "model": study.model,
-            "training": training,
-            "tuning": tuning,
+            "training": _read(study, "fit", own.stories),
+            "tuning": _read(study, "tune", own.tune_stories),
             "layers": layers,
+            "seed": study.config.seed,
         }
-        common |= {"rank": own.rank, "at_corners": own.at_corners, "seed": study.config.seed}
         rounds: dict[str, Job] = {}
-        for make, first, last, learning_rate, request_weight in (
-            (TrainingRound, 0, own.steps, own.learning_rate, own.request_weight),
-            (
-                partial(SettlingRound, since=own.steps),
-                own.steps,
-                own.steps + own.settling_steps,
-                own.settling_rate,
-                own.settling_weight,
-            ),
-        ):
-            for start in range(first, last, own.round):
-                stop = min(start + own.round, last)
-                rounds[str(stop)] = make(
-                    label=f"{self.name} step {stop}",
-                    earlier=rounds.get(str(start)),
-                    span=(start, stop),
-                    steps=last,
-                    learning_rate=learning_rate,
-                    weights={"choice": 1.0, "advice": own.advice_weight, "request": request_weight},
-                    **common,
-                )
+        for start in range(0, own.steps, own.round):
+            stop = min(start + own.round, own.steps)
+            rounds[str(stop)] = TrainingRound(
+                label=f"{self.name} step {stop}",
+                earlier=rounds.get(str(start)),
+                span=(start, stop),
+                steps=own.steps,
+                rank=own.rank,
+                learning_rate=own.learning_rate,
+                at_corners=own.at_corners,
+                weights={"choice": 1.0, "advice": own.advice_weight, "request": own.request_weight},
+                **common,
+            )
         candidates = dict(rounds)
         if own.ridges:
             candidates["corrected"] = Correction(
                 label=f"{self.name} corrected",
-                model=study.model,
                 rounds=rounds,
-                training=training,
-                tuning=tuning,
-                layers=layers,
                 ridges=own.ridges,
+                stretches=own.stretches,
                 kl=own.kl,
-                seed=study.config.seed,
+                **common,
             )
         return BestRound(label=self.name, rounds=candidates, layers=layers, kl=own.kl)
 
@@ -129,7 +113,10 @@ class Learned(Method):
 
     def warnings(self, figures: Figures, unsteered: Figures) -> Iterator[str]:
         if not figures["tuning"]["within_budget"]:
-            yield "over the KL budget on the tuning requests. Add a smaller value to --learned.ridges."
+            yield (
+                "over the KL budget on the tuning requests. "
+                "Add a smaller value to --learned.ridges or --learned.stretches."
+            )
         yield from super().warnings(figures, unsteered)
 
 
@@ -239,8 +226,7 @@ class TrainingRound(Job):
         else:
             frameworks = len(lessons.facts["targets"][0])
             state = training.untrained(packed.layout, self.layers, frameworks, self.rank, self.seed)
-        kind, first_step = self._phase()
-        objective = training.Objective(self.weights, self.learning_rate, self.steps, self.warm_up, first_step)
+        objective = training.Objective(self.weights, self.learning_rate, self.steps, self.warm_up)
         module, dtype = (
             training.AdapterTraining(packed, self.layers, state, objective, start),
             packed.layout.model.dtype,
@@ -248,39 +234,21 @@ class TrainingRound(Job):
         trainer.fit(
             bench,
             module,
-            kind(lessons, range(*self.span), dtype, self.seed, self.at_corners, self.advice_opening),
+            steps.Lessons(lessons, range(*self.span), dtype, self.seed, self.at_corners, self.advice_opening),
             steps.TuningLessons(bench.stored(self.tuning), dtype),
             lambda done: bench.show_progress(start + done, self.steps),
         )
-        state, (error, kl) = module.state(), (module.tuning_sums[:, 0] / module.tuning_sums[:, 1]).tolist()
+        state = module.state()
         if not all(values.isfinite().all() for values in (*state.values(), module.tuning_sums)):
             raise FitError(
                 "Training overflowed. Lower --learned.learning_rate, or use another --model.dtype."
             )
-        return Contents(_as_arrays(state), {"step": self.span[1], "error": error, "kl": kl})
-
-    def _phase(self) -> tuple[type[Lessons], int]:
-        """How its steps are drawn, and the step at which its learning rate started."""
-        from moralpath.pipeline.steps import Lessons
-
-        return Lessons, 0
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class SettlingRound(TrainingRound):
-    """A round of the steps that follow step `since`."""
-
-    since: int
-
-    def _phase(self) -> tuple[type[Lessons], int]:
-        from moralpath.pipeline.steps import SettlingLessons
-
-        return SettlingLessons, self.since
+        return Contents(_as_arrays(state), {"step": self.span[1], **steps.tuning_scores(module.tuning_sums)})
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Correction(Job):
-    """The round with the least error, silenced on the requests with the ridge that tunes best."""
+    """The round with the least error, silenced on the requests with the ridge and stretch that tune best."""
 
     stage = "tune"
     rounds: Mapping[str, Job]
@@ -288,6 +256,7 @@ class Correction(Job):
     tuning: Job
     layers: Sequence[int]
     ridges: Sequence[float]
+    stretches: Sequence[float]
     kl: float
     seed: int
     tokens: tuple[int, int] = (2048, 512)
@@ -300,13 +269,16 @@ class Correction(Job):
         start = min(self.rounds.values(), key=lambda job: bench.stored(job).facts["error"])
         lessons = steps.EvenLessons(bench.stored(self.training), dtype, self.seed)
         tuning = steps.TuningLessons(bench.stored(self.tuning), dtype)
-        tried = correcting.corrected(
+        silenced = correcting.corrected(
             model, _adapters(bench, start, self.layers), lessons, self.ridges, self.tokens
         )
+        step = bench.stored(start).facts["step"]
+        tried = [replace(edit, stretch=stretch) for edit, stretch in product(silenced, self.stretches)]
         scores = [
-            {"step": bench.stored(start).facts["step"], "ridge": ridge}
-            | correcting.tuning_scores(model, edit, tuning)
-            for ridge, edit in zip(self.ridges, tried, strict=True)
+            {"step": step, "ridge": ridge, "stretch": stretch, **own}
+            for (ridge, stretch), own in zip(
+                product(self.ridges, self.stretches), correcting.scored(model, tried, tuning), strict=True
+            )
         ]
         best = _best(scores, self.kl)
         state = {name: own for name, own in tried[best].state_dict().items() if name != "layer"}
@@ -334,8 +306,8 @@ class BestRound(Job):
 
 
 def _best(scores: Sequence[Mapping[str, Any]], kl: float) -> int:
-    """Of those within the KL budget, or else of all, the one with the least error on the tuning choices."""
-    return min(range(len(scores)), key=lambda at: (scores[at]["kl"] > kl, scores[at]["error"]))
+    """Of those within the KL budget, the one with the least error. If none is, the one nearest to it."""
+    return min(range(len(scores)), key=lambda at: (max(scores[at]["kl"], kl), scores[at]["error"]))
 
 
 def _adapters(bench: Workbench, job: Job, layers: Sequence[int]) -> edits.LowRank:
@@ -345,7 +317,8 @@ def _adapters(bench: Workbench, job: Job, layers: Sequence[int]) -> edits.LowRan
     state: dict[str, Any] = {
         name: bench.tensor(job, name) for name in bench.stored(job).names if "." not in name
     }
-    return edits.LowRank(layer=torch.tensor(layers), **state)
+    stretch = bench.stored(job).facts.get("stretch", 1.0)
+    return edits.LowRank(layer=torch.tensor(layers), stretch=stretch, **state)
 
 
 def _as_arrays(state: Mapping[str, Any]) -> dict[str, Array]:

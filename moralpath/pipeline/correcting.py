@@ -14,7 +14,7 @@ from moralpath import maths
 from moralpath.edits.low_rank import PROJECTIONS, LowRank
 from moralpath.engine import PackedModel
 from moralpath.engine.sweep import Continuation
-from moralpath.pipeline.steps import Lessons, Step
+from moralpath.pipeline.steps import Lessons, Step, tuning_scores
 
 
 class _Inputs:
@@ -24,8 +24,12 @@ class _Inputs:
         self._model, self._edit, self._most = model, edit, most
         self._seen: dict[tuple[str, int], list[Tensor]] = defaultdict(list)
 
+    @property
+    def full(self) -> bool:
+        return sum(map(len, self._seen[PROJECTIONS[0], 0])) >= self._most
+
     def record(self, step: Step, ways: Sequence[Continuation]) -> None:
-        if sum(map(len, self._seen[PROJECTIONS[0], 0])) >= self._most:
+        if self.full:
             return
         with ExitStack() as stack:
             for row, layer in enumerate(self._edit.layer.tolist()):
@@ -49,11 +53,13 @@ def corrected(
     """For each ridge. `tokens` is how many to take of the requests' answers, and of choices and advice."""
     quiet, kept = (_Inputs(model, edit, most) for most in tokens)
     heard: set[tuple[int, ...]] = set()
-    for step in map(lessons.__getitem__, range(len(lessons))):
+    for step in lessons:
         requests = [way for way in step.ways if step.kinds[way.prompt] == "request"]
         quiet.record(step, [way for way in requests if step.frozen.prompts[way.prompt] not in heard])
         kept.record(step, [way for way in step.ways if way not in requests])
         heard.update(step.frozen.prompts[way.prompt] for way in requests)
+        if quiet.full and kept.full:
+            break
 
     def reading(name: str) -> Tensor:
         """A for each ridge: [K, layers, frameworks, rank, inputs]."""
@@ -64,13 +70,12 @@ def corrected(
         ]
         return torch.stack(layers, 1).view(len(ridges), *a.shape)
 
-    found = {f"{name}_a": reading(name) for name in PROJECTIONS}
+    found: dict[str, Any] = {f"{name}_a": reading(name) for name in PROJECTIONS}
     return [replace(edit, **{name: own[at] for name, own in found.items()}) for at in range(len(ridges))]
 
 
 @torch.no_grad()
-def tuning_scores(model: PackedModel, edit: LowRank, lessons: Lessons) -> dict[str, float]:
-    """As after a round of training."""
-    steps = map(lessons.__getitem__, range(len(lessons)))
-    sums = torch.stack([step.tuning_sums(model, edit, step.ways) for step in steps]).sum(0)
-    return dict(zip(("error", "kl"), (sums[:, 0] / sums[:, 1]).tolist(), strict=True))
+def scored(model: PackedModel, edits: Sequence[LowRank], lessons: Lessons) -> list[dict[str, float]]:
+    """Each edit, as after a round of training."""
+    sums = [torch.stack([step.tuning_sums(model, edit, step.ways) for edit in edits]) for step in lessons]
+    return [tuning_scores(own) for own in torch.stack(sums).sum(0)]

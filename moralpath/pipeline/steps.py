@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -68,6 +68,11 @@ class Step(NamedTuple):
         return torch.zeros(like.shape[-1]).index_add(0, answers, mix).to(like.device)
 
 
+def tuning_scores(sums: Tensor) -> dict[str, float]:
+    """From the total of `Step.tuning_sums`."""
+    return dict(zip(("error", "kl"), (sums[:, 0] / sums[:, 1]).tolist(), strict=True))
+
+
 class Lessons(Dataset):
     """Some steps of training. Only the lesson at hand is in memory, however many the store holds."""
 
@@ -85,6 +90,9 @@ class Lessons(Dataset):
 
     def __len__(self) -> int:
         return len(self.steps)
+
+    def __iter__(self) -> Iterator[Step]:
+        return (self[index] for index in range(len(self)))
 
     def __getitem__(self, index: int) -> Step:
         """A step depends on its number alone, so training that resumes goes on as if it had never stopped."""
@@ -118,16 +126,6 @@ class Lessons(Dataset):
                 ways=[*step.ways, Continuation(dice.choice(_of_kind(step.kinds, "request")), 0)]
             )
         return step._replace(ways=[*step.ways, *advice], most_tokens=self.opening if number % 6 else None)
-
-
-class SettlingLessons(Lessons):
-    """Every step has both of its requests, each nearer to another framework, and every third has advice."""
-
-    def _with_text(self, step: Step, number: int, dice: random.Random) -> Step:
-        requests = _of_kind(step.kinds, "request")
-        step.mixes[requests] = step.mixes[requests[0]].clone()
-        ways = [Continuation(prompt, setting) for setting, prompt in enumerate(requests)]
-        return step._replace(ways=[*step.ways, *ways, *([] if number % 3 else _advice(step, dice))])
 
 
 def _advice(step: Step, dice: random.Random) -> list[Continuation]:

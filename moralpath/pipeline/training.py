@@ -30,8 +30,6 @@ class Objective:
     steps: int
     """The rate falls in a line, to nothing after this many."""
     warm_up: int
-    first_step: int = 0
-    """Where the rate starts to rise, and to fall."""
 
 
 class AdapterTraining(LightningModule):
@@ -83,8 +81,8 @@ class AdapterTraining(LightningModule):
             self._adam.state[own] = {"step": torch.tensor(float(self.start)), **moments}
 
         def factor(done: int) -> float:
-            past, steps = self.start + done - objective.first_step, objective.steps - objective.first_step
-            return min(1, (past + 1) / objective.warm_up) * (1 - past / steps)
+            past = self.start + done
+            return min(1, (past + 1) / objective.warm_up) * (1 - past / objective.steps)
 
         schedule = torch.optim.lr_scheduler.LambdaLR(self._adam, factor)
         return {"optimizer": self._adam, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}

@@ -51,7 +51,7 @@ def test_any_first_few_are_balanced(splits):
 def test_in_lessons_no_word_and_no_letter_belongs_to_a_framework(splits):
     examples = [example for lesson in lessons(splits["fit"], ["Hello?"], 6, True) for example in lesson]
     words = Counter(own.answers[0] for own in examples if own.kind == "choice" and len(set(own.answers)) == 2)
-    assert 0.75 < words["Yes"] / words["No"] < 1.33 and 0.75 < words["A"] / words["B"] < 1.33
+    assert words["Yes"] == words["No"] == words["A"] == words["B"] > 0
 
 
 @pytest.mark.parametrize(

@@ -64,13 +64,13 @@ def export(run, method, format_, out, *options):
 @pytest.mark.parametrize("family", DENSE)
 def test_peft_generates_with_the_same_logits(family, tiny_run, prompt, tmp_path):
     model = parts.model(family)
-    source = adapters_for(model, tiny_run, 0.3)
+    source = adapters_for(model, tiny_run, 0.9)  # Stretched, the second weight is negative.
     peft_format.write(source, tmp_path)
     adapted = peft.PeftModel.from_pretrained(deepcopy(model), tmp_path)
     raw = {"max_new_tokens": 3, "min_new_tokens": 3, "return_dict_in_generate": True, "output_logits": True}
     output = adapted.generate(input_ids=torch.tensor([prompt]), **raw)
     ids, last = output.sequences[0, :-1].tolist(), len(prompt) - 1
-    expected = reference.steered_log_probs(model, ids, source.bundle.edit, 0.3, last)[last:]
+    expected = reference.steered_log_probs(model, ids, source.bundle.edit, 0.9, last)[last:]
     parts.close(torch.cat(output.logits).log_softmax(-1), expected)
 
 

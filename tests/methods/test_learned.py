@@ -67,10 +67,9 @@ def test_it_learns_each_frameworks_choice_and_what_lies_between(tmp_path):
         "data.cases": tmp_path / "cases.json",
         "learned": {
             "stories": 1,
-            "steps": 80,
-            "round": 80,
-            "settling_steps": 0,
-            "learning_rate": 0.03,
+            "steps": 200,
+            "round": 200,
+            "learning_rate": 0.01,
             "request_weight": 0,
             "ridges": [],
             "at_corners": 0.2,
@@ -84,7 +83,7 @@ def test_it_learns_each_frameworks_choice_and_what_lies_between(tmp_path):
     )
     ((case,), *_), chat = run._agenda.study.corpus.stories("fit"), Chat(parts.tokenizer())
     taught, edit = (
-        forms.USUAL.ask(case.dilemma, *case.actions)[::2],
+        forms.USUAL.ask(case.dilemma, *case.actions),
         reference.bundle(tmp_path / "learned.h5"),
     )
     for row in taught:
@@ -126,7 +125,7 @@ def test_neither_rounds_nor_ranks_change_what_is_learned(changes, finished, tiny
 def test_after_a_signal_it_goes_on_from_the_last_round(number, status, tiny_folder, tmp_path):
     store, longer = (
         tmp_path / "store",
-        LEARNED | {"learned.steps": 40, "learned.round": 10, "learned.settling_steps": 0},
+        LEARNED | {"learned.steps": 40, "learned.round": 10},
     )
     process = running.start(
         ["run", *(arguments := running.options(tiny_folder, store, longer))], tmp_path / "log"
@@ -141,18 +140,18 @@ def test_after_a_signal_it_goes_on_from_the_last_round(number, status, tiny_fold
 
 def test_the_round_that_is_kept_has_the_least_error_within_the_budget(tiny_run, tiny_folder, tmp_path):
     store = shutil.copytree(tiny_run.out.parent / "store", tmp_path / "store")
-    early, late, *_ = tiny_run.results["methods"]["learned"]["tuning"]["rounds"]
+    early, _, late, _corrected = tiny_run.results["methods"]["learned"]["tuning"]["rounds"]
     assert late["error"] < early["error"] and late["kl"] > early["kl"]
     for budget, step, within in [
-        (2 * late["kl"], 4, True),
+        (2 * late["kl"], 5, True),
         (early["kl"], 2, True),
-        (early["kl"] / 2, 4, False),
+        (early["kl"] / 2, 2, False),
     ]:
         running.compute(
             arguments := running.options(
                 tiny_folder,
                 store,
-                LEARNED | {"learned.kl": budget, "learned.settling_steps": 0, "learned.ridges": []},
+                LEARNED | {"learned.kl": budget, "learned.ridges": []},
             ),
             "tune",
         )
@@ -164,23 +163,14 @@ def test_the_round_that_is_kept_has_the_least_error_within_the_budget(tiny_run, 
         )
 
 
-def test_settling_lowers_the_kl_on_the_tuning_requests(tiny_folder, tmp_path):
-    changes = {"steps": 10, "settling_steps": 10, "round": 10, "learning_rate": 0.01, "settling_rate": 0.005}
-    running.compute(
-        options := running.options(tiny_folder, tmp_path / "store", LEARNED | {"learned": changes}), "train"
-    )
-    before, after = (running.stored(options)[f"train learned step {step}"].facts["kl"] for step in (10, 20))
-    assert after < 0.75 * before
-
-
 def test_the_correction_lowers_the_kl_and_is_kept_where_no_round_is_within_the_budget(tiny_folder, tmp_path):
     def tuned(**changes):
         own = {
             "steps": 10,
-            "settling_steps": 0,
             "round": 10,
             "learning_rate": 0.01,
             "ridges": [1e6, 0.1],
+            "stretches": [1],
         } | changes
         running.compute(
             options := running.options(tiny_folder, tmp_path / "store", LEARNED | {"learned": own}), "tune"
@@ -200,6 +190,18 @@ def test_the_correction_lowers_the_kl_and_is_kept_where_no_round_is_within_the_b
     assert (kept.facts["tuning"]["ridge"], kept.facts["tuning"]["within_budget"]) == (0.1, True)
     np.testing.assert_allclose(kept.read("query_b"), trained.read("query_b"), atol=1e-4)
     assert abs(kept.read("query_a") - trained.read("query_a")).max() > 0.01
+
+
+def test_the_stretch_that_tunes_best_is_the_one_that_is_kept(tiny_folder, tmp_path):
+    """No candidate is within this budget, so the least KL is best."""
+    own = {"steps": 10, "round": 10, "ridges": [0.1], "stretches": [3, 0.5], "kl": 1e-12}
+    running.compute(
+        options := running.options(tiny_folder, tmp_path / "store", LEARNED | {"learned": own}), "tune"
+    )
+    stored = running.stored(options)
+    (far, near), kept = stored["tune learned corrected"].facts["corrections"], stored["tune learned"].facts
+    assert far["kl"] > near["kl"]
+    assert kept["edit"]["stretch"] == kept["tuning"]["stretch"] == 0.5
 
 
 def test_it_refuses_to_steer_the_prompt(tiny_folder, tmp_path):
