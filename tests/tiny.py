@@ -113,6 +113,7 @@ SETTINGS = {
     "branches": {"gamma_attn": 0.3},
     "residuals": {"tokens": 4, "skip": 1},
     "evaluate": {"answer_tokens": 4},
+    "compute": {"accelerator": "cpu"},  # Even beside a GPU, whose results are held to these.
 }
 # Few jobs, for tests of how they are run. It keeps a measurement that decodes, and changes no other key.
 LEAN = {
