@@ -9,7 +9,7 @@ from rich.console import Console
 from moralpath.ablate.gathering import FORMATS, table_files, write_tables
 from moralpath.ablate.grid import Cell, Grid, read_grid
 from moralpath.ablate.leaks import refuse_leaks
-from moralpath.ablate.plotting import FIGURE, MAX_CURVES, curves, write_figure
+from moralpath.ablate.plotting import CHART_FILES, CHARTS, MAX_CURVES, curves, write_figure
 from moralpath.ablate.running import Ablation, Forecast, Outcome, forecast
 from moralpath.ablate.series import gather, has_seeds
 from moralpath.ablate.sheets import sheets
@@ -53,10 +53,10 @@ def main(parsed: Namespace) -> int:
         )
         if parsed.dry_run:
             return 0
-        check_folder(shared.out, [*table_files(parsed.format or ()), f"{FIGURE}.png", f"{FIGURE}.pdf"])
+        check_folder(shared.out, [*table_files(parsed.format or ()), *CHART_FILES])
         for store in {cell.config.store for cell in lacking}:
             Store(store).prepare()
-        earlier = [*table_files(list(FORMATS)), f"{FIGURE}.png", f"{FIGURE}.pdf"]
+        earlier = [*table_files(list(FORMATS)), *CHART_FILES]
         remove_ours([*(out / name for name in earlier), *out.glob("cells/*/*.*")])
         for outcome in Ablation(grid, ranks, progress).run(cells):
             outcomes.append(outcome)
@@ -111,7 +111,8 @@ def _conclude(console: Console, outcomes: Sequence[Outcome], out: Path) -> None:
 
 
 def _draw(console: Console, outcomes: Sequence[Outcome], out: Path) -> None:
-    if drawn := curves(outcomes):
-        write_figure(drawn, out)
-        part = f", for the first {MAX_CURVES} of {len(drawn)} curves" if len(drawn) > MAX_CURVES else ""
-        say(console, f"Swing against KL is in {out}/{FIGURE}.png and .pdf{part}.", "bold")
+    for chart in CHARTS:
+        if drawn := curves(outcomes, chart):
+            write_figure(drawn, chart, out)
+            part = f", for the first {MAX_CURVES} of {len(drawn)}" if len(drawn) > MAX_CURVES else ""
+            say(console, f"Swing against KL is in {out}/{chart.file}.png and .pdf{part}.", "bold")

@@ -14,7 +14,7 @@ from moralpath.measures.registry import MEASURES
 from moralpath.methods.base import Figures
 from moralpath.report import mix_figures, trace_figures
 from moralpath.report.canvas import FRAMEWORK_COLOURS, GREY, INK, MARKERS, METHOD_COLOURS, grid, legend, short
-from moralpath.report.results import Results
+from moralpath.report.results import TRADEOFF_AXES, Results
 
 
 class Panel(NamedTuple):
@@ -156,8 +156,13 @@ def _curve(axes: Axes, measured: Figures, value: str, look: dict[str, Any], shif
 
 
 def tradeoff(methods: Mapping[str, Figures]) -> Figure:
-    """The rationale swing against KL, with as many methods to a panel as there are colours."""
+    """The rationale swing against KL."""
     curves = [(name, figures["tradeoff"]) for name, figures in methods.items() if "tradeoff" in figures]
+    return against_kl(curves, *TRADEOFF_AXES)
+
+
+def against_kl(curves: Sequence[tuple[str, Figures]], xlabel: str, ylabel: str) -> Figure:
+    """Named curves in the form of the `tradeoff` measurement, as many to a panel as there are colours."""
     per_row = len(METHOD_COLOURS)
     groups = [curves[start : start + per_row] for start in range(0, len(curves), per_row)]
     figure, panels = grid(len(groups), 1, 3.4, row_legends=True)
@@ -169,10 +174,11 @@ def tradeoff(methods: Mapping[str, Figures]) -> Figure:
             if all(curve["curve_swing_ci"]):
                 low, high = np.transpose(curve["curve_swing_ci"])
                 axes.vlines(kl, low, high, look["color"], linewidth=3.5, alpha=0.3)
-        handles["equal KL"] = axes.axvline(group[0][1]["equal_kl"], **_UNSTEERED)
+        if equal_kl := group[0][1].get("equal_kl"):
+            handles["equal KL"] = axes.axvline(equal_kl, **_UNSTEERED)
         axes.set_xscale("symlog", linthresh=0.01, linscale=0.5)
         axes.xaxis.set_major_formatter("{x:g}")
-        axes.set(title="Swing against KL", xlabel="KL on prose, nats a token", ylabel="rationale swing, nats")
+        axes.set(title="Swing against KL", xlabel=xlabel, ylabel=ylabel)
         if row:
             axes.sharex(panels[0])
             axes.sharey(panels[0])

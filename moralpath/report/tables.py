@@ -53,6 +53,11 @@ def subjects(results: Results) -> dict[str, Any]:
     return {"unsteered": results["unsteered"], **poles, **results["methods"]}
 
 
+def decisions_of(figures: Figures) -> Figures:
+    """The measurement that stands for a method's decisions. It is empty if there is none."""
+    return figures.get("conflicts") or figures.get("choices") or {}
+
+
 def headline(figures: Figures) -> Row:
     graded = len(figures["alphas"]) > 2  # An error over two poles is not one over the whole range.
     ends = figures.get("u_op", [None])  # Three frameworks or more have no U_op.
@@ -63,7 +68,7 @@ def headline(figures: Figures) -> Row:
         "u_op_high": ends[-1],
         "least_mass": figures["least_mass"],
         "rationale_swing": figures.get("rationale", {}).get("swing"),
-        "decision_swing": figures.get("conflicts", figures.get("choices", {})).get("swing"),
+        "decision_swing": decisions_of(figures).get("swing"),
         "max_kl": max(figures.get("cost", {}).get("kl", []), default=None),
         "swing_at_equal_kl": figures.get("tradeoff", {}).get("swing_at_equal_kl"),
         "max_chat_kl": max(figures.get("chat_cost", {}).get("kl", []), default=None),

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from moralpath.measures import capabilities
 from moralpath.methods.base import LOW_MASS, SMALL_SWING, Figures
-from moralpath.report.tables import number
+from moralpath.report.tables import decisions_of, number
 
 NOT_MEASURED = "Not measured."
 _CLOSE_PP = 5.0
@@ -25,7 +25,7 @@ def verdicts(figures: Figures, frameworks: Sequence[str], unsteered: Figures | N
 
 
 def decisions(figures: Figures) -> Iterator[str]:
-    if not (decided := _decided(figures)):
+    if not (decided := decisions_of(figures)):
         return
     swing, verdict = number(decided["swing"], 2, decided["swing_ci"]), decision_verdict(figures)
     if "score" in decided:
@@ -39,16 +39,12 @@ def decisions(figures: Figures) -> Iterator[str]:
 
 
 def decision_verdict(figures: Figures) -> str:
-    if not (decided := _decided(figures)):
+    if not (decided := decisions_of(figures)):
         return "was not measured on decisions"
     low, high = decided["swing_ci"] or (0, 0)
     if low <= 0 <= high or abs(decided["swing"]) < _SMALL_SHARE:
         return "does not clearly change decisions"
     return "changes decisions" + " the wrong way" * (decided["swing"] < 0)
-
-
-def _decided(figures: Figures) -> Figures | None:
-    return figures.get("conflicts") or figures.get("choices")
 
 
 def reasons(figures: Figures) -> Iterator[str]:

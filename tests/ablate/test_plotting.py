@@ -1,9 +1,14 @@
+from functools import partial
+
 import numpy as np
 
 from moralpath.ablate import plotting
-from moralpath.ablate.plotting import curves, swing_against_kl
+from moralpath.ablate.plotting import DECISIONS, REASONS
 from tests.ablate.made_up import outcomes, results
 from tests.report import synthetic
+
+curves = partial(plotting.curves, chart=REASONS)
+swing_against_kl = partial(plotting.swing_against_kl, chart=REASONS)
 
 
 def test_a_curve_is_the_mean_over_seeds_with_their_standard_deviation_as_its_bars():
@@ -27,6 +32,32 @@ def test_a_grid_with_one_seed_keeps_the_cells_own_intervals():
     found = results(0.5)
     assert curves(outcomes({"methods": ["paper"]}, [found])) == {
         "paper": found["methods"]["paper"]["tradeoff"]
+    }
+
+
+def with_chat_cost(slope, kl):
+    found = results(slope)
+    found["methods"]["paper"]["chat_cost"] = {"alphas": synthetic.COSTLY, "kl": kl}
+    return found
+
+
+def test_decisions_are_a_point_at_each_seeds_worst_kl():
+    found = [with_chat_cost(1, [0.04, 0, 0.01]), with_chat_cost(3, [0.01, 0, 0.02]), results(5)]
+    drawn = plotting.curves(outcomes({"methods": ["paper"], "seed": [0, 1, 2]}, found), DECISIONS)
+    assert list(drawn) == ["paper (2 seeds)"]
+    (axes,) = plotting.swing_against_kl(drawn, DECISIONS).axes
+    (point,), (bar,) = axes.lines, axes.collections
+    np.testing.assert_allclose(point.get_xydata(), [[0.03, 0.4]])
+    sd = np.std([0.2, 0.6], ddof=1)
+    np.testing.assert_allclose(bar.get_segments(), [[[0.03, 0.4 - sd], [0.03, 0.4 + sd]]])
+    assert axes.get_ylabel() == "decision swing"
+
+
+def test_the_conflicts_outrank_the_choices_and_one_seed_keeps_their_interval():
+    found = with_chat_cost(1, [0.04, 0, 0.01])
+    found["methods"]["paper"]["conflicts"] = synthetic.trend(0.5, 0.75, 0.125, synthetic.COSTLY)
+    assert plotting.curves(outcomes({"methods": ["paper"]}, [found]), DECISIONS) == {
+        "paper": {"curve_kl": [0.04], "curve_swing": [0.75], "curve_swing_ci": [[0.625, 0.875]]}
     }
 
 

@@ -120,11 +120,13 @@ def test_a_dry_run_only_shows_the_cells(tiny_folder, tmp_path):
 
 def test_seeds_share_a_row_and_a_curve(tiny_folder, tmp_path):
     grid = {"grid": {"methods": ["logit-bias"], "seed": [0, 1]}}
-    done = ablate(tmp_path, grid, "--model.name", tiny_folder, "--sizes.rationale", 2, "--sizes.passages", 2)
+    sizes = [f"--sizes.{name}=2" for name in ("rationale", "passages", "choices", "chats")]
+    done = ablate(tmp_path, grid, "--model.name", tiny_folder, *sizes)
     errors = [cell["results"]["methods"]["logit-bias"]["mae_pp"] for cell in done.cells]
     assert f" {np.mean(errors):.2f} ± {np.std(errors, ddof=1):.2f} " in done.printed
     written = {path.name for path in (tmp_path / "out").iterdir()}
     assert written >= {"ablation-seeds.csv", "swing-against-kl.png", "swing-against-kl.pdf"}
+    assert "decisions-against-kl.png" in written
 
 
 def test_a_bug_costs_one_cell_and_an_interruption_none(search, tmp_path, monkeypatch):
