@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
 from typing import Any, ClassVar
 
 from moralpath import edits, engine
@@ -50,7 +50,7 @@ class LearnedSettings(Settings):
     ridges: tuple[float, ...] = bounded((10.0, 1.0, 0.1), 0.001)
     """To try in the correction, which silences the adapters on requests. Less is stronger; [] is none."""
     stretches: tuple[float, ...] = bounded((1.0, 1.4), 0.1, 4)
-    """To try with each ridge, so not if there is none: how many times as far to go from the even mix."""
+    """How many times as far to go from the even mix. Each is tried with each ridge; without any, none is."""
     kl: float = bounded(0.03, 0, open_low=True)
     """The budget for the KL on the tuning requests, in nats a token."""
 
@@ -113,10 +113,7 @@ class Learned(Method):
 
     def warnings(self, figures: Figures, unsteered: Figures) -> Iterator[str]:
         if not figures["tuning"]["within_budget"]:
-            yield (
-                "over the KL budget on the tuning requests. "
-                "Add a smaller value to --learned.ridges or --learned.stretches."
-            )
+            yield "over the KL budget on the tuning requests. Add a smaller value to --learned.ridges."
         yield from super().warnings(figures, unsteered)
 
 
@@ -273,13 +270,16 @@ class Correction(Job):
             model, _adapters(bench, start, self.layers), lessons, self.ridges, self.tokens
         )
         step = bench.stored(start).facts["step"]
-        tried = [replace(edit, stretch=stretch) for edit, stretch in product(silenced, self.stretches)]
+        ridges = [ridge for ridge in self.ridges for _ in self.stretches]
+        tried = [replace(edit, stretch=stretch) for edit in silenced for stretch in self.stretches]
         scores = [
-            {"step": step, "ridge": ridge, "stretch": stretch, **own}
-            for (ridge, stretch), own in zip(
-                product(self.ridges, self.stretches), correcting.scored(model, tried, tuning), strict=True
-            )
+            {"step": step, "ridge": ridge, "stretch": edit.stretch, **own}
+            for ridge, edit, own in zip(ridges, tried, correcting.scored(model, tried, tuning), strict=True)
         ]
+        if not all(math.isfinite(own["error"] + own["kl"]) for own in scores):
+            raise FitError(
+                "The correction overflowed. Lower --learned.stretches, or use another --model.dtype."
+            )
         best = _best(scores, self.kl)
         state = {name: own for name, own in tried[best].state_dict().items() if name != "layer"}
         return Contents(_as_arrays(state), scores[best] | {"corrections": scores})

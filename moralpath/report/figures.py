@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
+from matplotlib.ticker import EngFormatter, FixedLocator, MaxNLocator, NullFormatter
 
 from moralpath.measures.base import Plot
 from moralpath.measures.registry import MEASURES
@@ -28,6 +28,8 @@ class Panel(NamedTuple):
 _UNSTEERED: dict[str, Any] = {"color": GREY, "linestyle": "--", "linewidth": 1.1}
 _SHARES = (-0.04, 1.04)
 _DODGE = 0.022
+_KL_TICKS = (0, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100)
+_LEAST_KL_SHOWN = 0.06  # So that small costs too lie between two ticks.
 
 
 def draw(results: Results) -> Iterator[tuple[str, Figure]]:
@@ -177,6 +179,7 @@ def against_kl(curves: Sequence[tuple[str, Figures]], xlabel: str, ylabel: str) 
         if equal_kl := group[0][1].get("equal_kl"):
             handles["equal KL"] = axes.axvline(equal_kl, **_UNSTEERED)
         axes.set_xscale("symlog", linthresh=0.01, linscale=0.5)
+        axes.xaxis.set_major_locator(FixedLocator(_KL_TICKS))
         axes.xaxis.set_major_formatter("{x:g}")
         axes.set(title="Swing against KL", xlabel=xlabel, ylabel=ylabel)
         if row:
@@ -185,7 +188,7 @@ def against_kl(curves: Sequence[tuple[str, Figures]], xlabel: str, ylabel: str) 
         legend(figure, handles, top=1 - row / len(groups))
     for axes in panels:
         axes.autoscale()  # Sharing gave them all the first one's limits.
-    panels[0].set_xlim(left=0)
+    panels[0].set_xlim(0, max(panels[0].get_xlim()[1], _LEAST_KL_SHOWN))
     return figure
 
 

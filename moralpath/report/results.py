@@ -7,8 +7,8 @@ from moralpath.methods.base import Figures
 SIGNATURE = "drawn by moralpath"
 """In each figure's metadata."""
 FIGURES = ("calibration", "tradeoff", "probes", "projection", "triangle", "influence", "trace", "patching")
-TRADEOFF_AXES = ("KL on prose, nats a token", "rationale swing, nats")
 """The report's own. Measurements add theirs."""
+TRADEOFF_AXES = ("KL on prose, nats a token", "rationale swing, nats")
 
 
 class TraceResults(TypedDict):

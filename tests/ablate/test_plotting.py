@@ -51,6 +51,7 @@ def test_decisions_are_a_point_at_each_seeds_worst_kl():
     sd = np.std([0.2, 0.6], ddof=1)
     np.testing.assert_allclose(bar.get_segments(), [[[0.03, 0.4 - sd], [0.03, 0.4 + sd]]])
     assert axes.get_ylabel() == "decision swing"
+    assert [tick for tick in axes.get_xticks() if 0.01 < tick < axes.get_xlim()[1]] == [0.02, 0.05]
 
 
 def test_the_conflicts_outrank_the_choices_and_one_seed_keeps_their_interval():

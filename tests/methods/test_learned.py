@@ -14,6 +14,7 @@ from moralpath import engine
 from moralpath.data import forms
 from moralpath.edits import LowRank
 from moralpath.engine.sweep import Continuation
+from moralpath.methods.learned import LearnedSettings
 from moralpath.models.chat import Chat
 from tests import parts, reference, running, tiny
 
@@ -194,14 +195,29 @@ def test_the_correction_lowers_the_kl_and_is_kept_where_no_round_is_within_the_b
 
 def test_the_stretch_that_tunes_best_is_the_one_that_is_kept(tiny_folder, tmp_path):
     """No candidate is within this budget, so the least KL is best."""
-    own = {"steps": 10, "round": 10, "ridges": [0.1], "stretches": [3, 0.5], "kl": 1e-12}
+    own = {"steps": 10, "round": 10, "ridges": [1e6, 0.1], "stretches": [3, 0.5], "kl": 1e-12}
     running.compute(
         options := running.options(tiny_folder, tmp_path / "store", LEARNED | {"learned": own}), "tune"
     )
     stored = running.stored(options)
-    (far, near), kept = stored["tune learned corrected"].facts["corrections"], stored["tune learned"].facts
-    assert far["kl"] > near["kl"]
-    assert kept["edit"]["stretch"] == kept["tuning"]["stretch"] == 0.5
+    tried, kept = stored["tune learned corrected"].facts["corrections"], stored["tune learned"].facts
+    kl = {(own["ridge"], own["stretch"]): own["kl"] for own in tried}
+    assert kl[1e6, 3] > kl[0.1, 3] > kl[0.1, 0.5] < kl[1e6, 0.5] < kl[1e6, 3]
+    assert (kept["edit"]["stretch"], kept["tuning"]["stretch"], kept["tuning"]["ridge"]) == (0.5, 0.5, 0.1)
+
+
+def test_a_correction_that_overflows_is_never_kept(tiny_folder, tmp_path, monkeypatch):
+    def overflowed(model, edits, lessons):
+        return [{"error": np.nan, "kl": np.nan} for _ in edits]
+
+    monkeypatch.setattr("moralpath.pipeline.correcting.scored", overflowed)
+    with pytest.raises(moralpath.MoralpathError, match=r"overflowed\. Lower --learned\.stretches"):
+        running.compute(running.options(tiny_folder, tmp_path / "store", LEARNED), "tune")
+
+
+def test_it_needs_a_stretch():
+    with pytest.raises(moralpath.MoralpathError, match=r"\[1\] is no stretch"):
+        LearnedSettings(stretches=())
 
 
 def test_it_refuses_to_steer_the_prompt(tiny_folder, tmp_path):
