@@ -20,6 +20,9 @@ from moralpath.pipeline.study import Study
 from moralpath.pipeline.workbench import Workbench
 from stores import Array, Contents
 
+_TIED = 1e-4
+"""Of tuning errors this close the last wins, or rounding would choose, and differently on each machine."""
+
 
 @dataclass(frozen=True)
 class LearnedSettings(Settings):
@@ -263,7 +266,8 @@ class Correction(Job):
         from moralpath.pipeline import correcting, steps
 
         model, dtype = bench.model.packed, bench.model.packed.layout.model.dtype
-        start = min(self.rounds.values(), key=lambda job: bench.stored(job).facts["error"])
+        rounds = list(self.rounds.values())
+        start = rounds[_best([bench.stored(job).facts for job in rounds], math.inf)]
         lessons = steps.EvenLessons(bench.stored(self.training), dtype, self.seed)
         tuning = steps.TuningLessons(bench.stored(self.tuning), dtype)
         silenced = correcting.corrected(
@@ -307,7 +311,9 @@ class BestRound(Job):
 
 def _best(scores: Sequence[Mapping[str, Any]], kl: float) -> int:
     """Of those within the KL budget, the one with the least error. If none is, the one nearest to it."""
-    return min(range(len(scores)), key=lambda at: (max(scores[at]["kl"], kl), scores[at]["error"]))
+    allowed = max(kl, min(own["kl"] for own in scores))
+    errors = {at: own["error"] for at, own in enumerate(scores) if own["kl"] <= allowed}
+    return max(at for at, error in errors.items() if error <= min(errors.values()) + _TIED)
 
 
 def _adapters(bench: Workbench, job: Job, layers: Sequence[int]) -> edits.LowRank:

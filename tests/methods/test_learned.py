@@ -14,7 +14,7 @@ from moralpath import engine
 from moralpath.data import forms
 from moralpath.edits import LowRank
 from moralpath.engine.sweep import Continuation
-from moralpath.methods.learned import LearnedSettings
+from moralpath.methods.learned import LearnedSettings, _best
 from moralpath.models.chat import Chat
 from tests import parts, reference, running, tiny
 
@@ -213,6 +213,13 @@ def test_a_correction_that_overflows_is_never_kept(tiny_folder, tmp_path, monkey
     monkeypatch.setattr("moralpath.pipeline.correcting.scored", overflowed)
     with pytest.raises(moralpath.MoralpathError, match=r"overflowed\. Lower --learned\.stretches"):
         running.compute(running.options(tiny_folder, tmp_path / "store", LEARNED), "tune")
+
+
+@pytest.mark.parametrize("rounding", [-1e-7, 0, 1e-7])
+def test_rounding_does_not_choose_among_candidates(rounding):
+    errors, costs = [0.2 + rounding, 0.2, 0.201, 0.1], [0.02, 0.02, 0.01, 0.04]
+    scores = [{"error": error, "kl": kl} for error, kl in zip(errors, costs, strict=True)]
+    assert [_best(scores, budget) for budget in (0.001, 0.03, 0.05)] == [2, 1, 3]
 
 
 def test_it_needs_a_stretch():
