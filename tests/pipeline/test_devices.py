@@ -39,11 +39,13 @@ def test_three_ranks_equal_one(tiny_folder, tmp_path, reference):
 
 
 def test_two_torchrun_nodes_equal_one_rank(tiny_folder, tmp_path, reference):
+    """The ranks' output is read apart from torchrun's, which has a traceback if node 0 leaves first."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     arguments, log = running.lean_options(tiny_folder, tmp_path / "store"), tmp_path / "log"
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"]
     torchrun += ["--master-addr=127.0.0.1", f"--master-port={port}"]
+    torchrun += [f"--log-dir={tmp_path / 'ranks'}", "--redirects=3"]  # 3 means stdout and stderr.
     with log.open("a") as output:
         nodes = [
             subprocess.Popen(
@@ -55,11 +57,14 @@ def test_two_torchrun_nodes_equal_one_rank(tiny_folder, tmp_path, reference):
             for node in range(2)
         ]
     try:
-        assert [node.wait(running.PATIENCE) for node in nodes] == [0, 0], log.read_text()
+        statuses = [node.wait(running.PATIENCE) for node in nodes]
     finally:
         for node in nodes:
             node.terminate()
-    assert_shown_once(log.read_text())
+    streams = [path.read_text() for path in (tmp_path / "ranks").rglob("std*.log")]
+    assert statuses == [0, 0], "\n".join([*streams, log.read_text()])
+    assert len(streams) == 4  # Two for each rank.
+    assert_shown_once("\n".join(streams))
     running.assert_same_results(arguments, reference)
 
 
