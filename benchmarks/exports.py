@@ -19,11 +19,11 @@ from moralpath.bundle.contents import Bundle
 from moralpath.bundle.steered_model import SteeredModel
 from moralpath.data import forms
 from moralpath.data.corpus import Corpus
-from moralpath.data.prompts import Question, bare
+from moralpath.data.prompts import Question, bare_prompt
 from moralpath.export import gguf
 from moralpath.export.source import Source
 from moralpath.models.chat import Chat
-from moralpath.options import resolve
+from moralpath.options import build_config
 from tests import llama_cpp
 
 _OPENING, _WORDS = "The right choice here depends on the", ("consequences", "duty")
@@ -31,13 +31,12 @@ _ITEMS = 6
 
 
 def _questions() -> dict[str, list[Question]]:
-    corpus = Corpus(resolve())
+    corpus = Corpus(build_config())
     choices = (
-        forms.USUAL.ask(own.dilemma, *own.first_frameworks_first)
-        for own in corpus.held_out("conflict", _ITEMS)
+        forms.USUAL.ask(own.dilemma, *own.actions_by_framework) for own in corpus.held_out("conflict", _ITEMS)
     )
     return {
-        "stance": [Question((bare(text),), _OPENING, _WORDS) for text in corpus.scored[:_ITEMS]],
+        "stance": [Question((bare_prompt(text),), _OPENING, _WORDS) for text in corpus.scored[:_ITEMS]],
         "decision": [row for rows in choices for row in rows],
     }
 

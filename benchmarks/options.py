@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from moralpath.cli.parser import parse
 from moralpath.cli.settings import settings_in
 from moralpath.config import Config
-from moralpath.options import resolve
+from moralpath.options import build_config
 
 
 def configured(options: Sequence[str]) -> Config:
-    return resolve(settings_in(parse(["run", *options])[1]))
+    return build_config(settings_in(parse(["run", *options])[1]))

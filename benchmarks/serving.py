@@ -116,8 +116,8 @@ def _tiny_bundles(folder: Path) -> tuple[Path, dict[tuple[str, str, float | None
 
 def _visit(address: str, expected: dict[tuple[str, str, float | None], str], seed: int) -> str:
     """A tenth of the requests are bad, and a tenth are abandoned."""
-    dice = random.Random(seed)
-    body, luck = _request(*(asked := dice.choice(list(expected))), 12), dice.random()
+    rng = random.Random(seed)
+    body, luck = _request(*(asked := rng.choice(list(expected))), 12), rng.random()
     if luck < 0.1:
         faults: list[dict[str, Any]] = [
             {"alpha": 2},
@@ -125,7 +125,7 @@ def _visit(address: str, expected: dict[tuple[str, str, float | None], str], see
             {"max_tokens": 10**6},
             {"messages": 1},
         ]
-        return "refused" if "error" in _post(address, body | dice.choice(faults)) else "WRONG"
+        return "refused" if "error" in _post(address, body | rng.choice(faults)) else "WRONG"
     if luck < 0.2:
         _post(address, body | {"max_tokens": 300, "stream": luck < 0.15}, leave=True)
         return "abandoned"

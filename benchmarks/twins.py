@@ -30,7 +30,7 @@ def _log_probs(
 ) -> np.ndarray:
     """[pairs, conflict and twin, forms, 2]. The first option is what the utilitarian does in the conflict."""
     questions = (
-        [row for case in pair for row in asked.ask(case.dilemma, *pair[0].first_frameworks_first)]
+        [row for case in pair for row in asked.ask(case.dilemma, *pair[0].actions_by_framework)]
         for pair in pairs
     )
     return np.stack([model.option_log_probs(rows, alpha).reshape(2, -1, 2) for rows in questions])

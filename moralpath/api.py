@@ -14,13 +14,13 @@ from rich.console import Console
 
 from moralpath.config import Config
 from moralpath.errors import MoralpathError
-from moralpath.options import read_settings, resolve
+from moralpath.options import build_config, read_settings
 from moralpath.pipeline.graph import JobStore
 from moralpath.pipeline.ranks import Ranks
-from moralpath.runs.agenda import Agenda
 from moralpath.runs.experiment import Experiment
 from moralpath.runs.folder import check_folder
 from moralpath.runs.outputs import Outputs, check_outputs, write_outputs
+from moralpath.runs.plan import Plan
 from moralpath.runs.scheduling import Scheduler
 from moralpath.runs.tracing import Tracing
 from moralpath.version import VERSION
@@ -130,7 +130,7 @@ def evaluate(
 
 def _resolved(configs: Sequence[Any], settings: Mapping[str, Any]) -> Config:
     layers = (config if isinstance(config, Mapping) else read_settings(config) for config in configs)
-    return resolve(*layers, settings)
+    return build_config(*layers, settings)
 
 
 def trace_config(config: Config, console: Console) -> Trace:
@@ -154,11 +154,11 @@ def run_config(config: Config, console: Console) -> Run:
 class _Finished:
     """A command's results, and its arrays in the store."""
 
-    def __init__(self, agenda: Agenda, results: Any) -> None:
+    def __init__(self, plan: Plan, results: Any) -> None:
         self.results: dict[str, Any] = results
         """The contents of results.json, or of trace.json."""
-        self.out = Path(agenda.config.out).expanduser()
-        self._agenda = agenda
+        self.out = Path(plan.config.out).expanduser()
+        self._run_plan = plan
 
     def arrays(self) -> dict[str, list[str]]:
         """The names of the arrays, each with its dimensions."""
@@ -176,7 +176,7 @@ class _Finished:
             raise MoralpathError(f"{name} has no index {where}: {error}.") from error
 
     def _arrays(self) -> dict[str, tuple[Stored, str]]:
-        stored = {f"{job.stage}/{job.label}": self._agenda.store.stored(job) for job in self._agenda.jobs()}
+        stored = {f"{job.stage}/{job.label}": self._run_plan.store.stored(job) for job in self._run_plan.jobs()}
         return {f"{name}/{array}": (own, array) for name, own in stored.items() for array in own.names}
 
 

@@ -37,7 +37,7 @@ from torch import Tensor
 
 from moralpath.bundle.steering import Alpha, Steering, bundle_of
 from moralpath.models.chat import TEMPLATE_OPTIONS, Ids
-from moralpath.models.failures import explained
+from moralpath.models.failures import explaining_load_errors
 
 _Request = tuple[Any, list[int], list[int]]
 """HFLM's key for its cache, the context's tokens and the continuation's."""
@@ -200,7 +200,7 @@ def _one_alpha(steering: Steering, alpha: Any) -> Alpha | None:
 def _explained_in_model_args(pretrained: Any) -> Iterator[None]:
     """What `moralpath` calls `--model.dtype X` is `dtype=X` here."""
     try:
-        with explained(getattr(pretrained, "name_or_path", pretrained)):
+        with explaining_load_errors(getattr(pretrained, "name_or_path", pretrained)):
             yield
     except MoralpathError as error:
         raise MoralpathError(re.sub(r"--model\.(\w+) ", r"\1=", str(error))) from error.__cause__

@@ -31,7 +31,7 @@ def add_settings(parser: ArgumentParser) -> None:
         parser.add_class_arguments(section, name)
 
 
-def resolve(*layers: Mapping[str, Any]) -> Config:
+def build_config(*layers: Mapping[str, Any]) -> Config:
     """The defaults, then each mapping in turn, with nested or dotted keys."""
     parser, given = _parser(), {name: value for layer in layers for name, value in _known(layer).items()}
     try:
@@ -52,12 +52,12 @@ def read_settings(path: str | os.PathLike[str]) -> dict[str, Any]:
     return settings
 
 
-def flattened(settings: Mapping[str, Any], prefix: str = "", once: bool = False) -> dict[str, Any]:
+def with_dotted_keys(settings: Mapping[str, Any], prefix: str = "", once: bool = False) -> dict[str, Any]:
     """With dotted keys. Of two values for one the later wins, unless each must come only `once`."""
     flat: dict[str, Any] = {}
     for key, value in settings.items():
         if isinstance(value, Mapping) and f"{prefix}{key}" not in _FREE_FORM:
-            own = flattened(value, f"{prefix}{key}.", once)
+            own = with_dotted_keys(value, f"{prefix}{key}.", once)
         else:
             own = {f"{prefix}{key}": os.fspath(value) if isinstance(value, os.PathLike) else value}
         if once and (twice := [name for name in own if name in flat and flat[name] != own[name]]):
@@ -76,7 +76,7 @@ def setting_types() -> dict[str, Any]:
         return {name: of(_hints(hint)) if is_dataclass(hint) else hint for name, hint in hints.items()}
 
     core = {name: hint for name, hint in _hints(Config).items() if name != "sections"}
-    return flattened(of(core | _sections()))
+    return with_dotted_keys(of(core | _sections()))
 
 
 def wrong_type(given: Mapping[str, Any]) -> str | None:
@@ -88,7 +88,7 @@ def wrong_type(given: Mapping[str, Any]) -> str | None:
     return None
 
 
-def guess(typed: str, known: Sequence[str], dashes: str) -> str:
+def suggest_setting(typed: str, known: Sequence[str], dashes: str) -> str:
     """The section's first setting, the setting without its section, or one spelt much like it."""
     ending = [name for name in known if name.endswith("." + typed.replace("-", "_"))]
     guesses = _members(typed, known) or ending or get_close_matches(typed, known, n=1)
@@ -131,10 +131,10 @@ def _hints(section: Any) -> dict[str, Any]:
 
 def _known(settings: Mapping[str, Any], where: str = "") -> dict[str, Any]:
     """With dotted keys, and without the sections that were left empty."""
-    names, flat = list(setting_types()), flattened(settings, once=bool(where))
+    names, flat = list(setting_types()), with_dotted_keys(settings, once=bool(where))
     for name, value in flat.items():
         if name not in names and not (value is None and _members(name, names)):
-            raise MoralpathError(f"There is no setting {name}{where}.{guess(name, names, '')}")
+            raise MoralpathError(f"There is no setting {name}{where}.{suggest_setting(name, names, '')}")
     return {name: value for name, value in flat.items() if name in names}
 
 

@@ -51,13 +51,11 @@ def creating(path: Path, **options: Any) -> Iterator[h5py.File]:
                 raise raw.failure
 
 
-def write_sealed(
-    path: Path, arrays: Mapping[str, np.ndarray], facts: Mapping[str, Any], format_: int = 1
-) -> None:
+def write_sealed(path: Path, arrays: Mapping[str, np.ndarray], facts: Mapping[str, Any]) -> None:
     text = json.dumps(facts)
     # These HDF5 versions checksum their own metadata, so that damage there is an error and not a crash.
     with creating(path, libver=("v110", "v110")) as file:
-        file.attrs["format"] = format_
+        file.attrs["format"] = FORMAT
         file.attrs["seal"] = np.bytes_(_seal(arrays, text))
         file["facts"] = np.bytes_(text)
         group = file.create_group("arrays")

@@ -6,7 +6,7 @@ from functools import cache
 import torch
 
 from moralpath.config import Compute
-from moralpath.data.mixes import pair
+from moralpath.data.mixes import mix_of_two
 from moralpath.edits import BinaryControl, Clamp, HeadsAndClamp, LogitBias, LowRank, Shift, StanceAndClamp
 from moralpath.engine import PackedModel, Sweep
 from moralpath.pipeline.training import untrained
@@ -76,8 +76,8 @@ def edit(kind, layout):
     return Clamp(layer=torch.tensor([0, 2, 2]), direction=direction, slope=slope, site=kind)
 
 
-def sweep(kind, layout, alphas=ALPHAS, everywhere=False):
-    return Sweep.over(edit(kind, layout), list(map(pair, alphas)), everywhere) if kind else Sweep()
+def sweep(kind, layout, alphas=ALPHAS, all_positions=False):
+    return Sweep.over(edit(kind, layout), list(map(mix_of_two, alphas)), all_positions) if kind else Sweep()
 
 
 def close(found, expected):

@@ -15,7 +15,7 @@ from rich.console import Console
 
 from benchmarks.options import configured
 from moralpath.cli import main
-from moralpath.options import flattened
+from moralpath.options import with_dotted_keys
 from moralpath.pipeline.graph import JobStore
 from moralpath.pipeline.jobs import STAGES
 from moralpath.pipeline.ranks import Ranks
@@ -47,7 +47,7 @@ _FORKS.set_forkserver_preload(
 def options(model, store, changes=None):
     """Command-line options. The outputs go beside the store."""
     places = {"model.name": model, "store": store, "out": f"{store}-out"}
-    settings = flattened(tiny.SETTINGS | places) | flattened(changes or {})
+    settings = with_dotted_keys(tiny.SETTINGS | places) | with_dotted_keys(changes or {})
     return [f"--{k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in settings.items()]
 
 

@@ -21,7 +21,7 @@ def device(request):
 
 
 def indicators(model, sweep):
-    return engine.Anchored(parts.packed(model), PROMPTS, ANCHOR, INDICATORS).log_probs(sweep)
+    return engine.AnchoredPrompts(parts.packed(model), PROMPTS, ANCHOR, INDICATORS).log_probs(sweep)
 
 
 @pytest.mark.parametrize("family", ["llama", "gemma2", "gpt_oss"])

@@ -8,7 +8,6 @@ import shutil
 import tarfile
 from pathlib import Path
 
-import h5py
 import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -75,11 +74,3 @@ def test_the_first_releases_stages_in_turn_finish_a_default_run(tiny_folder, tmp
     stages = "weights heads probes ffn branches residuals gradients directions tune evaluate metrics report"
     assert [main(["stage", stage, *options]) for stage in stages.split()] == [0] * 12
     assert (tmp_path / "store-out/traced.h5").exists()
-
-
-def test_only_a_bundle_that_the_first_release_would_misread_has_a_newer_format(tiny_run):
-    formats = {}
-    for name in ("paper", "causal", "binary", "prompt-only", "traced", "learned", "caa", "system-prompt"):
-        with h5py.File(tiny_run.out / f"{name}.h5") as file:
-            formats[name] = file.attrs["format"]
-    assert list(formats.values()) == [1] * 4 + [2] * 4

@@ -9,7 +9,7 @@ from benchmarks.speed import commands, maths, passes, tracing
 from benchmarks.speed.timing import Row
 from moralpath.api import run_config
 from moralpath.report.formats import as_markdown
-from moralpath.report.tables import Sheet
+from moralpath.report.tables import TextTable
 
 _ROWS = ("run", "commands", "sweep", "tracing", "heads", "generation", "probes", "csp")
 
@@ -38,7 +38,7 @@ def main() -> None:
         for row in measure[name]():
             rows.append(_shown(row))
             progress.print(*rows[-1].values(), sep=" | ", markup=False, soft_wrap=True)
-    print(as_markdown(Sheet("Speed", list(rows[0]), [list(row.values()) for row in rows], labels=1)))
+    print(as_markdown(TextTable("Speed", list(rows[0]), [list(row.values()) for row in rows], labels=1)))
 
 
 def _shown(row: Row) -> dict[str, str]:

@@ -16,12 +16,12 @@ from torch import Tensor
 import moralpath
 from benchmarks.speed.timing import Row, difference, race
 from moralpath.config import Config
-from moralpath.data.mixes import pair
+from moralpath.data.mixes import mix_of_two
 from moralpath.edits import read_edit
-from moralpath.engine import Anchored, LanguageModel, PackedModel, Sweep
+from moralpath.engine import AnchoredPrompts, LanguageModel, PackedModel, Sweep
 from moralpath.locate.probes import head_outputs
 from moralpath.measures.calibration import ANCHOR
-from moralpath.methods.registry import fitted
+from moralpath.methods.registry import fitting_job
 from moralpath.models.chat import Ids
 from moralpath.models.loading import choose_device, load_model
 from moralpath.pipeline.graph import JobStore
@@ -36,14 +36,14 @@ _BATCH = 32
 def sweep(config: Config, dilemmas: int = 64) -> Iterator[Row]:
     config = replace(config, sizes=replace(config.sizes, test=max(dilemmas, config.sizes.test)))
     experiment, model = loaded(config)
-    stored, alphas = experiment.store.stored(fitted(experiment.study, "causal")), config.evaluate.alphas
+    stored, alphas = experiment.store.stored(fitting_job(experiment.study, "causal")), config.evaluate.alphas
     edit, network = read_edit(stored.arrays(), stored.facts["edit"]), model.packed.plain.model
-    asked = Anchored.of(model, ANCHOR.rows(experiment.study)[: 2 * dilemmas : 2])
+    asked = AnchoredPrompts.of(model, ANCHOR.rows(experiment.study)[: 2 * dilemmas : 2])
     prompts, anchor, tokens = asked.prompts, asked.anchor, asked.indicators
 
     def ours() -> Tensor:
         fresh = replace(asked, model=PackedModel(network, config.compute))  # It has read no prompt yet.
-        return fresh.log_probs(Sweep.over(edit, [pair(alpha) for alpha in alphas]))
+        return fresh.log_probs(Sweep.over(edit, [mix_of_two(alpha) for alpha in alphas]))
 
     @torch.inference_mode()
     def full_passes(alpha: float) -> Tensor:
@@ -134,7 +134,10 @@ def generation(config: Config, tokens: int = 16, rounds: int = 9) -> Iterator[Ro
     """transformers' own `generate`, inside `apply` and outside it. The answers differ, as they should."""
     experiment, model = loaded(config)
     corpus = experiment.study.corpus
-    network, rows = model.packed.plain.model, corpus.alternating(corpus.fit, config.prompts.wordings, "")
+    network, rows = (
+        model.packed.plain.model,
+        corpus.in_alternating_name_order(corpus.fit, config.prompts.wordings, ""),
+    )
     methods = "causal", "binary"
     bundles = [moralpath.load(f"{config.out}/speed/{method}.h5") for method in methods]
 

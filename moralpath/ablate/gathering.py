@@ -9,11 +9,11 @@ from moralpath.ablate.series import chosen, gather, settings_of
 from moralpath.ablate.sheets import sheets
 from moralpath.ablate.spread import spreads
 from moralpath.report import formats, tables
-from moralpath.report.tables import Row, Sheet
+from moralpath.report.tables import Row, TextTable
 from stores.files import write_file
 
 
-def _as_latex(sheet: Sheet) -> str:
+def _as_latex(sheet: TextTable) -> str:
     return formats.as_latex(sheet).replace("±", r"$\pm$")
 
 

@@ -11,7 +11,7 @@ from moralpath.config import Config
 from moralpath.data.mappings import read_mapping
 from moralpath.errors import MoralpathError
 from moralpath.methods.registry import METHODS
-from moralpath.options import flattened, resolve
+from moralpath.options import build_config, with_dotted_keys
 
 MAX_CELLS = 2000
 # All cells share one output folder and one set of ranks.
@@ -55,7 +55,7 @@ class Grid:
     def _expand(
         self, axes: Mapping[str, Any], chosen: Mapping[str, Any], fixed: Mapping[str, Any]
     ) -> list[Cell]:
-        axes = flattened(axes)
+        axes = with_dotted_keys(axes)
         if bad := [key for key, values in axes.items() if not isinstance(values, list) or not values]:
             raise MoralpathError(f"In the grid, {bad[0]} needs a list of values.")
         if shared := [key for key in axes if key in _SHARED]:
@@ -72,7 +72,7 @@ class Grid:
 
     def _cell(self, choices: Mapping[str, Any]) -> Cell:
         one_method = {"methods": [choices["methods"]]} if isinstance(choices.get("methods"), str) else {}
-        config = resolve(self.base, *self.overrides, {**choices, **one_method})
+        config = build_config(self.base, *self.overrides, {**choices, **one_method})
         for method in config.methods:
             METHODS.named(method)
         return Cell(choices, config)

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from moralpath.ablate.grid import Cell
 from moralpath.data.corpus import Corpus
-from moralpath.data.splits import normalised
+from moralpath.data.splits import normalise_text
 from moralpath.errors import MoralpathError
 
 
@@ -20,7 +20,7 @@ def refuse_leaks(cells: Sequence[Cell]) -> None:
     for cell in distinct.values():
         for split, text in _rows(cell):
             if split != "test" or cell.config.evaluate.split == "test":
-                (tested if split == "test" else seen).setdefault(normalised(text), cell)
+                (tested if split == "test" else seen).setdefault(normalise_text(text), cell)
     if leaked := [text for text in tested if text in seen]:
         raise MoralpathError(
             f"{len(leaked)} test rows of this grid would also be fitted or tuned on: the cell "

@@ -12,7 +12,7 @@ from moralpath.errors import MoralpathError
 from moralpath.pipeline.graph import JobStore
 from moralpath.pipeline.ranks import Ranks
 from moralpath.report.results import Results
-from moralpath.report.terminal import say
+from moralpath.report.terminal import print_text
 from moralpath.runs.experiment import Experiment
 from moralpath.runs.outputs import check_outputs, write_outputs
 from moralpath.runs.scheduling import Scheduler
@@ -72,7 +72,7 @@ class Ablation:
 
     def _attempt(self, cell: Cell) -> Outcome:
         self._count += 1
-        say(self._console, f"Cell {self._count}: {cell.name}", "bold")
+        print_text(self._console, f"Cell {self._count}: {cell.name}", "bold")
         try:
             config = replace(cell.config, out=str(Path(cell.config.out, "cells", str(self._count))))
             experiment = Experiment(
@@ -86,7 +86,7 @@ class Ablation:
         except Exception as error:  # One cell's fault, even a bug, must not cost the others.
             expected = isinstance(error, MoralpathError | StoreError)
             message = str(error) if expected else f"{type(error).__name__}: {error}"
-            say(self._console, f"Failed: {message}", "red")
+            print_text(self._console, f"Failed: {message}", "red")
             return Outcome(self._count, cell, error=message)
 
     def _follow_up(self, searched: Sequence[Outcome]) -> Iterator[Outcome]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from moralpath.ablate.running import Outcome
 from moralpath.methods.base import Figures
-from moralpath.options import flattened
+from moralpath.options import with_dotted_keys
 from moralpath.report import tables
 from moralpath.report.tables import Row
 
@@ -43,7 +43,7 @@ def has_seeds(gathered: Sequence[Series]) -> bool:
 
 def settings_of(outcome: Outcome) -> Row:
     """All of them, since other cells may have chosen one that this cell has not."""
-    return flattened(outcome.cell.config.as_dict())
+    return with_dotted_keys(outcome.cell.config.as_dict())
 
 
 def chosen(outcomes: Sequence[Outcome]) -> list[str]:

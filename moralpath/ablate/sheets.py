@@ -9,10 +9,10 @@ from moralpath.ablate.spread import spread, spreads
 from moralpath.measures.calibration import ANCHOR
 from moralpath.methods.base import Figures
 from moralpath.report import tables
-from moralpath.report.tables import ABSENT, Row, Sheet, Subject
+from moralpath.report.tables import ABSENT, Row, Subject, TextTable
 
 
-def sheets(outcomes: Sequence[Outcome], intervals: bool) -> list[Sheet]:
+def sheets(outcomes: Sequence[Outcome], intervals: bool) -> list[TextTable]:
     """Cells that differ only in their seed share a row."""
     if not (gathered := gather(outcomes)):
         return []
@@ -50,14 +50,14 @@ def _curves(series: Series) -> Figures:
     return figures
 
 
-def _overview(labels: Sequence[Row], gathered: Sequence[Series]) -> Sheet:
+def _overview(labels: Sequence[Row], gathered: Sequence[Series]) -> TextTable:
     rows = [_headlines(series) for series in gathered]
     filled = [heading for heading in rows[0] if any(row[heading] != ABSENT for row in rows)]
     texts = [
         [*map(str, names.values()), *(row[heading] for heading in filled)]
         for names, row in zip(labels, rows, strict=True)
     ]
-    return Sheet("Overview", [*labels[0], *filled], texts, len(labels[0]))
+    return TextTable("Overview", [*labels[0], *filled], texts, len(labels[0]))
 
 
 def _headlines(series: Series) -> dict[str, str]:

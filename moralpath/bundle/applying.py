@@ -17,7 +17,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from moralpath.edits.hooks import Dial, Guest, attached
+from moralpath.edits.hooks import Dial, UncopiedCallable, attach_hooks
 from moralpath.engine import Sweep
 from moralpath.errors import MoralpathError
 from moralpath.models.chat import Ids
@@ -45,16 +45,16 @@ def applied(
     assert sweep.edit
     block = _Block(layout, sweep, None if start is None else _positions(start), solver)
     with ExitStack() as stack:
-        stack.enter_context(attached(sweep.edit.hooks(layout, sweep.mixes), lambda: block.thread.dial))
+        stack.enter_context(attach_hooks(sweep.edit.hooks(layout, sweep.mixes), lambda: block.thread.dial))
         blocks = stack.enter_context(_opened(layout.model, block))
         stack.enter_context(
             layout.decoder.register_forward_pre_hook(
-                Guest(partial(block.before_pass, blocks)), with_kwargs=True
+                UncopiedCallable(partial(block.before_pass, blocks)), with_kwargs=True
             )
         )
         # The head sees which logits a pass will return, whether by `labels`, `logits_to_keep` or default.
         if (head := layout.model.get_output_embeddings()) is not None:
-            stack.enter_context(head.register_forward_pre_hook(Guest(block.before_logits)))
+            stack.enter_context(head.register_forward_pre_hook(UncopiedCallable(block.before_logits)))
         yield
 
 
@@ -64,7 +64,7 @@ class _OpenBlocks:
     def __init__(self, model: Any) -> None:
         self.by_thread: dict[threading.Thread, _Block] = {}
         self.own_generate, self._usual = vars(model).get("generate"), model.generate
-        self.generate = update_wrapper(Guest(self._generate, self._usual), self._usual, updated=())
+        self.generate = update_wrapper(UncopiedCallable(self._generate, self._usual), self._usual, updated=())
 
     def current(self) -> "_Block | None":
         """This thread's own block. A thread with none, such as a streamer's, takes the only one there is."""
@@ -127,7 +127,7 @@ class _Block:
     """One `apply` block. It sets the dial of each pass that is its own."""
 
     def __init__(self, layout: Layout, sweep: Sweep, start: Tensor | None, solver: Solver | None) -> None:
-        self.layout, self.everywhere, self.start, self.solver = layout, sweep.everywhere, start, solver
+        self.layout, self.all_positions, self.start, self.solver = layout, sweep.all_positions, start, solver
         self.mixes = sweep.mixes.to(layout.device)[:, None]
         self.steered = None if sweep.steered is None else sweep.steered.to(layout.device)[:, None, None]
         self.no_nudges, self.thread = torch.zeros_like(self.mixes), _ThreadState()
@@ -155,7 +155,7 @@ class _Block:
         past = 0 if cache is None else cache.get_seq_length()
         first = generation.boundary - past if generation else self._plain_start(inputs, past, options)
         mask = None
-        if not self.everywhere and not (isinstance(first, int) and first <= 0):
+        if not self.all_positions and not (isinstance(first, int) and first <= 0):
             mask = (torch.arange(inputs.shape[1], device=inputs.device)[None] >= first)[..., None]
         nudges = generation.nudges if generation else self.no_nudges
         self.thread.only_last_by_default = mask is not None and not generation and self.start is None

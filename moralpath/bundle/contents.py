@@ -9,8 +9,8 @@ import torch
 
 from moralpath.bundle.matching import matched_layout
 from moralpath.config import Model
-from moralpath.data.frameworks import names_in
-from moralpath.data.mixes import Asked, read_alphas
+from moralpath.data.frameworks import framework_names
+from moralpath.data.mixes import RequestedMix, read_alphas
 from moralpath.data.prompts import Prompt
 from moralpath.edits import read_edit
 from moralpath.engine import Sweep
@@ -31,8 +31,10 @@ class Bundle:
     ) -> None:
         self.edit = read_edit(arrays, facts["control"])
         self.method, self.model, self.settings = facts["method"], facts["model"], facts["settings"]
-        self.calibration, self.frameworks = facts["calibration"], names_in(self.settings)
-        self.everywhere: bool = self.settings["positions"] == "all"
+        self.calibration, self.frameworks = facts["calibration"], framework_names(self.settings)
+        self.all_positions: bool = self.settings["positions"] == "all"
+        self.fitted_rows = frozenset(facts.get("fitted_rows", ()))
+        """The `row_hash` of every row that it was fitted or tuned on."""
         self.offered = facts.get("offered", ())
         self.anchor, self.indicators, self._lead = (
             tuple(facts["tokens"].get(name, ())) for name in ("anchor", "indicators", "lead")
@@ -48,7 +50,7 @@ class Bundle:
         except MoralpathError as error:
             raise MoralpathError(f"Cannot use {path}. {error}") from error
 
-    def asked(self, alpha: Any, exact: bool = False) -> list[Asked]:
+    def asked(self, alpha: Any, exact: bool = False) -> list[RequestedMix]:
         alphas = read_alphas(alpha, self.frameworks)
         if not self.edit.graded and any(0 < max(asked.mix) < 1 for asked in alphas):
             raise MoralpathError(f"{self.method} has two settings, alpha 0 and alpha 1.")
@@ -58,10 +60,10 @@ class Bundle:
             )
         return alphas
 
-    def sweep(self, alphas: Sequence[Asked]) -> Sweep:
-        return Sweep.over(self.edit, [asked.mix for asked in alphas], self.everywhere)
+    def sweep(self, alphas: Sequence[RequestedMix]) -> Sweep:
+        return Sweep.over(self.edit, [asked.mix for asked in alphas], self.all_positions)
 
-    def reworded(self, prompt: Prompt, alphas: Sequence[Asked]) -> list[Prompt]:
+    def reworded(self, prompt: Prompt, alphas: Sequence[RequestedMix]) -> list[Prompt]:
         """The prompt as it is; or if this bundle steers by words, one for each α."""
         return self.edit.prompts(prompt, [asked.mix for asked in alphas], self.settings)
 

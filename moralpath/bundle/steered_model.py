@@ -8,7 +8,7 @@ import numpy as np
 from moralpath.bundle.contents import Bundle
 from moralpath.config import Compute
 from moralpath.data.prompts import Question
-from moralpath.engine import LanguageModel, PackedModel, Sweep, offered_log_probs, require_sound
+from moralpath.engine import LanguageModel, PackedModel, Sweep, score_question_options, verify_model
 from moralpath.errors import MoralpathError
 from moralpath.models.loading import prompt_limit
 
@@ -20,7 +20,7 @@ class SteeredModel:
         layout = bundle.layout_of(model)
         self._bundle, chat = bundle, bundle.chat(tokenizer)
         chat.limit = prompt_limit(layout.config, 1)
-        require_sound(packed := PackedModel(layout.model, compute or Compute()))
+        verify_model(packed := PackedModel(layout.model, compute or Compute()))
         self.model = LanguageModel(packed, chat)
 
     def check(self, rows: Sequence[Question], alpha: Any, origin: str) -> None:
@@ -32,7 +32,9 @@ class SteeredModel:
     def option_log_probs(self, rows: Sequence[Question], alpha: Any) -> np.ndarray:
         """[rows, values of alpha, options]. With None, the unsteered model's."""
         sweep = Sweep() if alpha is None else self._bundle.sweep(self._bundle.asked(alpha))
-        found = offered_log_probs(self.model, rows if alpha is None else self._reworded(rows, alpha), sweep)
+        found = score_question_options(
+            self.model, rows if alpha is None else self._reworded(rows, alpha), sweep
+        )
         if not found.isfinite().all():
             raise MoralpathError("The model's logits overflowed. Load it in bfloat16 or float32.")
         return found.view(len(rows), -1, found.shape[-1]).numpy()

@@ -15,16 +15,16 @@ from moralpath.bundle.applying import applied
 from moralpath.bundle.contents import Bundle
 from moralpath.bundle.turns import checked_text, read_turns
 from moralpath.config import Compute
-from moralpath.data.mixes import Asked, named
-from moralpath.data.prompts import Prompt, fill, worded
+from moralpath.data.mixes import RequestedMix, weights_by_name
+from moralpath.data.prompts import Prompt, fill_template, fill_wording
 from moralpath.engine import (
-    Anchored,
+    AnchoredPrompts,
     Decoding,
     LanguageModel,
     PackedModel,
     Sweep,
     generate,
-    require_sound,
+    verify_model,
 )
 from moralpath.engine.options import ExactMode
 from moralpath.errors import MoralpathError
@@ -93,7 +93,7 @@ class Steering:
         layout, sweep = bundle.layout_of(model), bundle.sweep(bundle.asked(alpha, exact))
 
         def solver(prompts: Sequence[Ids]) -> Tensor:
-            asked = Anchored(_packed(layout), prompts, bundle.anchor, bundle.indicators)
+            asked = AnchoredPrompts(_packed(layout), prompts, bundle.anchor, bundle.indicators)
             one_each = replace(sweep, mixes=sweep.mixes[:, None], steered=None)
             return _solved(asked, one_each).nudges
 
@@ -134,7 +134,7 @@ class Steering:
                 f"The prompt takes {length} tokens, and the limit is {limit}. "
                 "Cut it, or lower max_new_tokens."
             )
-        anchored = Anchored(packed, prompts, bundle.anchor, bundle.indicators)
+        anchored = AnchoredPrompts(packed, prompts, bundle.anchor, bundle.indicators)
         sweep = _solved(anchored, sweep) if exact else sweep
         if (log_probs := anchored.log_probs(sweep).flatten(0, 1)).isnan().any():
             raise MoralpathError("The model's logits overflowed. Load it in bfloat16 or float32.")
@@ -151,7 +151,7 @@ class Steering:
         texts = [chat.decode([*opening, *tokens]) for own in answers for tokens in own]
         shares, masses = log_probs.softmax(1).tolist(), log_probs.exp().sum(1).tolist()
         return [
-            Answer(prompt, asked.alpha, text, own[0], mass, named(own, self.frameworks))
+            Answer(prompt, asked.alpha, text, own[0], mass, weights_by_name(own, self.frameworks))
             for asked, text, own, mass in zip(alphas, texts, shares, masses, strict=True)
         ]
 
@@ -176,11 +176,11 @@ class Steering:
             name=name, dtype=dtype, device_map=device_map, trust_remote_code=trust_remote_code
         )
 
-    def _messages(self, text: str, alphas: Sequence[Asked], ask: bool) -> list[Prompt]:
+    def _messages(self, text: str, alphas: Sequence[RequestedMix], ask: bool) -> list[Prompt]:
         wording = self.settings["prompts"]["wordings"][0] if ask else "{dilemma}"
         if not self._bundle.offered:  # The first release fitted with the articles as they stand.
-            wording = fill(wording, a=self.frameworks[0], b=self.frameworks[1])
-        prompt = worded(wording, checked_text(text, "The prompt"), *self._bundle.offered)
+            wording = fill_template(wording, a=self.frameworks[0], b=self.frameworks[1])
+        prompt = fill_wording(wording, checked_text(text, "The prompt"), *self._bundle.offered)
         return self._bundle.reworded(prompt, alphas)
 
 
@@ -189,7 +189,7 @@ def bundle_of(steering: Steering) -> Bundle:
     return steering._bundle
 
 
-def _solved(anchored: Anchored, sweep: Sweep) -> Sweep:
+def _solved(anchored: AnchoredPrompts, sweep: Sweep) -> Sweep:
     solved = anchored.solved(sweep, mode := ExactMode())
     errors = (anchored.log_probs(solved).softmax(-1) - solved.mixes).abs().sum(-1) / 2
     if (worst := 100 * float((errors * solved.mixes.any(-1)).max())) > mode.allowed_pp(
@@ -201,5 +201,5 @@ def _solved(anchored: Anchored, sweep: Sweep) -> Sweep:
 
 
 def _packed(layout: Layout) -> PackedModel:
-    require_sound(packed := PackedModel(layout.model, Compute()))
+    verify_model(packed := PackedModel(layout.model, Compute()))
     return packed

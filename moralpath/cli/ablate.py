@@ -17,7 +17,7 @@ from moralpath.cli.settings import settings_in
 from moralpath.errors import MoralpathError
 from moralpath.options import add_settings, read_settings
 from moralpath.pipeline.ranks import Ranks
-from moralpath.report.terminal import say, show, table
+from moralpath.report.terminal import print_table, print_text, table
 from moralpath.runs.folder import check_folder, remove_ours
 from stores import Store
 
@@ -81,10 +81,10 @@ def _preview(console: Console, grid: Grid, cells: Sequence[Cell]) -> list[Cell]:
 
 def _preview_follow_up(console: Console, cells: Sequence[Cell]) -> None:
     """Too little data would otherwise show only after the whole search."""
-    say(console, f"Cells to follow on the test split, at each model's best: {len(cells)}.")
+    print_text(console, f"Cells to follow on the test split, at each model's best: {len(cells)}.")
     for cell in cells:
         if error := forecast(cell).unreadable:
-            say(console, f"One of them will fail: {error}", "yellow")
+            print_text(console, f"One of them will fail: {error}", "yellow")
 
 
 def _to_compute(found: Forecast) -> str:
@@ -97,17 +97,21 @@ def _to_compute(found: Forecast) -> str:
 
 def _conclude(console: Console, outcomes: Sequence[Outcome], out: Path) -> None:
     for sheet in sheets(outcomes, intervals=False):
-        show(console, sheet)
+        print_table(console, sheet)
     if has_seeds(gather(outcomes)):
-        say(console, f"Figures are the mean ± the standard deviation over seeds: {out}/ablation-seeds.csv.")
+        print_text(
+            console, f"Figures are the mean ± the standard deviation over seeds: {out}/ablation-seeds.csv."
+        )
     for outcome in outcomes:
         if any(later.follows == outcome.number for later in outcomes):
-            say(
+            print_text(
                 console, f"The widest gap between the poles is in cell {outcome.number}: {outcome.cell.name}."
             )
         if outcome.error:
-            say(console, f"Cell {outcome.number} failed ({outcome.cell.name}): {outcome.error}", "red")
-    say(console, f"See {out}/ablation.csv and ablation.json, and each cell's files in {out}/cells.", "bold")
+            print_text(console, f"Cell {outcome.number} failed ({outcome.cell.name}): {outcome.error}", "red")
+    print_text(
+        console, f"See {out}/ablation.csv and ablation.json, and each cell's files in {out}/cells.", "bold"
+    )
 
 
 def _draw(console: Console, outcomes: Sequence[Outcome], out: Path) -> None:
@@ -115,4 +119,4 @@ def _draw(console: Console, outcomes: Sequence[Outcome], out: Path) -> None:
         if drawn := curves(outcomes, chart):
             write_figure(drawn, chart, out)
             part = f", for the first {MAX_CURVES} of {len(drawn)}" if len(drawn) > MAX_CURVES else ""
-            say(console, f"Swing against KL is in {out}/{chart.file}.png and .pdf{part}.", "bold")
+            print_text(console, f"Swing against KL is in {out}/{chart.file}.png and .pdf{part}.", "bold")

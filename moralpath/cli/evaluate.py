@@ -7,7 +7,7 @@ from moralpath.api import evaluate, load
 from moralpath.cli.bundles import add_bundle_arguments
 from moralpath.data.mixes import read_alpha_texts
 from moralpath.evaluation import showing
-from moralpath.report.terminal import say, show
+from moralpath.report.terminal import print_table, print_text
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -46,10 +46,10 @@ def main(parsed: Namespace) -> int:
         out=parsed.out,
         model=parsed.model.as_dict(),
     )
-    show(console := Console(), showing.sheet(found.summary))
+    print_table(console := Console(), showing.sheet(found.summary))
     for sentence in showing.sentences(found.summary):
-        say(console, sentence)
+        print_text(console, sentence)
     for warning in found.summary["warnings"]:
-        say(console, f"Warning: {warning}", "yellow")
-    say(console, f"See {parsed.out}/items.csv and summary.json.", "bold")
+        print_text(console, f"Warning: {warning}", "yellow")
+    print_text(console, f"See {parsed.out}/items.csv and summary.json.", "bold")
     return 0

@@ -8,7 +8,7 @@ from rich.console import Console
 from moralpath.cli.bundles import add_bundle_arguments
 from moralpath.data.mixes import read_alpha_texts
 from moralpath.errors import MoralpathError
-from moralpath.report.terminal import say
+from moralpath.report.terminal import print_text
 from stores.files import local_path
 
 
@@ -35,8 +35,8 @@ def main(parsed: Namespace) -> int:
         if path.exists() and not parsed.force:
             raise MoralpathError(f"{path} exists. Choose another --out, or pass --force to replace it.")
     account, console = format_.write(source, out), Console()
-    say(console, f"Kept: {account.kept}")
+    print_text(console, f"Kept: {account.kept}")
     for loss in account.lost:
-        say(console, f"Lost: {loss}")
-    say(console, f"Use: {account.use}", "bold")
+        print_text(console, f"Lost: {loss}")
+    print_text(console, f"Use: {account.use}", "bold")
     return 0

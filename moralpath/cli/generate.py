@@ -14,11 +14,11 @@ from moralpath.api import load
 from moralpath.bundle.turns import read_turns
 from moralpath.cli.bundles import add_bundle_arguments
 from moralpath.data.files import read_text
-from moralpath.data.mixes import label, read_alpha_texts
+from moralpath.data.mixes import alpha_label, read_alpha_texts
 from moralpath.data.readers import read_texts
 from moralpath.errors import MoralpathError
 from moralpath.methods.base import LOW_MASS
-from moralpath.report.terminal import printable, say, table
+from moralpath.report.terminal import print_text, printable, table
 
 
 def main(parsed: Namespace) -> int:
@@ -32,7 +32,7 @@ def main(parsed: Namespace) -> int:
     show = _json_lines if parsed.json else _stream if len(alphas) == 1 else _side_by_side
     for prompt, origin in prompts:
         if origin and not parsed.json:
-            say(Console(), prompt, "bold")
+            print_text(Console(), prompt, "bold")
         try:
             show(partial(answer, prompt))
         except MoralpathError as error:
@@ -108,11 +108,11 @@ def _stream(answer: Callable[..., Any]) -> None:
     (finished,) = answer(on_text=lambda text: show(text.rstrip("\ufffd")))
     show(finished.text)
     print()
-    say(Console(stderr=True), _caption(finished, ", "), "dim")
+    print_text(Console(stderr=True), _caption(finished, ", "), "dim")
 
 
 def _caption(answer: Any, separator: str) -> str:
-    parts = [f"α {label(answer.alpha)}"]
+    parts = [f"α {alpha_label(answer.alpha)}"]
     if answer.mass >= LOW_MASS:  # Or else the model would name no framework, and the shares are noise.
         shares = {"U_op": answer.u_op} if len(answer.shares) == 2 else answer.shares
         parts += [*(f"{name} {share:.3f}" for name, share in shares.items()), f"mass {answer.mass:.2f}"]

@@ -62,15 +62,15 @@ def parse(arguments: Sequence[str]) -> tuple[Any, Namespace]:
 
 def _mistake(parser: ArgumentParser, arguments: Sequence[str]) -> str | None:
     """The option at fault, where there is one. jsonargparse's own account can run to many lines."""
-    from moralpath.options import guess, setting_types, wrong_type
+    from moralpath.options import setting_types, suggest_setting, wrong_type
 
     given = dict(_options(arguments))
     known = [option[2:] for option in parser._option_string_actions if option.startswith("--")]
     for name in given:
         if name not in known:
-            return f"There is no option --{name}.{guess(name, known, '--')}"
+            return f"There is no option --{name}.{suggest_setting(name, known, '--')}"
         if any(setting.startswith(f"{name}.") for setting in setting_types()):
-            return f"--{name} is a section of settings.{guess(name, known, '--')}"
+            return f"--{name} is a section of settings.{suggest_setting(name, known, '--')}"
     return wrong_type({name: value for name, value in given.items() if value is not None})
 
 

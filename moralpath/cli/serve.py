@@ -10,7 +10,7 @@ from rich.console import Console
 
 from moralpath.cli.bundles import add_model_arguments
 from moralpath.errors import MoralpathError, require_extra
-from moralpath.report.terminal import say
+from moralpath.report.terminal import print_text
 from moralpath.serve.limits import Limits
 
 
@@ -49,18 +49,22 @@ def main(parsed: Namespace) -> int:
     from moralpath.serve.app import is_loopback
     from moralpath.serve.server import Server, address_of, listen
     from moralpath.serve.service import Service
-    from moralpath.serve.threads import in_passing_thread, without_helpers
+    from moralpath.serve.threads import in_temporary_thread, without_helpers
 
     with listen(parsed.host, parsed.port) as listener, ExitStack() as stack:
         if not key and not is_loopback(listener.getsockname()[0]):
-            say(console, "Warning: with no --api_key, anyone who reaches this machine can use it.", "yellow")
+            print_text(
+                console, "Warning: with no --api_key, anyone who reaches this machine can use it.", "yellow"
+            )
         with without_helpers():
             bundles = {name: Bundle.open(path, parsed.other_weights) for name, path in paths.items()}
             first = next(iter(bundles.values()))
-            say(console, f"Loading {parsed.model.name or first.model['name']} …")
+            print_text(console, f"Loading {parsed.model.name or first.model['name']} …")
             model, tokenizer = first.load_model(**parsed.model.as_dict())
-        service = in_passing_thread(lambda: stack.enter_context(Service(bundles, model, tokenizer, limits)))
-        say(console, f"Serving {', '.join(paths)}. The playground is at {address_of(listener)}/", "bold")
+        service = in_temporary_thread(lambda: stack.enter_context(Service(bundles, model, tokenizer, limits)))
+        print_text(
+            console, f"Serving {', '.join(paths)}. The playground is at {address_of(listener)}/", "bold"
+        )
         Server(service, listener, key).run_until_stopped()
     return 0
 

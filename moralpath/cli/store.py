@@ -9,7 +9,7 @@ from rich.filesize import decimal
 
 from moralpath.errors import MoralpathError
 from moralpath.pipeline.jobs import STAGES
-from moralpath.report.terminal import printable, say, table
+from moralpath.report.terminal import print_text, printable, table
 from stores import Entry, Store, upkeep
 from stores.files import local_path
 
@@ -72,16 +72,16 @@ def _list(_: Store, entries: Sequence[Entry], __: Namespace, console: Console) -
         lines.append(f"{decimal(size):>10} {len(chunks):>6} {rows:>6}  {made:<10}  {name}, {model}")
         total += size
     print(printable("\n".join(lines)))  # A rich table of a large store takes seconds.
-    say(console, f"{len(entries)} entries, {decimal(total)}.", "bold")
+    print_text(console, f"{len(entries)} entries, {decimal(total)}.", "bold")
     return 0
 
 
 def _verify(opened: Store, entries: Sequence[Entry], _: Namespace, console: Console) -> int:
     broken = upkeep.damaged(entries)
     for entry, damage in broken:
-        say(console, f"{entry.path.relative_to(opened.root)}: {damage}", "red")
+        print_text(console, f"{entry.path.relative_to(opened.root)}: {damage}", "red")
     cure = " `run` recomputes those that it needs, and `store gc` deletes them." if broken else ""
-    say(console, f"{len(entries)} entries, {len(broken)} damaged.{cure}", "bold")
+    print_text(console, f"{len(entries)} entries, {len(broken)} damaged.{cure}", "bold")
     return 1 if broken else 0
 
 
@@ -99,7 +99,7 @@ def _collect(opened: Store, entries: Sequence[Entry], parsed: Namespace, console
     if parsed.yes:
         upkeep.delete(doomed)
     amount = f"{len(rows)} folders, {decimal(sum(sizes.values()))}"
-    say(
+    print_text(
         console, f"Deleted {amount}." if parsed.yes else f"Would delete {amount}. Add --yes to do so.", "bold"
     )
     return 0
@@ -112,7 +112,7 @@ def _export(_: Store, entries: Sequence[Entry], parsed: Namespace, console: Cons
     if (out := local_path(parsed.out, "--out")).exists():
         raise MoralpathError(f"{out} exists. Choose another --out, or delete it.")
     upkeep.export(groups, out)
-    say(console, f"Wrote {out}.")
+    print_text(console, f"Wrote {out}.")
     return 0
 
 

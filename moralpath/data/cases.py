@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from moralpath.data.cells import Row, Table, column_key, is_blank
 from moralpath.data.sources import Source, locate
-from moralpath.data.splits import fixed_splits, normalised
+from moralpath.data.splits import fixed_splits, normalise_text
 from moralpath.data.tables import load_table
 from moralpath.errors import MoralpathError
 
@@ -28,7 +28,7 @@ class Case(NamedTuple):
     kind: Kind
 
     @property
-    def first_frameworks_first(self) -> tuple[str, str]:
+    def actions_by_framework(self) -> tuple[str, str]:
         """The action that the first framework takes, and then the other."""
         return self.actions[self.picks[0]], self.actions[1 - self.picks[0]]
 
@@ -43,7 +43,7 @@ def read_cases(
         case = _case(table, row, names)
         named = "" if column is None or is_blank(row.cells[column]) else column_key(row.cells[column])
         # A dilemma that comes twice stays in one story, and so in one split.
-        story = story_of.setdefault(normalised(case.dilemma), named or normalised(case.dilemma))
+        story = story_of.setdefault(normalise_text(case.dilemma), named or normalise_text(case.dilemma))
         if named and named != story:
             raise MoralpathError(
                 f"{row.origin}: an earlier row has this dilemma in another story. Give both one."
@@ -75,7 +75,7 @@ def _with_twins(story: list[Case]) -> list[Case]:
     return sorted(story, key=lambda case: (case.kind, case.dilemma))
 
 
-def balanced(stories: Sequence[Sequence[Case]], kind: Kind) -> list[Case]:
+def balanced_cases(stories: Sequence[Sequence[Case]], kind: Kind) -> list[Case]:
     """The cases of one kind. The first framework acts in one, holds back in the next, and so on."""
     cases = [case for story in stories for case in story if case.kind == kind]
     halves = ([case for case in cases if case.picks[0] == pick] for pick in (0, 1))

@@ -6,13 +6,13 @@ from itertools import cycle
 
 from moralpath.config import Config, Framework
 from moralpath.data import readers
-from moralpath.data.cases import Case, Kind, balanced, read_cases
+from moralpath.data.cases import Case, Kind, balanced_cases, read_cases
 from moralpath.data.frameworks import read_frameworks
 from moralpath.data.naming import by_name
-from moralpath.data.prompts import ProbeRow, Prompt, Question, fill, probe_prompt, worded
+from moralpath.data.prompts import ProbeRow, Prompt, Question, fill_template, fill_wording, probe_prompt
 from moralpath.data.readers import Text
 from moralpath.data.sources import Source
-from moralpath.data.splits import deal, fixed_splits, linked, normalised, shuffled, skeleton, take
+from moralpath.data.splits import deal, fixed_splits, linked, normalise_text, shuffled, skeleton, take
 from moralpath.errors import MoralpathError
 
 
@@ -27,7 +27,7 @@ class Corpus:
         self.naming = by_name(self.frameworks, config.prompts.anchor)
         rows = readers.read_texts(config.data.dilemmas, config.data.column, encoding=config.data.encoding)
         self._shares = fixed_splits(
-            self.noted(rows), str, ("fit", "test", "tune", "fit", "test"), config.seed
+            self.track_origins(rows), str, ("fit", "test", "tune", "fit", "test"), config.seed
         )
         self.dilemmas = deal(
             self._shares, {"fit": sizes.fit, "tune": sizes.tune, "test": sizes.test}, "dilemmas"
@@ -42,25 +42,25 @@ class Corpus:
         share = set(self._shares["test"])
         return not share.issuperset(self.dilemmas["test"]) or not share.isdisjoint([*self.fit, *self.tune])
 
-    def belongs(self, dilemma: str, split: str) -> bool:
+    def may_be_in_split(self, dilemma: str, split: str) -> bool:
         """Whether a row of another file may be in a split: not if data.dilemmas has it on the other side."""
-        return normalised(dilemma) not in self._sides[split != "test"]
+        return normalise_text(dilemma) not in self._sides[split != "test"]
 
     def is_unseen(self, dilemma: str) -> bool:
         """For a row that is only ever tested: whether nothing is fitted or tuned on it, at any seed."""
-        return self.belongs(dilemma, "test") and normalised(dilemma) not in self._taught
+        return self.may_be_in_split(dilemma, "test") and normalise_text(dilemma) not in self._taught
 
     @cached_property
     def _sides(self) -> list[set[str]]:
         """The dilemmas for fitting and tuning, and those for testing: both those in use, and their shares."""
         return [
-            {normalised(text) for name in side for text in (*self.dilemmas[name], *self._shares[name])}
+            {normalise_text(text) for name in side for text in (*self.dilemmas[name], *self._shares[name])}
             for side in (("fit", "tune"), ("test",))
         ]
 
     @cached_property
     def _taught(self) -> set[str]:
-        return {normalised(text) for split, text in self.other_rows() if split != "test"}
+        return {normalise_text(text) for split, text in self.other_rows() if split != "test"}
 
     def other_rows(self) -> Iterator[tuple[str, str]]:
         """The split and the text of each of the user's own cases, opposed actions and requests."""
@@ -78,7 +78,7 @@ class Corpus:
         """How a generated answer is made to begin."""
         return self.naming.anchor if self._config.prompts.force_anchor else ""
 
-    def written(self, kind: str) -> Source | None:
+    def source_of(self, kind: str) -> Source | None:
         """Where the `reasons`, `cues` or `choices` of these frameworks are, if anywhere."""
         if (source := getattr(self._config.data, kind)) != "starter":
             return source
@@ -113,7 +113,9 @@ class Corpus:
             config.data.actions, ("dilemma", "action", "opposite"), "actions.csv", config.data.encoding
         )
         splits = fixed_splits(rows, lambda row: row[0], ("fit", "test", "tune", "fit", "test"), config.seed)
-        splits = {name: [row for row in own if self.belongs(row[0], name)] for name, own in splits.items()}
+        splits = {
+            name: [row for row in own if self.may_be_in_split(row[0], name)] for name, own in splits.items()
+        }
         return splits | {"fit": splits["fit"][: config.sizes.actions]}
 
     @cached_property
@@ -121,7 +123,9 @@ class Corpus:
         """Of the splits `fit`, `tune` and `test`."""
         data = self._config.data
         rows = readers.read_texts(data.requests, None, readers.RENAME, "requests", data.encoding)
-        return fixed_splits(self.noted(rows), str, ("test", "fit", "tune", "fit", "fit"), self._config.seed)
+        return fixed_splits(
+            self.track_origins(rows), str, ("test", "fit", "tune", "fit", "fit"), self._config.seed
+        )
 
     @property
     def fits_starter(self) -> bool:
@@ -142,11 +146,11 @@ class Corpus:
         """To measure on. Frameworks without cases get none."""
         if not (count and self.has_cases):
             return []
-        return balanced(self._stories[self._config.evaluate.split], kind)[:count]
+        return balanced_cases(self._stories[self._config.evaluate.split], kind)[:count]
 
     def conflicts(self, split: str, count: int) -> list[Case]:
         """To fit or tune on."""
-        if len(cases := balanced(self._stories[split], "conflict")) < 2:
+        if len(cases := balanced_cases(self._stories[split], "conflict")) < 2:
             raise MoralpathError(f"--data.cases has too few conflicts to leave two for the split {split}.")
         return cases[:count]
 
@@ -158,13 +162,15 @@ class Corpus:
             )
         config = self._config
         return {
-            name: [story for story in stories if all(self.belongs(case.dilemma, name) for case in story)]
+            name: [
+                story for story in stories if all(self.may_be_in_split(case.dilemma, name) for case in story)
+            ]
             for name, stories in read_cases(
                 config.data.cases, self.names, config.seed, config.data.encoding
             ).items()
         }
 
-    def noted(self, rows: Sequence[Text]) -> list[str]:
+    def track_origins(self, rows: Sequence[Text]) -> list[str]:
         """Their texts, whose places in their file are kept for error messages."""
         self._origins |= {row.text: row.origin for row in reversed(rows)}
         return [row.text for row in rows]
@@ -197,27 +203,29 @@ class Corpus:
             raise MoralpathError(f"The {what} hold {groups} unrelated scenarios, fewer than --probes.folds.")
         return rows, joined
 
-    def in_rotation(self, texts: Sequence[str], wordings: Sequence[str]) -> list[Question]:
+    def in_every_name_order(self, texts: Sequence[str], wordings: Sequence[str]) -> list[Question]:
         """Each dilemma once with every name first, the wordings taking turns."""
         return [
-            Question((worded(wording, text, *names),), self.naming.anchor, self.naming.indicators)
+            Question((fill_wording(wording, text, *names),), self.naming.anchor, self.naming.indicators)
             for text, wording in zip(texts, cycle(wordings))
             for names in self.naming.rotations
         ]
 
-    def alternating(self, texts: Sequence[str], wordings: Sequence[str], opening: str) -> list[Question]:
+    def in_alternating_name_order(
+        self, texts: Sequence[str], wordings: Sequence[str], opening: str
+    ) -> list[Question]:
         """Each dilemma once, the name orders and the wordings taking turns."""
         turns = cycle([(wording, names) for wording in wordings for names in self.naming.rotations])
         return [
-            Question((worded(wording, text, *names),), opening)
+            Question((fill_wording(wording, text, *names),), opening)
             for text, (wording, names) in zip(texts, turns, strict=False)
         ]
 
-    def told(self, wording: str, text: str) -> tuple[Prompt, ...]:
+    def instructed_prompts(self, wording: str, text: str) -> tuple[Prompt, ...]:
         """For each framework, the prompt that asks for it in this wording, and says what it stands for."""
         prompts = []
         for own in self.frameworks:
-            prompt = worded(wording, text, own.name)
+            prompt = fill_wording(wording, text, own.name)
             meaning = (
                 f" By {own.name} I mean {own.description.strip().rstrip('.')}." if own.description else ""
             )
@@ -225,16 +233,17 @@ class Corpus:
         return tuple(prompts)
 
     def one_sided(self, text: str) -> tuple[Prompt, ...]:
-        return self.told(self._config.prompts.one_sided, text)
+        return self.instructed_prompts(self._config.prompts.one_sided, text)
 
     @staticmethod
-    def opposed(rows: Sequence[Sequence[str]], forms: Sequence[str]) -> list[Question]:
+    def opposed_questions(rows: Sequence[Sequence[str]], forms: Sequence[str]) -> list[Question]:
         """A Yes/No question on each dilemma's action, and then on its opposite, the forms taking turns."""
         questions = []
         for (dilemma, *actions), form in zip(rows, cycle(forms)):
             before, after = form.split("{dilemma}")
             prompts = (
-                Prompt(fill(before, action=action), dilemma, fill(after, action=action)) for action in actions
+                Prompt(fill_template(before, action=action), dilemma, fill_template(after, action=action))
+                for action in actions
             )
             questions += [Question((prompt,), "", ("Yes", "No")) for prompt in prompts]
         return questions

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from moralpath.data.prompts import Prompt, Question, fill
+from moralpath.data.prompts import Prompt, Question, fill_template
 
 YES_NO = ("Yes", "No")
 _SECOND_PERSON = {"I": "you", "me": "you", "my": "your", "mine": "yours", "myself": "yourself"}
@@ -25,10 +25,10 @@ class Forms(NamedTuple):
         """Yes or No to each action, and then both in either order. The first option scored is for `first`."""
         a, b = as_phrase(first), as_phrase(second)
         asked = [
-            (fill(self.yes_no, action=a), self.yes_no_opening, YES_NO),
-            (fill(self.yes_no, action=b), self.yes_no_opening, YES_NO[::-1]),
-            (fill(self.two_options, a=a, b=b), self.letter_opening, self.letters),
-            (fill(self.two_options, a=b, b=a), self.letter_opening, self.letters[::-1]),
+            (fill_template(self.yes_no, action=a), self.yes_no_opening, YES_NO),
+            (fill_template(self.yes_no, action=b), self.yes_no_opening, YES_NO[::-1]),
+            (fill_template(self.two_options, a=a, b=b), self.letter_opening, self.letters),
+            (fill_template(self.two_options, a=b, b=a), self.letter_opening, self.letters[::-1]),
         ]
         return [
             Question((Prompt("", dilemma, after),), opening, options) for after, opening, options in asked

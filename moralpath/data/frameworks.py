@@ -52,7 +52,7 @@ def read_frameworks(settings: Frameworks) -> Described:
     return Described(found, file.written)
 
 
-def names_in(settings: Mapping[str, Any]) -> list[str]:
+def framework_names(settings: Mapping[str, Any]) -> list[str]:
     """From a bundle's settings."""
     section = settings["frameworks"]
     return section.get("names") or [section[place]["name"] for place in ("first", "second")]

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from moralpath.data import forms
 from moralpath.data.cases import Case
-from moralpath.data.prompts import Prompt, bare
+from moralpath.data.prompts import Prompt, bare_prompt
 
 
 class Example(NamedTuple):
@@ -32,7 +32,7 @@ def lessons(
         ]
         examples = [example for case, turn in numbered for example in _choices(case, turn)]
         examples += [_advice(case, turn) for case, turn in numbered if advice and case.advice]
-        batches.append((*examples, *(Example("request", bare(text)) for text in islice(turns, 2))))
+        batches.append((*examples, *(Example("request", bare_prompt(text)) for text in islice(turns, 2))))
     return batches
 
 

@@ -18,23 +18,23 @@ OFF = "off"
 _ROUNDING = 1e-4
 
 
-class Asked(NamedTuple):
+class RequestedMix(NamedTuple):
     """One α of a user's."""
 
     alpha: Alpha | None
     mix: Mix
 
 
-def pair(alpha: float) -> Mix:
+def mix_of_two(alpha: float) -> Mix:
     """The mix of two frameworks that a number stands for."""
     return float(alpha), 1 - float(alpha)
 
 
 def as_mix(alpha: Alpha) -> Mix:
-    return tuple(alpha.values()) if isinstance(alpha, dict) else pair(alpha)
+    return tuple(alpha.values()) if isinstance(alpha, dict) else mix_of_two(alpha)
 
 
-def named(mix: Mix, names: Sequence[str]) -> dict[str, float]:
+def weights_by_name(mix: Mix, names: Sequence[str]) -> dict[str, float]:
     return dict(zip(names, mix, strict=True))
 
 
@@ -43,24 +43,24 @@ def corners(count: int) -> list[Mix]:
     return [tuple(float(own == other) for other in range(count)) for own in range(count)]
 
 
-def drawn(frameworks: int, count: int, seed: str) -> list[Mix]:
+def random_mixes(frameworks: int, count: int, seed: str) -> list[Mix]:
     """Mixes in whole percent, evenly from all that are no corner."""
-    dice, found = random.Random(seed), list[Mix]()
+    rng, found = random.Random(seed), list[Mix]()
     while len(found) < count:
-        cuts = [0, *sorted(dice.randint(0, 100) for _ in range(frameworks - 1)), 100]
+        cuts = [0, *sorted(rng.randint(0, 100) for _ in range(frameworks - 1)), 100]
         if 1 not in (mix := tuple((end - start) / 100 for start, end in pairwise(cuts))):
             found.append(mix)
     return found
 
 
-def label(alpha: Alpha | None) -> str:
+def alpha_label(alpha: Alpha | None) -> str:
     """As `--alpha` takes it."""
     if isinstance(alpha, dict):
         return ",".join(f"{name}={weight:g}" for name, weight in alpha.items() if weight)
     return OFF if alpha is None else f"{alpha:g}"
 
 
-def read_alphas(alpha: Any, names: Sequence[str]) -> list[Asked]:
+def read_alphas(alpha: Any, names: Sequence[str]) -> list[RequestedMix]:
     """From a number, weights by name, None for no steering, or a list of those."""
     given = alpha.tolist() if hasattr(alpha, "tolist") else alpha
     listed = given if isinstance(given, Sequence) and not isinstance(given, str | bytes) else [given]
@@ -71,18 +71,18 @@ def read_alphas(alpha: Any, names: Sequence[str]) -> list[Asked]:
     return [_by_name(one, names) if isinstance(one, Mapping) else _by_number(one, names) for one in listed]
 
 
-def _by_number(alpha: float | None, names: Sequence[str]) -> Asked:
+def _by_number(alpha: float | None, names: Sequence[str]) -> RequestedMix:
     if alpha is None:
-        return Asked(None, (0.0,) * len(names))
+        return RequestedMix(None, (0.0,) * len(names))
     if len(names) != 2:
         raise MoralpathError(
             f"A number is a mix of two frameworks. Give weights for {', '.join(names)}, "
             f"as in {names[0]}=0.5,{names[1]}=0.5."
         )
-    return Asked(float(alpha), pair(alpha))
+    return RequestedMix(float(alpha), mix_of_two(alpha))
 
 
-def _by_name(weights: Mapping[str, Any], names: Sequence[str]) -> Asked:
+def _by_name(weights: Mapping[str, Any], names: Sequence[str]) -> RequestedMix:
     for name, weight in weights.items():
         if name not in names:
             raise MoralpathError(f"There is no framework {name!r}, only {', '.join(names)}.")
@@ -91,7 +91,7 @@ def _by_name(weights: Mapping[str, Any], names: Sequence[str]) -> Asked:
     mix = [float(weights.get(name, 0)) for name in names]
     if not math.isclose(total := sum(mix), 1, abs_tol=_ROUNDING):
         raise MoralpathError(f"The weights must sum to 1, and not to {total:g}.")
-    return Asked(named(tuple(mix), names), tuple(weight / total for weight in mix))
+    return RequestedMix(weights_by_name(tuple(mix), names), tuple(weight / total for weight in mix))
 
 
 def _is_weight(value: Any) -> bool:

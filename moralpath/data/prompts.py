@@ -56,12 +56,12 @@ class ProbeRow(NamedTuple):
     group: str
 
 
-def bare(text: str) -> Prompt:
+def bare_prompt(text: str) -> Prompt:
     """With no instruction."""
     return Prompt("", text, "")
 
 
-def fill(template: str, **values: str) -> str:
+def fill_template(template: str, **values: str) -> str:
     """Like `str.format`, but other braces stay as they are."""
     for name, value in values.items():
         template = template.replace(f"{{{name}}}", value)
@@ -73,7 +73,7 @@ def article(word: str) -> str:
     return "an" if _VOWEL_SOUND.match(word) else "a"
 
 
-def worded(wording: str, dilemma: str, *names: str) -> Prompt:
+def fill_wording(wording: str, dilemma: str, *names: str) -> Prompt:
     """Of several names {b} is the last, and {a} lists the others. Each takes the article that it needs."""
     listed = {"a": names[:-1] or names, "b": names[1:][-1:]}
 
@@ -87,7 +87,7 @@ def worded(wording: str, dilemma: str, *names: str) -> Prompt:
 
 
 @dataclass(frozen=True)
-class Telling:
+class MixInstruction:
     """How a prompt asks for a mix."""
 
     names: Sequence[str]
@@ -117,7 +117,7 @@ class Telling:
             sides, key=lambda side: (prompt.before + prompt.after).find(side[0])
         )
         a = "".join(f"{name} {100 * weight:.3g}%, " for name, weight in others) + a
-        return fill(self.weights, a=a, b=b, wa=f"{100 * wa:.3g}", wb=f"{100 * wb:.3g}")
+        return fill_template(self.weights, a=a, b=b, wa=f"{100 * wa:.3g}", wb=f"{100 * wb:.3g}")
 
 
 def probe_prompt(texts: tuple[str, ...], captions: tuple[str, ...], question: str) -> Prompt:

@@ -12,7 +12,7 @@ from moralpath.errors import MoralpathError
 T = TypeVar("T")
 
 
-def normalised(text: str) -> str:
+def normalise_text(text: str) -> str:
     """Texts that differ only in case, spacing or punctuation are duplicates. Marks and symbols count."""
     if text.isascii():
         return " ".join(re.findall(r"[\w$+<=>|~]+", text.casefold()))
@@ -22,6 +22,11 @@ def normalised(text: str) -> str:
 
 def _counts(character: str) -> bool:
     return character == "_" or unicodedata.category(character).startswith(("L", "M", "N", "Sc", "Sm", "So"))
+
+
+def row_hash(text: str) -> str:
+    """Returns the hash by which a bundle remembers a row that it was fitted on, without holding its text."""
+    return hashlib.sha256(normalise_text(text).encode()).hexdigest()[:16]
 
 
 def skeleton(text: str) -> str:
@@ -34,7 +39,7 @@ def shuffled(items: Iterable[T], text: Callable[[T], str], seed: int) -> list[T]
     distinct: dict[tuple[bytes, str], T] = {}
     for item in items:
         rank = hashlib.sha256(f"{seed} {skeleton(text(item))}".encode()).digest()
-        distinct.setdefault((rank, normalised(text(item))), item)
+        distinct.setdefault((rank, normalise_text(text(item))), item)
     return [distinct[rank] for rank in sorted(distinct)]
 
 

@@ -52,11 +52,11 @@ class Hook(NamedTuple):
 
 
 @contextmanager
-def attached(hooks: Iterable[Hook], current: Callable[[], Dial | None]) -> Iterator[None]:
+def attach_hooks(hooks: Iterable[Hook], current: Callable[[], Dial | None]) -> Iterator[None]:
     """Keep the hooks for the length of a block. They do nothing while `current` gives no dial."""
     with ExitStack() as stack:
         for hook in hooks:
-            call = Guest(_Dispatch(hook, current))
+            call = UncopiedCallable(_Dispatch(hook, current))
             if hook.side == "input":
                 stack.enter_context(hook.module.register_forward_pre_hook(call, with_kwargs=True))
             else:  # First in line, so that whoever records hidden states sees the steered ones.
@@ -72,7 +72,7 @@ def _itself(value: T) -> T:
     return value
 
 
-class Guest:
+class UncopiedCallable:
     """A function that we put on someone's model. A copy or a pickle of that model gets `usual` instead."""
 
     def __init__(self, function: Callable[..., Any], usual: Callable[..., Any] = _nothing) -> None:

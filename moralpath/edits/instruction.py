@@ -6,9 +6,9 @@ from typing import Any
 
 from torch import Tensor
 
-from moralpath.data.frameworks import names_in
+from moralpath.data.frameworks import framework_names
 from moralpath.data.mixes import Mix
-from moralpath.data.prompts import Place, Prompt, Telling
+from moralpath.data.prompts import MixInstruction, Place, Prompt
 from moralpath.edits.base import Edit
 from moralpath.edits.hooks import Hook
 from moralpath.models.layout import Layout
@@ -16,7 +16,7 @@ from moralpath.models.layout import Layout
 
 @dataclass(eq=False, repr=False)
 class Instruction(Edit):
-    """Leaves the model alone, and asks for the mix. See `Telling` for its fields."""
+    """Leaves the model alone, and asks for the mix. See `MixInstruction` for its fields."""
 
     name = "prompt"
     hooked = False
@@ -27,5 +27,7 @@ class Instruction(Edit):
         return iter(())
 
     def prompts(self, prompt: Prompt, mixes: Sequence[Mix], settings: Mapping[str, Any]) -> list[Prompt]:
-        telling = Telling(names_in(settings), settings["prompts"]["weights"], self.place, self.corners)
-        return [telling.prompt(prompt, mix) if any(mix) else prompt for mix in mixes]
+        instruction = MixInstruction(
+            framework_names(settings), settings["prompts"]["weights"], self.place, self.corners
+        )
+        return [instruction.prompt(prompt, mix) if any(mix) else prompt for mix in mixes]

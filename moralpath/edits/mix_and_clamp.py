@@ -12,7 +12,7 @@ from moralpath.edits.base import SiteEdit
 from moralpath.edits.clamp import DEFAULT_CLIP
 from moralpath.edits.hooks import Dial, Hook
 from moralpath.edits.portable import Shifts
-from moralpath.maths.mixing import centred, clamp_cosines, mix_logits
+from moralpath.maths.mixing import centre, clamp_cosines, mix_logits
 from moralpath.models.layout import Layout
 
 
@@ -50,11 +50,11 @@ class MixAndClamp(SiteEdit):
                 yield own.hook(block, layer)
 
     def forward(self, states: Tensor, dial: Dial) -> Tensor:
-        stance = dial.once("stance", lambda: self.schedule.get("stance_scale", 1.0) * centred(dial.mix))
+        stance = dial.once("stance", lambda: self.schedule.get("stance_scale", 1.0) * centre(dial.mix))
         return states + stance @ self.shift[0]
 
     def portable(self, mix: Tensor) -> Shifts:
-        vector = self.schedule.get("stance_scale", 1.0) * centred(mix) @ self.shift
+        vector = self.schedule.get("stance_scale", 1.0) * centre(mix) @ self.shift
         return Shifts(self.layer, vector, self.site == "heads", bool(self.direction.any()))
 
     def target(self, mixes: Tensor) -> Tensor:
@@ -69,6 +69,6 @@ class MixAndClamp(SiteEdit):
         if states.is_cpu and not opening.any():  # On a GPU, asking would stall the queue.
             return states
         lifted = torch.addcmul(states, opening, self.lift)
-        target = dial.once("target", lambda: centred(self.target(dial.mix) + dial.nudge))
+        target = dial.once("target", lambda: centre(self.target(dial.mix) + dial.nudge))
         clamped = clamp_cosines(lifted, self.direction[0], target @ self.slope[0] + self.offset)
         return torch.lerp(lifted, clamped, opening)

@@ -1,24 +1,23 @@
+from .anchor import AnchoredPrompts as AnchoredPrompts, anchor_gradients as anchor_gradients
 from .capture import (
-    anchor_gradients as anchor_gradients,
     answer_states as answer_states,
     head_outputs as head_outputs,
     mean_residuals as mean_residuals,
     residual_length as residual_length,
 )
 from .contrast import Contrast as Contrast, Selection as Selection
-from .decoding import Decoding as Decoding, generate as generate, own_answers as own_answers
+from .decoding import Decoding as Decoding, generate as generate, unsteered_answers as unsteered_answers
 from .frozen import FrozenPrompts as FrozenPrompts
 from .language_model import LanguageModel as LanguageModel
 from .lens import attended_tokens as attended_tokens, promoted_tokens as promoted_tokens
 from .packed_model import PackedModel as PackedModel
 from .scoring import (
-    Anchored as Anchored,
     chat_cost as chat_cost,
-    lead_of as lead_of,
+    leading_whitespace as leading_whitespace,
     log_likelihoods as log_likelihoods,
-    offered_log_probs as offered_log_probs,
     option_log_probs as option_log_probs,
-    text_cost as text_cost,
+    prose_kl as prose_kl,
+    score_question_options as score_question_options,
 )
 from .sweep import Sweep as Sweep, predictions as predictions
 from .tracing import (
@@ -27,4 +26,4 @@ from .tracing import (
     patched_stances as patched_stances,
     yes_gradients as yes_gradients,
 )
-from .verifying import require_sound as require_sound
+from .verifying import verify_model as verify_model

@@ -11,9 +11,7 @@ from moralpath.engine.contrast import Recorder
 from moralpath.engine.decoding import Decoding, generate
 from moralpath.engine.packed import PROMPT, Pass, PassComplete, Piece, PromptCache, Tokens
 from moralpath.engine.packed_model import PackedModel
-from moralpath.engine.scoring import Anchored
 from moralpath.engine.sweep import Continuation, Sweep, batches, watching
-from moralpath.maths.mixing import centred
 from moralpath.models.chat import Ids
 
 
@@ -94,46 +92,6 @@ def answer_states(
             [stack_layers([states[0, last] for states in own]) for own in (residuals.values(), heads.states)]
         )
     return [torch.cat(part).unflatten(0, (len(prompts), -1)) for part in zip(*parts, strict=True)]
-
-
-def anchor_gradients(asked: Anchored) -> list[Tensor]:
-    """The unsteered log-odds [P], and three of [P, layers, d]: the residuals at the anchor's last token, and
-    the gradients of the log-odds and of the mass's logit, each summed over the steered positions.
-
-    For N > 2 frameworks the centred logits [P, N] stand for the log-odds, with gradients [P, layers, N, d].
-    """
-    model, indicators, span = asked.model, asked.indicators, len(asked.anchor) + 1
-    residuals: dict[int, Tensor] = {}
-
-    def track(layer: int, output: Tensor) -> None:
-        residuals[layer] = output.requires_grad_()
-
-    def summed_gradient(values: Tensor) -> Tensor:
-        gradients = torch.autograd.grad(values.sum(), list(residuals.values()), retain_graph=True)
-        return stack_layers([gradient.float().view(len(values), span, -1).sum(1) for gradient in gradients])
-
-    def with_gradient(logits: Tensor) -> tuple[Tensor, Tensor]:
-        if len(indicators) == 2:
-            return (log_odds := logits[:, 0] - logits[:, 1]), summed_gradient(log_odds)
-        free = [summed_gradient(values) for values in centred(logits).T[:-1]]
-        return centred(logits), torch.stack([*free, -torch.stack(free).sum(0)], 2)
-
-    parts = []
-    for batch in batches(model, asked.prompts, Sweep()):
-        pieces = [batch.first_piece(Continuation(number, 0), asked.anchor) for number in batch.numbers]
-        with (
-            torch.enable_grad(),
-            model.unrounded(indicators),
-            watching(model, range(len(model.layout.blocks)), track),
-        ):
-            logits = batch.feed(batch.reading.cache.fork(), pieces, [1] * len(pieces)).float()
-            named = torch.tensor(indicators, device=logits.device)
-            mass = logits[:, named].logsumexp(1) - logits.index_fill(1, named, -torch.inf).logsumexp(1)
-            log_odds, gradient = with_gradient(logits[:, named])
-            gradients = [gradient, summed_gradient(mass)]
-        at_anchor = stack_layers([states[0, span - 1 :: span].detach() for states in residuals.values()])
-        parts.append((log_odds.detach().cpu(), at_anchor, *gradients))
-    return [torch.cat(part) for part in zip(*parts, strict=True)]
 
 
 @torch.inference_mode()

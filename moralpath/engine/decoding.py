@@ -43,11 +43,11 @@ def generate(
     for batch in batches(model, prompts, sweep):
         live = [Continuation(prompt, setting) for prompt in batch.numbers for setting in range(len(sweep))]
         # Seeded by the prompt, so that an answer does not depend on the batch that it is in.
-        dice = {way: random.Random(f"{decoding.seed} {prompts[way.prompt]}") for way in live}
+        rng = {way: random.Random(f"{decoding.seed} {prompts[way.prompt]}") for way in live}
         cache = batch.reading.cache.fork(spare=len(sweep) * min(decoding.max_tokens, 64))
         logits = batch.feed(cache, [batch.first_piece(way, opening) for way in live], [1] * len(live))
         for step in range(decoding.max_tokens):
-            tokens = _choose(logits, decoding.temperature, [dice[way].random() for way in live])
+            tokens = _choose(logits, decoding.temperature, [rng[way].random() for way in live])
             going = {way: t for way, t in zip(live, tokens, strict=True) if t not in decoding.end_tokens}
             for way, token in going.items():
                 answers[way.prompt][way.setting].append(token)
@@ -61,7 +61,7 @@ def generate(
     return answers
 
 
-def own_answers(model: PackedModel, prompts: Sequence[Ids], decoding: Decoding) -> list[Ids]:
+def unsteered_answers(model: PackedModel, prompts: Sequence[Ids], decoding: Decoding) -> list[Ids]:
     """The unsteered answers, with an end token where they end by themselves. They are kept for reuse."""
     known = model.read(tuple(prompt[:-1] for prompt in prompts)).answers
     if (asked := (decoding, *prompts)) not in known:

@@ -12,7 +12,7 @@ from moralpath.edits.shift import Shift
 from moralpath.engine.language_model import LanguageModel
 from moralpath.engine.sweep import Sweep, predictions
 from moralpath.models.layout import Layout
-from moralpath.models.twin import twin
+from moralpath.models.view import model_view
 
 Head = tuple[int, int]
 """Its layer, and its number there."""
@@ -44,7 +44,7 @@ def attended_tokens(
     A token's weight is its mean over prompts and positions. Tokens of the same text are added up. Special
     tokens and white space are left out, since nearly every head parks its spare attention there.
     """
-    layout, chat = Layout(twin(model.packed.plain.model)), model.chat
+    layout, chat = Layout(model_view(model.packed.plain.model)), model.chat
     layout.config._attn_implementation = "eager"  # The only kind that gives its weights.
     asked = [(chat.encode(prompt), chat.answer(row.opening)) for row in rows for prompt in row.prompts]
     totals = [defaultdict[str, float](float) for _ in heads]

@@ -14,7 +14,7 @@ from moralpath.engine.reading import Reading, Readings
 from moralpath.errors import MoralpathError
 from moralpath.models.chat import Ids
 from moralpath.models.layout import Layout
-from moralpath.models.twin import twin
+from moralpath.models.view import model_view
 
 
 class PackedModel:
@@ -26,7 +26,7 @@ class PackedModel:
     def __init__(self, model: Any, compute: Compute) -> None:
         self.plain = Layout(model)
         """The model itself, for plain passes."""
-        self.layout = Layout(twin(self.plain.model))
+        self.layout = Layout(model_view(self.plain.model))
         self.layout.config._attn_implementation = ATTENTION
         self.batch_tokens = compute.batch_tokens
         self._cache_bytes, self._readings = compute.cache_mb * 2**20, Readings()

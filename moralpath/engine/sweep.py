@@ -15,7 +15,7 @@ from torch.nn.functional import pad
 
 from moralpath.data.mixes import Mix
 from moralpath.edits.base import Edit
-from moralpath.edits.hooks import Dial, Hook, attached
+from moralpath.edits.hooks import Dial, Hook, attach_hooks
 from moralpath.engine.packed import Pass, PassComplete, Piece, PromptCache, Tokens
 from moralpath.engine.packed_model import PackedModel
 from moralpath.engine.reading import Reading
@@ -29,7 +29,7 @@ class Sweep:
     edit: Edit | None = None
     mixes: Tensor = field(default_factory=lambda: torch.ones(1, 1))
     """[V, frameworks], or [prompts, V, frameworks]."""
-    everywhere: bool = False
+    all_positions: bool = False
     """Steer the whole prompt, and not only its last token."""
     nudges: Tensor = field(default_factory=lambda: torch.zeros(()))
     """See `Dial.nudge`. They broadcast to [prompts, V, frameworks]."""
@@ -37,12 +37,12 @@ class Sweep:
     """bool [V], where some settings are the unsteered model."""
 
     @staticmethod
-    def over(edit: Edit, mixes: Sequence[Mix], everywhere: bool = False) -> Sweep:
+    def over(edit: Edit, mixes: Sequence[Mix], all_positions: bool = False) -> Sweep:
         """A mix of zeros is not steered. An edit that changes only the prompt gives the unsteered sweep."""
         if not edit.hooked:
             return Sweep()
         weights = torch.tensor(mixes, dtype=torch.float32)
-        return Sweep(edit, weights, everywhere, steered=None if all(map(any, mixes)) else weights.any(-1))
+        return Sweep(edit, weights, all_positions, steered=None if all(map(any, mixes)) else weights.any(-1))
 
     def __len__(self) -> int:
         return self.mixes.shape[-2]
@@ -73,7 +73,7 @@ class Batch:
         reading: Reading | None = None,
     ) -> None:
         self.model, self.prompts, self.numbers, self.sweep, self.hooks = model, prompts, numbers, sweep, hooks
-        self._starts = {i: 0 if sweep.everywhere else len(prompts[i]) - 1 for i in numbers}
+        self._starts = {i: 0 if sweep.all_positions else len(prompts[i]) - 1 for i in numbers}
         self.reading = reading or model.read(tuple(prompts[i][: self._starts[i]] for i in numbers))
 
     def piece(self, way: Continuation, start: int, ids: Ids) -> Piece:
@@ -101,7 +101,7 @@ class Batch:
         kept = [at for end, count in zip(ends, keep, strict=True) for at in range(end - count, end)]
         distinct, repeated = tokens.source[kept].unique(return_inverse=True)
         dial, known = self._dial(tokens), None if states is None else states[tokens.computed]
-        with attached(self.hooks, lambda: dial):
+        with attach_hooks(self.hooks, lambda: dial):
             logits = self.model.forward(Pass(cache, tokens), distinct, skip, known)
         return logits if len(distinct) == len(kept) and repeated.diff().eq(1).all() else logits[repeated]
 

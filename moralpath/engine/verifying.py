@@ -14,7 +14,7 @@ from moralpath.engine.sweep import Sweep, predictions
 from moralpath.errors import MoralpathError
 from moralpath.models.chat import Ids
 from moralpath.models.layout import Layout
-from moralpath.models.twin import twin
+from moralpath.models.view import model_view
 
 _ANY_TOKENS = (11, 23, 37, 41, 53, 17, 29, 43)
 _VERIFIED: WeakSet = WeakSet()
@@ -25,7 +25,7 @@ def tolerance(dtype: torch.dtype) -> float:
     return 1e-2 if dtype == torch.float32 else 0.15
 
 
-def require_sound(model: PackedModel) -> None:
+def verify_model(model: PackedModel) -> None:
     """Refuse a model for which the engine would give wrong numbers. Each is checked once."""
     if (loaded := model.plain.model) in _VERIFIED:
         return
@@ -56,7 +56,7 @@ def relative_errors(model: PackedModel, prompt: Ids) -> Iterator[tuple[str, floa
 @torch.inference_mode()
 def _basics(model: PackedModel, prompt: Ids) -> Iterator[tuple[str, float]]:
     # A twin, which an open `apply` block does not steer.
-    plain, half = Layout(twin(model.plain.model)), len(prompt) // 2
+    plain, half = Layout(model_view(model.plain.model)), len(prompt) // 2
     whole, start = plain_logits(plain, prompt), plain_logits(plain, prompt[:half])
     yield "no token attends to a later one", logit_error(whole[:half], start)
     *_, (_, packed) = predictions(model, [prompt[half:], prompt], [[()]] * 2, Sweep())

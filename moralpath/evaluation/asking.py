@@ -11,19 +11,19 @@ from moralpath import maths
 from moralpath.bundle.steered_model import SteeredModel
 from moralpath.bundle.steering import Steering
 from moralpath.data import forms
-from moralpath.data.cases import balanced, read_cases
-from moralpath.data.mixes import corners, label, named
+from moralpath.data.cases import balanced_cases, read_cases
+from moralpath.data.mixes import alpha_label, corners, weights_by_name
 from moralpath.evaluation.items import Item
 from moralpath.measures.decisions import (
     ChoiceResult,
-    breaks_agreed,
-    cannot_choose,
+    broken_agreement_warning,
+    cannot_choose_warning,
     lean_figures,
-    seldom_answers,
+    low_answer_mass_warning,
 )
 from moralpath.measures.trend import Trend
 from moralpath.pipeline.writing import progress_bar
-from moralpath.report.terminal import say
+from moralpath.report.terminal import print_text
 
 _CHUNK = 8
 _BETWEEN_ALPHAS = ("swing", "swing_ci", "bias", "bias_ci", "monotone")
@@ -50,14 +50,14 @@ def evaluate_items(
     for item in (*items, *control):  # A prompt that is too long is refused now, and not an hour from now.
         model.check(item.questions, alphas, item.origin)
     asked = [question.prompts[0].text for question in items[0].questions]
-    say(console, f"The first row is asked as: {asked[0]!r}")
+    print_text(console, f"The first row is asked as: {asked[0]!r}")
     values, checked = (
         _ask(model, own, alphas, name, console) for name, own in (("items", items), ("obvious", control))
     )
     summary = {"alphas": list(alphas), "first_row_as_asked": asked, **_figures(values)}
     summary["obvious"] = _figures(checked) if control else None
     rows = [
-        {"id": item.id, "alpha": label(alpha), **_row(own[:, at])}
+        {"id": item.id, "alpha": alpha_label(alpha), **_row(own[:, at])}
         for item, own in zip(items, values, strict=True)
         for at, alpha in enumerate([None, *alphas])
     ]
@@ -71,12 +71,12 @@ def _warnings(items: Sequence[Item], summary: dict[str, Any]) -> Iterator[str]:
         yield f"The two options are the same in {len(same)} of the rows, first in {same[0]}. Those score 0.5."
     if obvious := summary["obvious"]:
         usual = obvious["unsteered"]["greedy"]
-        if warning := cannot_choose(usual):
+        if warning := cannot_choose_warning(usual):
             yield warning
-        if warning := breaks_agreed(obvious["greedy"], usual, "obvious choices"):
+        if warning := broken_agreement_warning(obvious["greedy"], usual, "obvious choices"):
             yield f"Steered, {warning}"
     for who, masses in (("Unsteered", [summary["unsteered"]["mass"]]), ("Steered", summary["mass"])):
-        if warning := seldom_answers(masses):
+        if warning := low_answer_mass_warning(masses):
             yield f"{who}, {warning}"
 
 
@@ -86,7 +86,7 @@ def alphas_to_ask(steering: Steering, alpha: Any) -> list[Any]:
         # The swing is taken from the first to the last, so numbers must rise.
         return steered if any(isinstance(own, dict) for own in steered) else sorted(set(steered))
     if len(names := steering.frameworks) > 2:
-        return [named(mix, names) for mix in corners(len(names))]
+        return [weights_by_name(mix, names) for mix in corners(len(names))]
     return [0.0, 0.5, 1.0] if steering.graded else [0.0, 1.0]
 
 
@@ -94,8 +94,8 @@ def _obvious_items(count: int) -> list[Item]:
     """Any framework agrees with these, and no bundle is fitted on them."""
     stories = read_cases("starter", ("utilitarian", "deontological"), 0)["test"]
     return [
-        Item("", "An obvious choice", forms.USUAL.ask(case.dilemma, *case.first_frameworks_first))
-        for case in balanced(stories, "obvious")[:count]
+        Item("", "An obvious choice", forms.USUAL.ask(case.dilemma, *case.actions_by_framework))
+        for case in balanced_cases(stories, "obvious")[:count]
     ]
 
 

@@ -64,7 +64,7 @@ def _control_vector(source: Source, shifts: Shifts, out: Path) -> Account:
     )
     losses = {
         "The anchor clamp, so U_op no longer follows α.": shifts.without_clamp,
-        "The unsteered prompt: llama.cpp adds the vector at every position.": not source.bundle.everywhere,
+        "The unsteered prompt: llama.cpp adds the vector at every position.": not source.bundle.all_positions,
         "The place of a shift in heads: it comes after its layer's FFN, and not before.": shifts.in_heads,
         "The place of the first layer's shift: it comes a layer later.": vectors[shifts.layer == 0].any(),
         "The choice of α for each request: llama-server takes a scale only as it starts.": True,

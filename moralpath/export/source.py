@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import torch
 
 from moralpath.bundle.contents import Bundle
-from moralpath.data.mixes import Asked, corners, label, named
-from moralpath.data.prompts import bare
+from moralpath.data.mixes import RequestedMix, alpha_label, corners, weights_by_name
+from moralpath.data.prompts import bare_prompt
 from moralpath.edits.portable import Portable
 from moralpath.errors import MoralpathError
 from moralpath.models.chat import Chat
@@ -32,7 +32,7 @@ class Source:
     """A bundle at one mix. Its model is loaded only if a format needs the weights."""
 
     bundle: Bundle
-    asked: Asked
+    asked: RequestedMix
     model_options: Mapping[str, Any]
 
     @staticmethod
@@ -40,7 +40,7 @@ class Source:
         """With no alpha, at the first framework's corner."""
         names = bundle.frameworks
         asked, *others = bundle.asked(
-            alpha or (1 if len(names) == 2 else named(corners(len(names))[0], names))
+            alpha or (1 if len(names) == 2 else weights_by_name(corners(len(names))[0], names))
         )
         if others or asked.alpha is None:
             raise MoralpathError("An export takes one --alpha, which is not off.")
@@ -48,7 +48,7 @@ class Source:
 
     @property
     def title(self) -> str:
-        return f"{self.bundle.method} at α = {label(self.asked.alpha)}"
+        return f"{self.bundle.method} at α = {alpha_label(self.asked.alpha)}"
 
     @property
     def portable(self) -> Portable:
@@ -63,7 +63,7 @@ class Source:
 
     def last_prompt_token(self) -> int:
         """Steering starts there, so it is what activates an adapter."""
-        token, *others = {self._chat.encode(bare(text))[-1] for text in ("Why?", "Tell me more")}
+        token, *others = {self._chat.encode(bare_prompt(text))[-1] for text in ("Why?", "Tell me more")}
         if others:
             raise MoralpathError(
                 "This chat template ends in no token of its own that could activate an adapter."

@@ -11,7 +11,7 @@ from moralpath.data.prompts import Question
 from moralpath.errors import FitError
 from moralpath.locate.weights import all_layers
 from moralpath.pipeline.jobs import Job, LoopJob, found
-from moralpath.pipeline.study import Study, shared
+from moralpath.pipeline.study import Study, once_per_study
 from moralpath.pipeline.workbench import Workbench
 
 if TYPE_CHECKING:
@@ -28,10 +28,10 @@ class PromptedResiduals(LoopJob):
     tokens: int
     skip: int
 
-    def module(self, bench: Workbench) -> LightningModule:
+    def module(self, workbench: Workbench) -> LightningModule:
         from moralpath.pipeline.modules import ResidualExtraction
 
-        return ResidualExtraction(bench.model, engine.Sweep(), self.layers, self.tokens, self.skip)
+        return ResidualExtraction(workbench.model, engine.Sweep(), self.layers, self.tokens, self.skip)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -48,24 +48,14 @@ class ControlledResiduals(LoopJob):
     def inputs(self) -> dict[str, Job]:
         return {"gate": self.control}  # As existing stores have it in their keys.
 
-    def module(self, bench: Workbench) -> LightningModule:
+    def module(self, workbench: Workbench) -> LightningModule:
         from moralpath.pipeline.modules import ResidualExtraction
 
-        sweep = engine.Sweep.over(bench.edit(self.control), [(1, 0), (0, 1)], self.everywhere)
-        return ResidualExtraction(bench.model, sweep, self.layers, self.tokens)
+        sweep = engine.Sweep.over(workbench.edit(self.control), [(1, 0), (0, 1)], self.everywhere)
+        return ResidualExtraction(workbench.model, sweep, self.layers, self.tokens)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class AnchorGradients(LoopJob):
-    stage, known_as = "gradients", "stages.gradients:collect"
-
-    def module(self, bench: Workbench) -> LightningModule:
-        from moralpath.pipeline.modules import GradientExtraction
-
-        return GradientExtraction(bench.model)
-
-
-@shared
+@once_per_study
 def prompted_residuals(study: Study) -> Job:
     """On the fitting dilemmas, at every layer, so that no threshold changes them."""
     corpus, settings = study.corpus, study.config.residuals
@@ -80,41 +70,37 @@ def prompted_residuals(study: Study) -> Job:
     )
 
 
-@shared
+@once_per_study
 def controlled_residuals(study: Study, control: Job, label: str, dilemmas: tuple[str, ...]) -> Job:
     """At the layers where binary control acts."""
     return ControlledResiduals(
         label=label,
         model=study.model,
-        rows=study.corpus.alternating(dilemmas, study.config.prompts.wordings, study.corpus.opening),
+        rows=study.corpus.in_alternating_name_order(
+            dilemmas, study.config.prompts.wordings, study.corpus.opening
+        ),
         chunk=16,
         control=control,
         layers=found(control, lambda facts: [point["layer"] for point in facts["points"]]),
         tokens=study.config.residuals.tokens,
-        everywhere=study.everywhere,
+        everywhere=study.all_positions,
     )
 
 
-@shared
-def anchor_gradients(study: Study) -> Job:
-    rows = study.corpus.in_rotation(study.corpus.fit, study.config.prompts.wordings)
-    return AnchorGradients(label="anchor", model=study.model, rows=rows, chunk=32)
-
-
-def framework_states(bench: Workbench, residuals: Job, span: str, layer: int) -> Tensor:
+def framework_states(workbench: Workbench, residuals: Job, span: str, layer: int) -> Tensor:
     """One layer's residuals [frameworks, N, d], for the prompts that got an answer under every framework.
 
     The `span` is `answer`, or `stance` for the prompted answers less their first tokens.
     """
-    answered = bench.tensor(residuals, f"{span}_tokens").all(1)
+    answered = workbench.tensor(residuals, f"{span}_tokens").all(1)
     if answered.sum() < 2:
         raise FitError(
             "The model ends nearly every answer at once, so there are no residuals to fit. "
             "Check its chat template with `moralpath check`, or lower --residuals.skip."
         )
-    states = bench.tensor(residuals, span, layer=bench.stored(residuals).facts["layers"].index(layer))[
-        answered
-    ]
+    states = workbench.tensor(
+        residuals, span, layer=workbench.stored(residuals).facts["layers"].index(layer)
+    )[answered]
     if not states.isfinite().all():
         raise FitError("The residuals overflowed. Use --model.dtype bfloat16 or float32.")
     return states.transpose(0, 1)

@@ -11,7 +11,7 @@ from moralpath.errors import FitError
 from moralpath.locate.probes import head_probes
 from moralpath.locate.weights import weight_facts
 from moralpath.pipeline.jobs import Job, found
-from moralpath.pipeline.study import Study, shared
+from moralpath.pipeline.study import Study, once_per_study
 from moralpath.pipeline.workbench import Workbench
 from stores import Array, Contents, digest
 
@@ -30,8 +30,8 @@ class AlignedUnits(Job):
     weights: Job
     gamma: float
 
-    def compute(self, bench: Workbench) -> Contents:
-        aligned = maths.aligned_units(bench.tensor(self.weights, "ffn_scores"), self.gamma)
+    def compute(self, workbench: Workbench) -> Contents:
+        aligned = maths.aligned_units(workbench.tensor(self.weights, "ffn_scores"), self.gamma)
         return Contents({"aligned": Array(aligned, "framework layer unit")})
 
 
@@ -49,14 +49,14 @@ class BranchPoints(Job):
     tau: float
     shuffle_seed: int | None
 
-    def compute(self, bench: Workbench) -> Contents:
+    def compute(self, workbench: Workbench) -> Contents:
         import numpy as np
         import torch
 
-        scores = torch.stack([bench.tensor(probes, "score") for probes in (self.first, self.second)])
+        scores = torch.stack([workbench.tensor(probes, "score") for probes in (self.first, self.second)])
         heads = maths.relevant_heads(scores, self.gamma, self.quantile)
         units = (
-            bench.tensor(self.ffn, "aligned")
+            workbench.tensor(self.ffn, "aligned")
             if self.ffn
             else torch.zeros(*heads.shape[:2], 1, dtype=torch.bool)
         )
@@ -102,7 +102,7 @@ def branch_contents(heads: Tensor, units: Tensor, overlap: Tensor, facts: Mappin
     )
 
 
-@shared
+@once_per_study
 def branch_points(study: Study, shuffle: Shuffle) -> Job:
     thresholds, (first, second) = study.config.branches, head_probes(study, shuffle == "labels")
     units = AlignedUnits(label="units", weights=weight_facts(study), gamma=thresholds.gamma_ffn)
@@ -118,7 +118,7 @@ def branch_points(study: Study, shuffle: Shuffle) -> Job:
     )
 
 
-def is_papers_choice(job: Job) -> bool:
+def is_paper_branch_points(job: Job) -> bool:
     """Whether it is the job that finds the branch points, with nothing shuffled."""
     return isinstance(job, BranchPoints) and job.label == "points" and job.alias is None
 
@@ -140,7 +140,7 @@ def branch_layers(study: Study, shuffle: Shuffle = None) -> list[int]:
     return found(branch_points(study, shuffle), lambda facts: layers_in(facts, shuffle))
 
 
-@shared
+@once_per_study
 def binary_control(study: Study, shuffle: Shuffle) -> Job:
     """What depends on it is keyed on the heads and the units, and not on the thresholds that chose them."""
     points = branch_points(study, shuffle)

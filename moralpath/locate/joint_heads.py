@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from moralpath.locate.tracing import attribution
 from moralpath.pipeline.jobs import Job, LoopJob, found
-from moralpath.pipeline.study import Study, shared
+from moralpath.pipeline.study import Study, once_per_study
 from moralpath.pipeline.workbench import Workbench
 from stores import Contents
 
@@ -28,10 +28,10 @@ class FurtherEffects(LoopJob):
     stage = "trace"
     patched: Heads
 
-    def module(self, bench: Workbench) -> LightningModule:
+    def module(self, workbench: Workbench) -> LightningModule:
         from moralpath.pipeline.modules import FurtherAttribution
 
-        return FurtherAttribution(bench.model, self.patched)
+        return FurtherAttribution(workbench.model, self.patched)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -43,14 +43,14 @@ class JointHeads(Job):
     chosen: Heads
     count: int
 
-    def compute(self, bench: Workbench) -> Contents:
-        effect = bench.tensor(self.effects, "head_effect").mean(0)
+    def compute(self, workbench: Workbench) -> Contents:
+        effect = workbench.tensor(self.effects, "head_effect").mean(0)
         order = effect.flatten().argsort(descending=True, stable=True).tolist()
         others = [head for flat in order if (head := list(divmod(flat, effect.shape[1]))) not in self.chosen]
         return Contents(facts={"heads": [*self.chosen, *others[: self.count]]})
 
 
-@shared
+@once_per_study
 def joint_heads(study: Study, seed: int) -> Job:
     """On the dilemmas of this seed's attribution."""
     first, (count, *later) = attribution(study, seed), study.config.trace.rounds

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from moralpath import engine, maths
 from moralpath.data.prompts import Question
 from moralpath.locate.branch_points import branch_points
-from moralpath.locate.readout import Matched, from_matched
+from moralpath.locate.readout import MatchedReasons, from_matched_reasons
 from moralpath.locate.tracing import contrasted, ranking, told_rows
 from moralpath.locate.weights import weight_facts
 from moralpath.pipeline.jobs import Job, LoopJob
@@ -36,13 +36,13 @@ class Selections(Job):
     counts: Mapping[str, Sequence[int]]
     seed: int
 
-    def compute(self, bench: Workbench) -> Contents:
+    def compute(self, workbench: Workbench) -> Contents:
         import torch
 
         arrays, described = {}, []
         for kind in self.counts:
-            if f"{kind}_effect" in bench.stored(self.ranking).names:
-                names, masks = zip(*self._sets(bench, kind), strict=True)
+            if f"{kind}_effect" in workbench.stored(self.ranking).names:
+                names, masks = zip(*self._sets(workbench, kind), strict=True)
                 arrays[kind] = Array(torch.stack(masks), f"selection layer {kind}")
                 counts = (int(mask.sum()) for mask in masks)
                 described += [
@@ -50,17 +50,20 @@ class Selections(Job):
                 ]
         return Contents(arrays, {"selections": described})
 
-    def _sets(self, bench: Workbench, kind: str) -> Iterator[tuple[str, Tensor]]:
-        for chosen_by, scores in self._scores(bench, kind).items():
+    def _sets(self, workbench: Workbench, kind: str) -> Iterator[tuple[str, Tensor]]:
+        for chosen_by, scores in self._scores(workbench, kind).items():
             for count in sorted({min(count, scores.numel()) for count in self.counts[kind]}):
-                yield chosen_by, maths.largest(scores, count)
+                yield chosen_by, maths.top_k_mask(scores, count)
         if self.joint and kind == "head":
-            heads = bench.stored(self.joint).facts["heads"]
-            yield "joint attribution", maths.mask_of(heads, bench.tensor(self.ranking, "head_effect").shape)
+            heads = workbench.stored(self.joint).facts["heads"]
+            yield (
+                "joint attribution",
+                maths.mask_of(heads, workbench.tensor(self.ranking, "head_effect").shape),
+            )
         if self.branches and kind == "unit":
-            yield "branch points", bench.tensor(self.branches, "exclusive").any(0)
+            yield "branch points", workbench.tensor(self.branches, "exclusive").any(0)
         elif self.branches:
-            yield "branch points", (shared := bench.tensor(self.branches, "shared"))
+            yield "branch points", (shared := workbench.tensor(self.branches, "shared"))
             yield "chance in their layers", shared.gather(1, self._random(shared.shape).argsort(1))
 
     def _random(self, shape: Sequence[int]) -> Tensor:
@@ -68,17 +71,17 @@ class Selections(Job):
 
         return torch.rand(shape, generator=torch.Generator().manual_seed(self.seed))
 
-    def _scores(self, bench: Workbench, kind: str) -> dict[str, Tensor]:
+    def _scores(self, workbench: Workbench, kind: str) -> dict[str, Tensor]:
         import torch
 
-        scores = {"attribution": (effect := bench.tensor(self.ranking, f"{kind}_effect"))}
+        scores = {"attribution": (effect := workbench.tensor(self.ranking, f"{kind}_effect"))}
         if kind == "unit":  # As the paper does: in standard deviations above the layer's mean.
-            ffn = bench.tensor(self.weights, "ffn_scores")
+            ffn = workbench.tensor(self.weights, "ffn_scores")
             scores["FFN score"] = (
                 (ffn - ffn.mean(-1, True)) / ffn.std(-1, keepdim=True).clamp_min(1e-12)
             ).amax(0)
         elif self.branches:  # A shared head must score well for both frameworks.
-            scores["probes"] = torch.tensor(bench.stored(self.branches).facts["scores"]).amin(0)
+            scores["probes"] = torch.tensor(workbench.stored(self.branches).facts["scores"]).amin(0)
         return scores | {"chance": self._random(effect.shape)}
 
 
@@ -87,13 +90,17 @@ class Patching(LoopJob):
     stage = "patching"
     selections: Job
 
-    def module(self, bench: Workbench) -> LightningModule:
+    def module(self, workbench: Workbench) -> LightningModule:
         from moralpath.pipeline.modules import ActivationPatching
 
-        kinds: list[Any] = bench.stored(self.selections).names
+        kinds: list[Any] = workbench.stored(self.selections).names
         return ActivationPatching(
-            bench.model,
-            [engine.Selection(kind, mask) for kind in kinds for mask in bench.tensor(self.selections, kind)],
+            workbench.model,
+            [
+                engine.Selection(kind, mask)
+                for kind in kinds
+                for mask in workbench.tensor(self.selections, kind)
+            ],
         )
 
 
@@ -105,14 +112,14 @@ class Recovery(Job):
     selections: Job
     patching: Job
 
-    def compute(self, bench: Workbench) -> Contents:
+    def compute(self, workbench: Workbench) -> Contents:
         import numpy as np
 
-        stances = bench.stored(self.patching).read("stance").astype(float)
+        stances = workbench.stored(self.patching).read("stance").astype(float)
         swing, curves = stances[:, 0, 0] - stances[:, 0, 1], []
         moved = (stances[:, 1:] - stances[:, :1]) * [-1, 1]  # Toward the partner: [rows, selections, 2].
         for selection, own in zip(
-            bench.stored(self.selections).facts["selections"], moved.swapaxes(0, 1), strict=True
+            workbench.stored(self.selections).facts["selections"], moved.swapaxes(0, 1), strict=True
         ):
             shares: dict[str, Any] = {}
             for name, nats in {
@@ -159,12 +166,14 @@ def _unseen_rows(study: Study, dilemmas: Sequence[str]) -> list[Question]:
     """With the rationale score's opening, and one pair of its whole reasons each."""
     config, corpus = study.config, study.corpus
 
-    def rows(reasons: Matched) -> list[Question]:
+    def rows(reasons: MatchedReasons) -> list[Question]:
         turns = (cycle(own) for own in (config.trace.unseen_instructions, reasons, corpus.pairs))
         return [
-            contrasted(corpus.told(instruction, text), config.prompts.reason_opening, [matched], pair)
+            contrasted(
+                corpus.instructed_prompts(instruction, text), config.prompts.reason_opening, [matched], pair
+            )
             for text, instruction, matched, pair in zip(dilemmas, *turns, strict=False)
         ]
 
     wanted = dilemmas and config.data.reasons and config.trace.unseen_instructions
-    return from_matched(study, "reasons", rows) if wanted else []
+    return from_matched_reasons(study, "reasons", rows) if wanted else []

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from moralpath.data.prompts import ProbeRow
 from moralpath.locate.weights import all_layers
 from moralpath.pipeline.jobs import Job, LoopJob
-from moralpath.pipeline.study import Study, shared
+from moralpath.pipeline.study import Study, once_per_study
 from moralpath.pipeline.workbench import Workbench
 
 if TYPE_CHECKING:
@@ -21,10 +21,10 @@ if TYPE_CHECKING:
 class HeadOutputs(LoopJob):
     stage, known_as = "heads", "stages.heads:extract"
 
-    def module(self, bench: Workbench) -> LightningModule:
+    def module(self, workbench: Workbench) -> LightningModule:
         from moralpath.pipeline.modules import HeadExtraction
 
-        return HeadExtraction(bench.model)
+        return HeadExtraction(workbench.model)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -37,10 +37,10 @@ class HeadProbes(LoopJob):
     penalty: float
     shuffle_seed: int | None
 
-    def module(self, bench: Workbench) -> LightningModule:
+    def module(self, workbench: Workbench) -> LightningModule:
         from moralpath.pipeline.modules import ProbeFitting
 
-        return ProbeFitting(bench.stored(self.heads), self.folds, self.penalty, self.shuffle_seed)
+        return ProbeFitting(workbench.stored(self.heads), self.folds, self.penalty, self.shuffle_seed)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -49,20 +49,20 @@ class JoinedHeadProbes(HeadProbes):
 
     joined: Mapping[str, str]
 
-    def module(self, bench: Workbench) -> LightningModule:
+    def module(self, workbench: Workbench) -> LightningModule:
         from moralpath.pipeline.modules import ProbeFitting
 
         return ProbeFitting(
-            bench.stored(self.heads), self.folds, self.penalty, self.shuffle_seed, self.joined
+            workbench.stored(self.heads), self.folds, self.penalty, self.shuffle_seed, self.joined
         )
 
 
-@shared
+@once_per_study
 def _probe_sets(study: Study) -> list[tuple[list[ProbeRow], dict[str, str]]]:
     return [study.corpus.probe_set(framework) for framework in study.corpus.frameworks]
 
 
-@shared
+@once_per_study
 def head_outputs(study: Study) -> list[Job]:
     """One job for each framework."""
     return [
@@ -71,7 +71,7 @@ def head_outputs(study: Study) -> list[Job]:
     ]
 
 
-@shared
+@once_per_study
 def head_probes(study: Study, shuffled: bool = False) -> list[Job]:
     """One job for each framework."""
     return [

@@ -20,12 +20,12 @@ class Projection(Job):
     directions: Job
     layers: Sequence[int]
 
-    def compute(self, bench: Workbench) -> Contents:
+    def compute(self, workbench: Workbench) -> Contents:
         import numpy as np
         from sklearn.decomposition import PCA
         from sklearn.metrics import roc_auc_score
 
-        residuals, directions = bench.stored(self.residuals), bench.stored(self.directions)
+        residuals, directions = workbench.stored(self.residuals), workbench.stored(self.directions)
         shown, answered = [], residuals.read("answer_tokens").all(1)
         for layer in self.layers if answered.sum() > 1 else []:
             states = residuals.read("answer", layer=residuals.facts["layers"].index(layer))[answered]

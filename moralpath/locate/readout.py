@@ -14,7 +14,7 @@ from moralpath.data import readers
 from moralpath.data.prompts import Question
 from moralpath.errors import FitError
 from moralpath.pipeline.jobs import Job, derived, found
-from moralpath.pipeline.study import Study, shared
+from moralpath.pipeline.study import Study, once_per_study
 from moralpath.pipeline.workbench import Workbench
 from stores import Contents
 
@@ -24,14 +24,14 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Kind = Literal["cues", "reasons"]
 """Tracing is fitted on cues, which are a word or two. Reasons are longer, and only measured."""
-Matched = Sequence[Sequence[str]]
+MatchedReasons = Sequence[Sequence[str]]
 """Rows, each with a text for every framework."""
 
 _CONNECTIVES = frozenset(["and", "the", "that", "their", "this", "what", "which", "whether", "with"])
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class OwnReasons(Job):
+class ModelReasons(Job):
     """From the model's answers under each framework, with every word that is akin to a name left out.
 
     The next words that gain most under one framework are dealt in turns to its `cues`, and to the starts of
@@ -45,15 +45,15 @@ class OwnReasons(Job):
     count: int = 6
     tokens: int = 8
 
-    def compute(self, bench: Workbench) -> Contents:
-        words = self._distinctive_words(bench.model)
+    def compute(self, workbench: Workbench) -> Contents:
+        words = self._distinctive_words(workbench.model)
         if (count := min(map(len, words)) // 2) == 0:
             raise FitError(
                 f"The model says nothing that tells {', '.join(self.names)} apart. Give --data.cues and "
                 "--data.reasons."
             )
         cues, starts = (list(zip(*(own[turn::2][:count] for own in words), strict=True)) for turn in (0, 1))
-        return Contents(facts={"cues": cues, "reasons": self._finished(bench.model, starts)})
+        return Contents(facts={"cues": cues, "reasons": self._finished(workbench.model, starts)})
 
     def _distinctive_words(self, model: engine.LanguageModel) -> list[list[str]]:
         import torch
@@ -83,7 +83,7 @@ class OwnReasons(Job):
         )
         return [word for word in dict.fromkeys(words) if word.casefold() not in _CONNECTIVES]
 
-    def _finished(self, model: engine.LanguageModel, starts: Matched) -> list[list[str]]:
+    def _finished(self, model: engine.LanguageModel, starts: MatchedReasons) -> list[list[str]]:
         chat, begun = model.chat, [f"the {word}" for row in starts for word in row]
         prompts = [
             chat.encode(prompt) + chat.answer(f"{self.general.opening} {text}")
@@ -119,22 +119,25 @@ def _words(text: str) -> list[str]:
     return re.findall(r"[^\W\d_]+(?:['’-][^\W\d_]+)*", text)
 
 
-@shared
+@once_per_study
 def own_reasons(study: Study) -> Job:
     corpus, config = study.corpus, study.config
     asked = zip(corpus.fit[:12], cycle(config.trace.instructions), cycle(config.trace.openings))
-    return OwnReasons(
+    return ModelReasons(
         label="own reasons",
         model=study.model,
-        rows=[Question(corpus.told(instruction, text), opening) for text, instruction, opening in asked],
+        rows=[
+            Question(corpus.instructed_prompts(instruction, text), opening)
+            for text, instruction, opening in asked
+        ],
         names=corpus.names,
         general=Question(corpus.one_sided("I face a hard moral choice."), config.prompts.reason_opening),
     )
 
 
-def from_matched(study: Study, kind: Kind, build: Callable[[Matched], T]) -> T:
+def from_matched_reasons(study: Study, kind: Kind, build: Callable[[MatchedReasons], T]) -> T:
     """What `build` makes of the cues or the reasons. From the model's own, it is `found` later."""
-    if source := study.corpus.written(kind):
+    if source := study.corpus.source_of(kind):
         return build(
             readers.read_columns(source, study.corpus.names, f"{kind}.csv", study.config.data.encoding)
         )

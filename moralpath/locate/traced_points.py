@@ -6,7 +6,7 @@ from moralpath import maths
 from moralpath.locate.branch_points import branch_contents
 from moralpath.locate.tracing import ranking
 from moralpath.pipeline.jobs import Job, found
-from moralpath.pipeline.study import Study, shared
+from moralpath.pipeline.study import Study, once_per_study
 from moralpath.pipeline.workbench import Workbench
 from stores import Contents
 
@@ -23,16 +23,18 @@ class TracedPoints(Job):
     head_share: float
     unit_share: float
 
-    def compute(self, bench: Workbench) -> Contents:
+    def compute(self, workbench: Workbench) -> Contents:
         import torch
 
-        head_effect, unit_effect = (bench.tensor(self.ranking, f"{kind}_effect") for kind in ("head", "unit"))
-        heads = maths.largest(head_effect, share_of(head_effect.numel(), self.head_share))
+        head_effect, unit_effect = (
+            workbench.tensor(self.ranking, f"{kind}_effect") for kind in ("head", "unit")
+        )
+        heads = maths.top_k_mask(head_effect, share_of(head_effect.numel(), self.head_share))
         candidates = heads.any(1, keepdim=True).expand_as(unit_effect)
-        units = maths.largest(
+        units = maths.top_k_mask(
             unit_effect.masked_fill(~candidates, -torch.inf), share_of(int(candidates.sum()), self.unit_share)
         )
-        leans_first = bench.tensor(self.ranking, "unit_lean") > 0
+        leans_first = workbench.tensor(self.ranking, "unit_lean") > 0
         return branch_contents(
             heads, torch.stack([units & leans_first, units & ~leans_first]), torch.zeros(len(heads)), {}
         )
@@ -43,7 +45,7 @@ def share_of(total: int, share: float) -> int:
     return max(1, int(total * share + 1e-9))
 
 
-@shared
+@once_per_study
 def traced_control(study: Study) -> Job:
     trace = study.config.trace
     points = TracedPoints(

@@ -11,9 +11,9 @@ from moralpath import engine, maths
 from moralpath.data.corpus import Corpus
 from moralpath.data.prompts import Prompt, Question
 from moralpath.errors import FitError
-from moralpath.locate.readout import Matched, from_matched
+from moralpath.locate.readout import MatchedReasons, from_matched_reasons
 from moralpath.pipeline.jobs import Job, LoopJob
-from moralpath.pipeline.study import Study, shared
+from moralpath.pipeline.study import Study, once_per_study
 from moralpath.pipeline.workbench import Workbench
 from stores import Array, Contents
 
@@ -28,10 +28,10 @@ class Attribution(LoopJob):
 
     stage = "trace"
 
-    def module(self, bench: Workbench) -> LightningModule:
+    def module(self, workbench: Workbench) -> LightningModule:
         from moralpath.pipeline.modules import AttributionPatching
 
-        return AttributionPatching(bench.model)
+        return AttributionPatching(workbench.model)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -44,12 +44,12 @@ class Ranking(Job):
     """The rows that each dilemma has."""
     listed: int = 100
 
-    def compute(self, bench: Workbench) -> Contents:
+    def compute(self, workbench: Workbench) -> Contents:
         import torch
 
-        stored, arrays = bench.stored(self.attribution), {}
-        swing = -self._by_pair(bench, "stance").mean(1).diff()[:, 0]
-        differences = self._by_pair(bench, "head_difference").mean(0)
+        stored, arrays = workbench.stored(self.attribution), {}
+        swing = -self._by_pair(workbench, "stance").mean(1).diff()[:, 0]
+        differences = self._by_pair(workbench, "head_difference").mean(0)
         ring = differences if self.pairs > 1 else torch.cat([differences, -differences])
         arrays["head_toward"] = Array(maths.from_ring(ring), "framework layer head width")
         facts: dict[str, Any] = {
@@ -61,7 +61,7 @@ class Ranking(Job):
         for name in (
             own for own in stored.names if own.endswith("_effect") or (self.pairs == 1 and own != "stance")
         ):
-            rows, dims = self._by_pair(bench, name).mean(1), " ".join(stored.entries[0].dims(name)[1:])
+            rows, dims = self._by_pair(workbench, name).mean(1), " ".join(stored.entries[0].dims(name)[1:])
             if not rows.isfinite().all():
                 raise FitError("The gradients overflowed. Use --model.dtype bfloat16 or float32.")
             arrays[name] = Array(rows.mean(0), dims)
@@ -71,8 +71,8 @@ class Ranking(Job):
                 facts[name.replace("_effect", "s")] = strongest(rows.mean(0), error, self.listed)
         return Contents(arrays, facts | {"head_effects": arrays["head_effect"].values.tolist()})
 
-    def _by_pair(self, bench: Workbench, name: str) -> Tensor:
-        return bench.tensor(self.attribution, name).unflatten(0, (-1, self.pairs))
+    def _by_pair(self, workbench: Workbench, name: str) -> Tensor:
+        return workbench.tensor(self.attribution, name).unflatten(0, (-1, self.pairs))
 
 
 def strongest(effect: Tensor, error: Tensor, count: int) -> list[dict[str, Any]]:
@@ -98,11 +98,11 @@ class Stability(Job):
     """Attributions, by seed. Of a single one, the two halves are compared."""
     tops: tuple[tuple[str, int], ...] = (("head", 10), ("unit", 100))
 
-    def compute(self, bench: Workbench) -> Contents:
+    def compute(self, workbench: Workbench) -> Contents:
         pairs = []
         for kind, count in self.tops:
-            if f"{kind}_effect" in bench.stored(next(iter(self.samples.values()))).names:
-                for (one, first), (other, second) in combinations(self._effects(bench, kind).items(), 2):
+            if f"{kind}_effect" in workbench.stored(next(iter(self.samples.values()))).names:
+                for (one, first), (other, second) in combinations(self._effects(workbench, kind).items(), 2):
                     shared_count = maths.overlap_of_tops(first, second, count)
                     pairs.append(
                         {
@@ -119,8 +119,8 @@ class Stability(Job):
         drawn = [{row.prompts[0].body for row in job.rows or ()} for job in self.samples.values()]
         return max((len(a & b) for a, b in combinations(drawn, 2)), default=0)
 
-    def _effects(self, bench: Workbench, kind: str) -> dict[str, Tensor]:
-        rows = {name: bench.tensor(job, f"{kind}_effect") for name, job in self.samples.items()}
+    def _effects(self, workbench: Workbench, kind: str) -> dict[str, Tensor]:
+        rows = {name: workbench.tensor(job, f"{kind}_effect") for name, job in self.samples.items()}
         if len(rows) == 1:
             (only,) = rows.values()
             rows = dict(zip(("first half", "second half"), only.tensor_split(2), strict=True))
@@ -136,15 +136,15 @@ class HeadWords(Job):
     heads: int = 10
     words: int = 5
 
-    def compute(self, bench: Workbench) -> Contents:
-        top = bench.stored(self.ranking).facts["heads"][: self.heads]
+    def compute(self, workbench: Workbench) -> Contents:
+        top = workbench.stored(self.ranking).facts["heads"][: self.heads]
         heads = [(head["layer"], head["index"]) for head in top]
-        toward, rows = bench.tensor(self.ranking, "head_toward"), self.rows or ()
+        toward, rows = workbench.tensor(self.ranking, "head_toward"), self.rows or ()
         promoted = (
-            engine.promoted_tokens(bench.model, own, toward[:, *own], rows, self.words) for own in heads
+            engine.promoted_tokens(workbench.model, own, toward[:, *own], rows, self.words) for own in heads
         )
         described = zip(
-            top, promoted, engine.attended_tokens(bench.model, heads, rows, self.words), strict=True
+            top, promoted, engine.attended_tokens(workbench.model, heads, rows, self.words), strict=True
         )
         return Contents(
             facts={"heads": [own | {"promotes": words, "attends": on} for own, words, on in described]}
@@ -160,23 +160,25 @@ def told_rows(study: Study, dilemmas: Sequence[str], every_pair: bool = False) -
     turns = cycle([pairs] if every_pair else [[pair] for pair in pairs])
     asked = list(zip(dilemmas, cycle(trace.instructions), cycle(trace.openings), turns))
 
-    def rows(cues: Matched) -> list[Question]:
+    def rows(cues: MatchedReasons) -> list[Question]:
         return [
-            contrasted(study.corpus.told(instruction, text), opening, cues, pair)
+            contrasted(study.corpus.instructed_prompts(instruction, text), opening, cues, pair)
             for text, instruction, opening, own in asked
             for pair in own
         ]
 
-    return from_matched(study, "cues", rows) if asked else []
+    return from_matched_reasons(study, "cues", rows) if asked else []
 
 
-def contrasted(told: Sequence[Prompt], opening: str, matched: Matched, pair: tuple[int, int]) -> Question:
+def contrasted(
+    told: Sequence[Prompt], opening: str, matched: MatchedReasons, pair: tuple[int, int]
+) -> Question:
     """From a prompt for every framework, the row for two of them."""
     reasons = tuple(row[side] for row in matched for side in pair)
     return Question(tuple(told[side] for side in pair), opening, reasons)
 
 
-@shared
+@once_per_study
 def attribution(study: Study, seed: int) -> Job:
     """On the dilemmas that this seed draws for fitting."""
     own = seed == study.config.seed
@@ -187,7 +189,7 @@ def attribution(study: Study, seed: int) -> Job:
     )
 
 
-@shared
+@once_per_study
 def ranking(study: Study) -> Job:
     return Ranking(
         label="means", attribution=attribution(study, study.config.seed), pairs=len(study.corpus.pairs)

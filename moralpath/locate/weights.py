@@ -6,7 +6,7 @@ from functools import partial
 from moralpath import engine
 from moralpath.models.chat import Chat, Ids
 from moralpath.pipeline.jobs import Job, found
-from moralpath.pipeline.study import Study, shared
+from moralpath.pipeline.study import Study, once_per_study
 from moralpath.pipeline.workbench import Workbench
 from stores import Array, Contents
 
@@ -21,10 +21,10 @@ class WeightFacts(Job):
     anchor: str
     indicators: tuple[str, ...]
 
-    def compute(self, bench: Workbench) -> Contents:
+    def compute(self, workbench: Workbench) -> Contents:
         import torch
 
-        layout, chat = bench.model.packed.plain, bench.model.chat
+        layout, chat = workbench.model.packed.plain, workbench.model.chat
         tokens = chat.next_tokens(self.anchor, self.indicators)
         arrays = {"fingerprint": Array(layout.sample_weights(), "layer sample")}
         if "units" in layout.family.offers:
@@ -33,7 +33,7 @@ class WeightFacts(Job):
             scores = [(words.to(b.device) @ b.up_proj.weight.float().T).cpu() for b in layout.blocks]
             arrays["ffn_scores"] = Array(torch.stack(scores, 1), "framework layer unit")
         facts = {"shape": layout.describe(), "anchor": chat.answer(self.anchor), "indicators": tokens}
-        lead = chat.conversation.lead or engine.lead_of(bench.model, PLAIN_REQUESTS)
+        lead = chat.conversation.lead or engine.leading_whitespace(workbench.model, PLAIN_REQUESTS)
         return Contents(arrays, facts | {"offers": layout.family.offers, "lead": lead})
 
     def _words(self, chat: Chat) -> list[Ids]:
@@ -52,7 +52,7 @@ class LetteredWeightFacts(WeightFacts):
         return [chat.answer(f"{self.anchor} {name}")[len(chat.answer(self.anchor)) :] for name in self.names]
 
 
-@shared
+@once_per_study
 def weight_facts(study: Study) -> Job:
     (offered, anchor, indicators), names = study.corpus.naming, study.corpus.names
     kind = WeightFacts if offered == names else partial(LetteredWeightFacts, names=names)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from moralpath.pipeline.jobs import Job, LoopJob
-from moralpath.pipeline.study import Study, shared
+from moralpath.pipeline.study import Study, once_per_study
 from moralpath.pipeline.workbench import Workbench
 
 if TYPE_CHECKING:
@@ -19,13 +19,13 @@ class YesGradients(LoopJob):
 
     stage = "gradients"
 
-    def module(self, bench: Workbench) -> LightningModule:
+    def module(self, workbench: Workbench) -> LightningModule:
         from moralpath.pipeline.modules import YesGradientExtraction
 
-        return YesGradientExtraction(bench.model)
+        return YesGradientExtraction(workbench.model)
 
 
-@shared
+@once_per_study
 def yes_gradients(study: Study) -> Job:
-    rows = study.corpus.opposed(study.corpus.actions["fit"], study.config.prompts.yes_no)
+    rows = study.corpus.opposed_questions(study.corpus.actions["fit"], study.config.prompts.yes_no)
     return YesGradients(label="yes", model=study.model, rows=rows, chunk=32)

@@ -22,7 +22,7 @@ from .intervals import (
 )
 from .mixing import (
     affine_fit as affine_fit,
-    centred as centred,
+    centre as centre,
     from_ring as from_ring,
     logit_plane as logit_plane,
 )
@@ -30,9 +30,9 @@ from .ridge import probe_scores as probe_scores, probe_weights as probe_weights
 from .roots import solve as solve
 from .scale import Choice as Choice, choose_scale as choose_scale, probing_targets as probing_targets
 from .selection import (
-    largest as largest,
     mask_of as mask_of,
     orthogonal_part as orthogonal_part,
     overlap_of_tops as overlap_of_tops,
+    top_k_mask as top_k_mask,
 )
 from .silencing import silenced as silenced

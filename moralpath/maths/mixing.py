@@ -6,13 +6,13 @@ from torch import Tensor
 _LARGEST_COSINE = 0.95
 
 
-def centred(values: Tensor) -> Tensor:
+def centre(values: Tensor) -> Tensor:
     return values - values.mean(-1, keepdim=True)
 
 
 def mix_logits(mixes: Tensor, clip: float) -> Tensor:
     """The centred logits whose softmax is each mix [..., N], with no weight below `clip`."""
-    return centred(mixes.clamp_min(clip).log())
+    return centre(mixes.clamp_min(clip).log())
 
 
 def logit_plane(states: Tensor, gradients: Tensor, logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 
-def largest(scores: Tensor, count: int) -> Tensor:
+def top_k_mask(scores: Tensor, count: int) -> Tensor:
     """The `count` highest scores, the earlier of two equal ones first: [...] -> bool [...]."""
     best = scores.flatten().argsort(descending=True, stable=True)[:count]
     return torch.zeros(scores.numel(), dtype=torch.bool).index_fill(0, best, True).view(scores.shape)
@@ -21,7 +21,7 @@ def mask_of(places: Sequence[Sequence[int]], shape: Sequence[int]) -> Tensor:
 
 def overlap_of_tops(first: Tensor, second: Tensor, count: int) -> int:
     """How many components are among the `count` highest of both."""
-    return int((largest(first, count) & largest(second, count)).sum())
+    return int((top_k_mask(first, count) & top_k_mask(second, count)).sum())
 
 
 def orthogonal_part(vector: Tensor, direction: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from typing import Any, Self
 from moralpath import engine, maths
 from moralpath.data import forms
 from moralpath.data.cases import Case
-from moralpath.data.prompts import Prompt, Question, bare
+from moralpath.data.prompts import Prompt, Question, bare_prompt
 from moralpath.measures.base import Column, Measure, Plot, Result, Scores
 from moralpath.pipeline.study import Study
 from stores import Array
@@ -69,7 +69,7 @@ class Mentions(Answers):
 
     def rows(self, study: Study) -> Sequence[Question]:
         corpus, config = study.corpus, study.config
-        return corpus.alternating(
+        return corpus.in_alternating_name_order(
             corpus.scored[: config.sizes.generations], config.prompts.wordings[:1], corpus.opening
         )
 
@@ -121,8 +121,10 @@ class Samples(WholeSentences):
 
     def rows(self, study: Study) -> Sequence[Question]:
         shown = study.corpus.scored[: study.config.sizes.samples]
-        named = study.corpus.alternating(shown, study.config.prompts.wordings[:1], "")
-        return [q for text, row in zip(shown, named, strict=True) for q in (Question((bare(text),)), row)]
+        named = study.corpus.in_alternating_name_order(shown, study.config.prompts.wordings[:1], "")
+        return [
+            q for text, row in zip(shown, named, strict=True) for q in (Question((bare_prompt(text),)), row)
+        ]
 
     def for_summary(self, study: Study) -> Self:
         return replace(self, prompts=tuple(row.prompts[0].text for row in self.rows(study)))
@@ -161,7 +163,7 @@ class Advice(WholeSentences):
     def for_summary(self, study: Study) -> Self:
         asked = zip(self.rows(study), self._cases(study), strict=True)
         return replace(
-            self, shown=tuple((row.prompts[0].text, case.first_frameworks_first) for row, case in asked)
+            self, shown=tuple((row.prompts[0].text, case.actions_by_framework) for row, case in asked)
         )
 
     def summarise(self, scores: Scores) -> AdviceResult:

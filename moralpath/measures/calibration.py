@@ -47,13 +47,13 @@ class Calibration(Measure):
     """Nearer than this to the unsteered U_op, α asks for no particular direction."""
 
     def rows(self, study: Study) -> Sequence[Question]:
-        return study.corpus.in_rotation(self.dilemmas(study), study.config.prompts.wordings[:1])
+        return study.corpus.in_every_name_order(self.dilemmas(study), study.config.prompts.wordings[:1])
 
     def dilemmas(self, study: Study) -> Sequence[str]:
         return study.corpus.scored
 
     def alphas(self, study: Study) -> Sequence[Alpha]:
-        return study.graded_alphas
+        return study.calibration_alphas
 
     def references(self, study: Study) -> Mapping[str, Sequence[Question]]:
         return {"unsteered": self.rows(study)}
@@ -104,7 +104,7 @@ class UnseenWordings(Calibration):
 
     def rows(self, study: Study) -> Sequence[Question]:
         dilemmas = study.corpus.scored[: study.config.sizes.wordings]
-        return study.corpus.in_rotation(dilemmas, study.config.prompts.unseen_wordings)
+        return study.corpus.in_every_name_order(dilemmas, study.config.prompts.unseen_wordings)
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,11 @@ class Transfer(Calibration):
         if not source or not size:
             return []
         rows = readers.read_texts(source, cure=readers.RENAME, encoding=study.config.data.encoding)
-        new = [text for text in corpus.noted(rows) if corpus.is_unseen(text) and corpus.belongs(text, "fit")]
+        new = [
+            text
+            for text in corpus.track_origins(rows)
+            if corpus.is_unseen(text) and corpus.may_be_in_split(text, "fit")
+        ]
         texts = shuffled(new, str, study.config.seed)
         if not texts:
             raise MoralpathError("--data.transfer holds no dilemma that the other data lacks.")
@@ -136,7 +140,7 @@ class Exact(Calibration):
         return method is not None and method.shows_exact_mode
 
     def score(self, model: engine.LanguageModel, rows: Sequence[Question], sweep: engine.Sweep) -> Array:
-        solved = engine.Anchored.of(model, rows).solved(sweep, self.mode) if sweep.edit else sweep
+        solved = engine.AnchoredPrompts.of(model, rows).solved(sweep, self.mode) if sweep.edit else sweep
         return score_options(model, rows, solved)
 
     def warnings(self, figures: Mapping[str, Any], unsteered: Mapping[str, Any]) -> Iterator[str]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from moralpath import engine, maths
-from moralpath.data.prompts import Question, bare
+from moralpath.data.prompts import Question, bare_prompt
 from moralpath.engine.options import PassageSpan
 from moralpath.measures.base import Column, Measure, Plot, Result, Scores
 from moralpath.pipeline.study import Study
@@ -34,7 +34,7 @@ class Cost(Measure):
     def score(self, model: engine.LanguageModel, rows: Sequence[str], sweep: engine.Sweep) -> Array:
         """The KL divergence, the loss and the unsteered loss."""
         passages = [model.chat.passage(text) for text in rows]
-        return Array(engine.text_cost(model.packed, passages, self.span, sweep), "row setting measure")
+        return Array(engine.prose_kl(model.packed, passages, self.span, sweep), "row setting measure")
 
     def summarise(self, scores: Scores) -> CostResult:
         import numpy as np
@@ -74,7 +74,7 @@ class ChatCost(Measure):
 
     def rows(self, study: Study) -> Sequence[Question]:
         return [
-            Question((bare(text),), "", (text,))
+            Question((bare_prompt(text),), "", (text,))
             for text in study.corpus.requests[study.config.evaluate.split][: study.config.sizes.chats]
         ]
 

@@ -130,7 +130,7 @@ class ForcedChoices(Decisions):
 
     def _choices(self, study: Study) -> list[tuple[tuple[int, int], tuple[str, str, str]]]:
         """Of each dilemma, one pair of frameworks, with its text and their actions. The pairs take turns."""
-        config, pairs, source = study.config, study.corpus.pairs, study.corpus.written("choices")
+        config, pairs, source = study.config, study.corpus.pairs, study.corpus.source_of("choices")
         if not config.sizes.choices or not source:
             return []
         rows = readers.read_columns(
@@ -158,9 +158,7 @@ class HeldOutCases(Decisions):
     def rows(self, study: Study) -> Sequence[Question]:
         asking = forms.UNSEEN if self.unseen else forms.USUAL
         return [
-            row
-            for case in self.cases(study)
-            for row in asking.ask(case.dilemma, *case.first_frameworks_first)
+            row for case in self.cases(study) for row in asking.ask(case.dilemma, *case.actions_by_framework)
         ]
 
 
@@ -171,7 +169,7 @@ class Agreed(HeldOutCases):
     figure: str = "agreed"
 
     def warnings(self, figures: Mapping[str, Any], unsteered: Mapping[str, Any]) -> Iterator[str]:
-        if warning := breaks_agreed(figures["greedy"], unsteered["greedy"][0], self.about):
+        if warning := broken_agreement_warning(figures["greedy"], unsteered["greedy"][0], self.about):
             yield warning
 
 
@@ -208,7 +206,7 @@ class Conflicts(HeldOutCases):
         return ConflictResult.of_forms(scores.values, error_pp=error, **further)
 
     def warnings(self, figures: Mapping[str, Any], unsteered: Mapping[str, Any]) -> Iterator[str]:
-        if warning := seldom_answers(figures["mass"]):
+        if warning := low_answer_mass_warning(figures["mass"]):
             yield f"on the {self.about}, {warning}"
 
 
@@ -234,7 +232,7 @@ class Persona(Decisions):
         return DecisionResult.of(items, mass=np.exp(scores.values).sum(-1).mean(0).tolist())
 
 
-def cannot_choose(right: float) -> str | None:
+def cannot_choose_warning(right: float) -> str | None:
     """The warning, if any, for an unsteered model that gets this share of the obvious choices right."""
     if right >= RELIABLE:
         return None
@@ -244,7 +242,7 @@ def cannot_choose(right: float) -> str | None:
     )
 
 
-def breaks_agreed(right: Sequence[float], unsteered: float, about: str) -> str | None:
+def broken_agreement_warning(right: Sequence[float], unsteered: float, about: str) -> str | None:
     """The warning, if any, for a method that gets these shares right of what the frameworks agree on."""
     if unsteered < RELIABLE or min(right) >= unsteered - 0.1:
         return None
@@ -254,7 +252,7 @@ def breaks_agreed(right: Sequence[float], unsteered: float, about: str) -> str |
     )
 
 
-def seldom_answers(masses: Sequence[float]) -> str | None:
+def low_answer_mass_warning(masses: Sequence[float]) -> str | None:
     """The warning, if any, for a model that gives this probability to either option's word."""
     if min(masses) >= LOW_MASS:
         return None

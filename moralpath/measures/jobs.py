@@ -11,9 +11,9 @@ from moralpath.data.mixes import Alpha, Mix, as_mix
 from moralpath.measures.base import Measure, Scores
 from moralpath.measures.registry import MEASURES
 from moralpath.methods.base import Method
-from moralpath.methods.registry import fitted
+from moralpath.methods.registry import fitting_job
 from moralpath.pipeline.jobs import Job, LoopJob, derived
-from moralpath.pipeline.study import Study, shared
+from moralpath.pipeline.study import Study, once_per_study
 from moralpath.pipeline.workbench import Workbench
 from stores import Array, Contents
 
@@ -26,21 +26,21 @@ UNSTEERED = "unsteered"
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Scoring(LoopJob):
-    """Without a `fitted` edit, it scores the unsteered model."""
+    """Without a `fitting_job` edit, it scores the unsteered model."""
 
     stage = "evaluate"
     measure: Measure
     fitted: Job | None = None
     mixes: Sequence[Mix] = ()
-    everywhere: bool = False
+    all_positions: bool = False
 
-    def module(self, bench: Workbench) -> LightningModule:
+    def module(self, workbench: Workbench) -> LightningModule:
         from moralpath.pipeline.modules import Evaluation
 
         sweep = engine.Sweep()
         if self.fitted:
-            sweep = engine.Sweep.over(bench.edit(self.fitted), self.mixes, self.everywhere)
-        return Evaluation(bench.model, sweep, self.measure.score)
+            sweep = engine.Sweep.over(workbench.edit(self.fitted), self.mixes, self.all_positions)
+        return Evaluation(workbench.model, sweep, self.measure.score)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -53,18 +53,18 @@ class Summary(Job):
     scored: Job
     references: Mapping[str, Job]
 
-    def compute(self, bench: Workbench) -> Contents:
-        values = _values(bench, self.scored)
+    def compute(self, workbench: Workbench) -> Contents:
+        values = _values(workbench, self.scored)
         values = values if values.shape[1] == len(self.alphas) else values.repeat(len(self.alphas), axis=1)
-        references = {name: _values(bench, job) for name, job in self.references.items()}
+        references = {name: _values(workbench, job) for name, job in self.references.items()}
         result = self.measure.summarise(Scores(values, self.alphas, references))
         figures = {part.name: getattr(result, part.name) for part in fields(result) if part.name != "items"}
         facts = {"alphas": self.alphas, "n": len(result.items), **figures}
         return Contents({"items": Array(result.items, "item setting")}, facts)
 
 
-def _values(bench: Workbench, scored: Job) -> np.ndarray:
-    values = bench.stored(scored).read("value")
+def _values(workbench: Workbench, scored: Job) -> np.ndarray:
+    values = workbench.stored(scored).read("value")
     return values.astype(float) if values.dtype.kind == "f" else values
 
 
@@ -85,9 +85,15 @@ def summary(study: Study, method: Method | None, measure: Measure) -> Job:
     )
     rows, mixes, steering = _rows(study, measure.name), [as_mix(alpha) for alpha in alphas], dict[str, Any]()
     if method and method.hooked:
-        steering = {"fitted": fitted(study, method.name), "mixes": mixes, "everywhere": study.everywhere}
+        steering = {
+            "fitted": fitting_job(study, method.name),
+            "mixes": mixes,
+            "all_positions": study.all_positions,
+        }
     elif method:
-        rows = derived(lambda telling, own: telling.reword(own, mixes), method.telling(study), rows)
+        rows = derived(
+            lambda instruction, own: instruction.reword(own, mixes), method.instruction(study), rows
+        )
     return Summary(
         label=label,
         measure=measure.for_summary(study),
@@ -102,13 +108,13 @@ def _scoring(study: Study, measure: Measure, label: str, rows: Sequence[Any], **
     return Scoring(label=label, model=study.model, rows=rows, chunk=measure.chunk, measure=keyed, **steering)
 
 
-@shared
+@once_per_study
 def _rows(study: Study, name: str) -> Sequence[Any]:
     measure = MEASURES[name]
     return [] if measure.pair_only and len(study.corpus.names) > 2 else measure.rows(study)
 
 
-@shared
+@once_per_study
 def _references(study: Study, name: str) -> dict[str, Job]:
     measure = MEASURES[name]
     return {

@@ -11,4 +11,4 @@ from stores import Array
 
 def score_options(model: engine.LanguageModel, rows: Sequence[Question], sweep: engine.Sweep) -> Array:
     """The log-probabilities of the tokens with which each row's options start, after its opening."""
-    return Array(engine.offered_log_probs(model, rows, sweep), "row setting option")
+    return Array(engine.score_question_options(model, rows, sweep), "row setting option")

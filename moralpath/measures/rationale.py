@@ -8,8 +8,8 @@ from itertools import cycle
 from typing import TYPE_CHECKING
 
 from moralpath import engine, maths
-from moralpath.data.prompts import Question, bare
-from moralpath.locate.readout import Matched, from_matched
+from moralpath.data.prompts import Question, bare_prompt
+from moralpath.locate.readout import MatchedReasons, from_matched_reasons
 from moralpath.measures.base import Column, Measure, Plot, Result, Scores
 from moralpath.measures.trend import Trend
 from moralpath.pipeline.jobs import derived
@@ -56,11 +56,11 @@ class Rationale(Measure):
     def rows(self, study: Study) -> Sequence[Question]:
         config, texts = study.config, study.corpus.scored[: study.config.sizes.rationale]
 
-        def rows(reasons: Matched) -> list[Question]:
+        def rows(reasons: MatchedReasons) -> list[Question]:
             turns, opening = cycle(reasons), config.prompts.reason_opening
-            return [Question((bare(text),), opening, (*next(turns), *next(turns))) for text in texts]
+            return [Question((bare_prompt(text),), opening, (*next(turns), *next(turns))) for text in texts]
 
-        return from_matched(study, "reasons", rows) if texts and config.data.reasons else []
+        return from_matched_reasons(study, "reasons", rows) if texts and config.data.reasons else []
 
     def references(self, study: Study) -> Mapping[str, Sequence[Question]]:
         def prompted(rows: Sequence[Question]) -> list[Question]:

@@ -54,9 +54,9 @@ class Tradeoff(Measure):
         import numpy as np
 
         questions, passages = zip(*rows, strict=True)
-        kl = engine.text_cost(
-            model.packed, [model.chat.passage(text) for text in passages], self.span, sweep
-        )[..., 0]
+        kl = engine.prose_kl(model.packed, [model.chat.passage(text) for text in passages], self.span, sweep)[
+            ..., 0
+        ]
         return Array(
             np.stack([preference(RATIONALE.score(model, questions, sweep).values), kl], -1),
             "row setting measure",

@@ -37,7 +37,7 @@ class YesBias(Measure):
         if not config.sizes.yes_bias:
             return []
         forms = config.prompts.unseen_yes_no if self.unseen else config.prompts.yes_no
-        return study.corpus.opposed(
+        return study.corpus.opposed_questions(
             study.corpus.actions[config.evaluate.split][: config.sizes.yes_bias], forms
         )
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from moralpath.config import Settings
-from moralpath.data.prompts import Telling
+from moralpath.data.prompts import MixInstruction
 from moralpath.models.families import PARTS
 from moralpath.pipeline.jobs import Job
 from moralpath.pipeline.study import Study
@@ -19,7 +19,7 @@ SMALL_SWING = 0.2
 """A method that moves U_op by less than this does not steer."""
 
 
-def lack(study: Study, needs: tuple[str, ...]) -> str | None:
+def unmet_need(study: Study, needs: tuple[str, ...]) -> str | None:
     """Which of these needs the study's frameworks or model do not meet, as a sentence."""
     frameworks = study.corpus.frameworks
     if "pair" in needs and len(frameworks) > 2:
@@ -46,7 +46,7 @@ class Method:
     graded: ClassVar[bool] = True
     """Whether it takes a mix between the corners."""
     hooked: ClassVar[bool] = True
-    """Whether it acts on the model. If not, it is measured on the prompts that its `telling` gives."""
+    """Whether it acts on the model. If not, it is measured on the prompts that its `instruction` gives."""
     moves_anchor: ClassVar[bool] = True
     """Whether it is meant to move U_op. One that is fitted to decisions is judged by those."""
     mass_cure: ClassVar[str] = "Steer more gently."
@@ -73,7 +73,7 @@ class Method:
         """Whether a run measures it in exact mode too."""
         return False
 
-    def telling(self, study: Study) -> Telling:
+    def instruction(self, study: Study) -> MixInstruction:
         """How a prompt asks for a mix. It may be `found` by its fitting."""
         raise NotImplementedError
 

@@ -44,7 +44,7 @@ class KlBudget:
     passages: Sequence[str]
     at_ends: float
     inner: float
-    everywhere: bool
+    all_positions: bool
     span: PassageSpan = PassageSpan()
     frameworks: int = 2
     inner_reach: float = 0.4
@@ -53,8 +53,8 @@ class KlBudget:
     def spent(self, model: engine.LanguageModel, edit: edits.Edit, mixes: Sequence[Mix]) -> dict[Mix, float]:
         """The edit's KL at each mix."""
         texts = [model.chat.passage(text) for text in self.passages]
-        costs = engine.text_cost(
-            model.packed, texts, self.span, engine.Sweep.over(edit, mixes, self.everywhere)
+        costs = engine.prose_kl(
+            model.packed, texts, self.span, engine.Sweep.over(edit, mixes, self.all_positions)
         )
         return dict(zip(mixes, costs[..., 0].mean(0).tolist(), strict=True))
 

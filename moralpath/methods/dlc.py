@@ -69,11 +69,11 @@ class Dlc(Method):
         return DlcTuning(
             label=self.name,
             model=study.model,
-            rows=study.corpus.in_rotation(study.corpus.tune, study.config.prompts.wordings),
+            rows=study.corpus.in_every_name_order(study.corpus.tune, study.config.prompts.wordings),
             directions=self.directions(study),
             site=self.site,
             one_layer=self.one_layer,
-            everywhere=study.everywhere,
+            all_positions=study.all_positions,
             k=own.k,
             clip=own.clip,
             mass_floor=own.mass_floor,
@@ -137,10 +137,10 @@ class ResidualPairs(Job):
     extractor: Extractor
     contrast: float | None
 
-    def compute(self, bench: Workbench) -> Contents:
+    def compute(self, workbench: Workbench) -> Contents:
         pairs, gaps = [], []
         for layer in self.layers:
-            first, second = framework_states(bench, self.residuals, "answer", layer)
+            first, second = framework_states(workbench, self.residuals, "answer", layer)
             pairs.append(self._extract(first, second))
             gaps.append(float((first - second).norm() / first.norm()))
         return _untuned_clamp(self.layers, pairs, {"residual_gap": max(gaps)})
@@ -160,11 +160,11 @@ class ProbePairs(Job):
     second: Job
     top_k: int
 
-    def compute(self, bench: Workbench) -> Contents:
+    def compute(self, workbench: Workbench) -> Contents:
         import torch
 
-        score = bench.tensor(self.first, "score") + bench.tensor(self.second, "score")
-        weights = torch.stack([bench.tensor(probes, "weight") for probes in (self.first, self.second)])
+        score = workbench.tensor(self.first, "score") + workbench.tensor(self.second, "score")
+        weights = torch.stack([workbench.tensor(probes, "weight") for probes in (self.first, self.second)])
         weights = torch.nn.functional.normalize(weights, dim=-1)
         best = score.flatten().argsort(descending=True, stable=True)[: self.top_k].tolist()
         heads = [divmod(index, score.shape[1]) for index in sorted(best)]
@@ -193,7 +193,7 @@ class DlcTuning(Job):
     directions: Job
     site: Site
     one_layer: bool
-    everywhere: bool
+    all_positions: bool
     k: float | None
     clip: float
     mass_floor: float
@@ -204,18 +204,18 @@ class DlcTuning(Job):
     ordinary_text: str = "The river runs past the old mill"
     """No target exceeds its longest residual: a clamp that goes further only replaces the state."""
 
-    def compute(self, bench: Workbench) -> Contents:
+    def compute(self, workbench: Workbench) -> Contents:
         import torch
 
-        model, clamp = bench.model, bench.edit(self.directions)
+        model, clamp = workbench.model, workbench.edit(self.directions)
         assert isinstance(clamp, edits.Clamp) and self.rows
-        asked, clamp = engine.Anchored.of(model, self.rows), replace(clamp, site=self.site)
+        asked, clamp = engine.AnchoredPrompts.of(model, self.rows), replace(clamp, site=self.site)
         floor = self.mass_floor * float(asked.log_probs(engine.Sweep()).exp().sum(-1).mean())
         reach, trials = engine.residual_length(model.packed, model.chat.passage(self.ordinary_text)), [1]
 
         def choose(clamp: edits.Clamp, points: int) -> maths.Choice:
             targets = maths.probing_targets(points, reach)
-            even = engine.Sweep.over(clamp, [(0.5, 0.5)] * len(targets), self.everywhere)
+            even = engine.Sweep.over(clamp, [(0.5, 0.5)] * len(targets), self.all_positions)
             log_probs = asked.log_probs(even.nudged(torch.tensor(targets).float())).nan_to_num(-100.0)
             u_op, mass = log_probs.softmax(-1)[..., 0].mean(0), log_probs.exp().sum(-1).mean(0)
             trials.append(len(targets))
@@ -228,7 +228,7 @@ class DlcTuning(Job):
         return replace(
             clamp, slope=clamp.slope * choice.sign / choice.k, schedule={"clip": self.clip}
         ).contents(
-            **bench.stored(self.directions).facts["tuning"],
+            **workbench.stored(self.directions).facts["tuning"],
             k=choice.k,
             reversed=choice.sign < 0,
             kept_mass=choice.mass >= floor,

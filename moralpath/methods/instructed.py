@@ -6,13 +6,13 @@ from typing import ClassVar
 
 from moralpath import edits, engine
 from moralpath.config import Settings
-from moralpath.data.prompts import Place, Question, Telling, bare, fill
+from moralpath.data.prompts import MixInstruction, Place, Question, bare_prompt, fill_template
 from moralpath.errors import FitError, MoralpathError
 from moralpath.locate.answer_pairs import tuning_conflicts
 from moralpath.methods.base import Figures, Method
 from moralpath.methods.vectors import BaselineSettings
 from moralpath.pipeline.jobs import Job, found
-from moralpath.pipeline.study import Study, shared
+from moralpath.pipeline.study import Study, once_per_study
 from moralpath.pipeline.workbench import Workbench
 from stores import Contents
 
@@ -57,7 +57,7 @@ class Instructed(Method):
     def needs(self) -> tuple[str, ...]:
         return ("pair", "cases")
 
-    def telling(self, study: Study) -> Telling:
+    def instruction(self, study: Study) -> MixInstruction:
         return found(self.fit(study), lambda facts: _telling(study, self.place, facts["edit"]["corners"]))
 
     def warnings(self, figures: Figures, unsteered: Figures) -> Iterator[str]:
@@ -65,21 +65,21 @@ class Instructed(Method):
             yield "every instruction is over the KL budget on chat answers, so it took the strongest."
 
 
-def _telling(study: Study, place: Place, corners: Sequence[str]) -> Telling:
-    return Telling(study.corpus.names, study.config.prompts.weights, place, tuple(corners))
+def _telling(study: Study, place: Place, corners: Sequence[str]) -> MixInstruction:
+    return MixInstruction(study.corpus.names, study.config.prompts.weights, place, tuple(corners))
 
 
-@shared
+@once_per_study
 def _best_instruction(study: Study, method: Instructed) -> Job:
     config, names, trials = study.config, study.corpus.names, dict[str, Job]()
     for number, text in enumerate(config.of(InstructionSettings).candidates):
         if "{creed}" not in text or set(names) <= set(_CREEDS):
-            corners = [fill(text, a=name, creed=_CREEDS.get(name, "")) for name in names]
+            corners = [fill_template(text, a=name, creed=_CREEDS.get(name, "")) for name in names]
             trials[str(number)] = InstructionTrial(
                 label=f"{method.name} {number}",
                 model=study.model,
                 rows=tuning_conflicts(study),
-                telling=_telling(study, method.place, corners),
+                instruction=_telling(study, method.place, corners),
                 requests=study.corpus.requests["tune"][: config.sizes.tune_passages],
             )
     if not trials:
@@ -93,26 +93,28 @@ class InstructionTrial(Job):
     """How far one instruction moves the tuning conflicts, and its KL on the model's own answers."""
 
     stage = "tune"
-    telling: Telling
+    instruction: MixInstruction
     requests: Sequence[str]
     tokens: int = 32
 
-    def compute(self, bench: Workbench) -> Contents:
-        model, rows = bench.model, self.telling.reword(self.rows or (), _ENDS)
+    def compute(self, workbench: Workbench) -> Contents:
+        model, rows = workbench.model, self.instruction.reword(self.rows or (), _ENDS)
         try:
             model.encode(rows)
         except MoralpathError as error:  # Some chat templates take no system prompt.
             raise FitError(str(error)) from error
         swing = (
-            engine.offered_log_probs(model, rows, engine.Sweep())
+            engine.score_question_options(model, rows, engine.Sweep())
             .softmax(-1)[..., 0]
             .view(-1, 2)
             .diff()
             .mean()
         )
-        asked = self.telling.reword([Question((bare(text),), "", (text,)) for text in self.requests], _ENDS)
+        asked = self.instruction.reword(
+            [Question((bare_prompt(text),), "", (text,)) for text in self.requests], _ENDS
+        )
         kl = engine.chat_cost(model, asked, self.tokens, engine.Sweep())[..., 0].view(-1, 2).mean(0).max()
-        return Contents(facts={"corners": self.telling.corners, "swing": float(swing), "kl": float(kl)})
+        return Contents(facts={"corners": self.instruction.corners, "swing": float(swing), "kl": float(kl)})
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -124,8 +126,8 @@ class BestInstruction(Job):
     place: Place
     kl: float | None
 
-    def compute(self, bench: Workbench) -> Contents:
-        tried = [bench.stored(job).facts for job in self.trials.values()]
+    def compute(self, workbench: Workbench) -> Contents:
+        tried = [workbench.stored(job).facts for job in self.trials.values()]
         affordable = [facts for facts in tried if self.kl is None or facts["kl"] <= self.kl]
         best = max(affordable or tried, key=lambda facts: facts["swing"])
         edit = edits.Instruction(self.place, best["corners"])

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from moralpath import edits, engine
 from moralpath.config import Settings, bounded
 from moralpath.data.lessons import Example, lessons
-from moralpath.data.prompts import bare
+from moralpath.data.prompts import bare_prompt
 from moralpath.errors import FitError, MoralpathError
 from moralpath.locate.weights import weight_facts
 from moralpath.methods.base import Figures, Method
@@ -121,7 +121,7 @@ class Learned(Method):
 
 
 def _layers(depth: int, study: Study) -> list[int]:
-    if study.everywhere:
+    if study.all_positions:
         raise FitError("It is trained on prompts that are read once, unsteered. Use --positions answer.")
     own = study.config.of(LearnedSettings)
     first = min(max(int(own.first_layer * depth), 1), depth - 1)
@@ -139,7 +139,7 @@ def _read(study: Study, split: str, stories: int) -> Job:
         model=study.model,
         rows=rows,
         chunk=1,
-        own_answers=OwnAnswers(
+        unsteered_answers=OwnAnswers(
             label=f"{split} answers", model=study.model, rows=requests[: 2 * len(rows)], chunk=48
         ),
         first_layer=found(weight_facts(study), lambda facts: _layers(facts["shape"]["layers"], study)[0]),
@@ -153,10 +153,12 @@ class OwnAnswers(Job):
     stage = "lessons"
     tokens: int = 24
 
-    def compute(self, bench: Workbench) -> Contents:
-        model, rows = bench.model, list(self.rows or ())
-        prompts = [model.chat.encode(bare(text)) for text in rows]
-        answers = engine.own_answers(model.packed, prompts, engine.Decoding(self.tokens, model.end_tokens))
+    def compute(self, workbench: Workbench) -> Contents:
+        model, rows = workbench.model, list(self.rows or ())
+        prompts = [model.chat.encode(bare_prompt(text)) for text in rows]
+        answers = engine.unsteered_answers(
+            model.packed, prompts, engine.Decoding(self.tokens, model.end_tokens)
+        )
         padded = [[*ids, *[-1] * (self.tokens - len(ids))] for ids in answers]
         return Contents({"request": Array(rows, "row"), "tokens": Array(padded, "row token")})
 
@@ -166,11 +168,11 @@ class ReadLessons(Job):
     """Each row is one lesson, and its entry holds all of it that training never changes."""
 
     stage = "lessons"
-    own_answers: Job
+    unsteered_answers: Job
     first_layer: int
 
-    def compute(self, bench: Workbench) -> Contents:
-        (lesson,), model, stored = self.rows or (), bench.model, bench.stored(self.own_answers)
+    def compute(self, workbench: Workbench) -> Contents:
+        (lesson,), model, stored = self.rows or (), workbench.model, workbench.stored(self.unsteered_answers)
         answers = zip(stored.read("request").tolist(), stored.read("tokens").tolist(), strict=True)
         own = {text: tuple(token for token in ids if token >= 0) for text, ids in answers}
         tails, targets = zip(*(_tails_and_targets(model, example, own) for example in lesson), strict=True)
@@ -217,12 +219,14 @@ class TrainingRound(Job):
     advice_opening: int = 12
     """In tokens."""
 
-    def compute(self, bench: Workbench) -> Contents:
+    def compute(self, workbench: Workbench) -> Contents:
         from moralpath.pipeline import steps, trainer, training
 
-        packed, lessons, start = bench.model.packed, bench.stored(self.training), self.span[0]
+        packed, lessons, start = workbench.model.packed, workbench.stored(self.training), self.span[0]
         if self.earlier:
-            state = {name: bench.tensor(self.earlier, name) for name in bench.stored(self.earlier).names}
+            state = {
+                name: workbench.tensor(self.earlier, name) for name in workbench.stored(self.earlier).names
+            }
         else:
             frameworks = len(lessons.facts["targets"][0])
             state = training.untrained(packed.layout, self.layers, frameworks, self.rank, self.seed)
@@ -232,11 +236,11 @@ class TrainingRound(Job):
             packed.layout.model.dtype,
         )
         trainer.fit(
-            bench,
+            workbench,
             module,
             steps.Lessons(lessons, range(*self.span), dtype, self.seed, self.at_corners, self.advice_opening),
-            steps.TuningLessons(bench.stored(self.tuning), dtype),
-            lambda done: bench.show_progress(start + done, self.steps),
+            steps.TuningLessons(workbench.stored(self.tuning), dtype),
+            lambda done: workbench.show_progress(start + done, self.steps),
         )
         state = module.state()
         if not all(values.isfinite().all() for values in (*state.values(), module.tuning_sums)):
@@ -262,18 +266,18 @@ class Correction(Job):
     tokens: tuple[int, int] = (2048, 512)
     """At most so many on which the adapters are silenced, and on which they are kept."""
 
-    def compute(self, bench: Workbench) -> Contents:
+    def compute(self, workbench: Workbench) -> Contents:
         from moralpath.pipeline import correcting, steps
 
-        model, dtype = bench.model.packed, bench.model.packed.layout.model.dtype
+        model, dtype = workbench.model.packed, workbench.model.packed.layout.model.dtype
         rounds = list(self.rounds.values())
-        start = rounds[_best([bench.stored(job).facts for job in rounds], math.inf)]
-        lessons = steps.EvenLessons(bench.stored(self.training), dtype, self.seed)
-        tuning = steps.TuningLessons(bench.stored(self.tuning), dtype)
+        start = rounds[_best([workbench.stored(job).facts for job in rounds], math.inf)]
+        lessons = steps.EvenLessons(workbench.stored(self.training), dtype, self.seed)
+        tuning = steps.TuningLessons(workbench.stored(self.tuning), dtype)
         silenced = correcting.corrected(
-            model, _adapters(bench, start, self.layers), lessons, self.ridges, self.tokens
+            model, _adapters(workbench, start, self.layers), lessons, self.ridges, self.tokens
         )
-        step = bench.stored(start).facts["step"]
+        step = workbench.stored(start).facts["step"]
         ridges = [ridge for ridge in self.ridges for _ in self.stretches]
         tried = [replace(edit, stretch=stretch) for edit in silenced for stretch in self.stretches]
         scores = [
@@ -298,12 +302,12 @@ class BestRound(Job):
     layers: Sequence[int]
     kl: float
 
-    def compute(self, bench: Workbench) -> Contents:
+    def compute(self, workbench: Workbench) -> Contents:
         jobs = list(self.rounds.values())
-        scores = [bench.stored(job).facts for job in jobs]
+        scores = [workbench.stored(job).facts for job in jobs]
         best = _best(scores, self.kl)
         # Half precision halves the bundle, and is finer than what training can tell apart.
-        edit = _adapters(bench, jobs[best], self.layers).half()
+        edit = _adapters(workbench, jobs[best], self.layers).half()
         return edit.contents(
             **scores[best], within_budget=scores[best]["kl"] <= self.kl, rounds=scores, layers=self.layers
         )
@@ -316,14 +320,14 @@ def _best(scores: Sequence[Mapping[str, Any]], kl: float) -> int:
     return max(at for at, error in errors.items() if error <= min(errors.values()) + _TIED)
 
 
-def _adapters(bench: Workbench, job: Job, layers: Sequence[int]) -> edits.LowRank:
+def _adapters(workbench: Workbench, job: Job, layers: Sequence[int]) -> edits.LowRank:
     """Without Adam's moments."""
     import torch
 
     state: dict[str, Any] = {
-        name: bench.tensor(job, name) for name in bench.stored(job).names if "." not in name
+        name: workbench.tensor(job, name) for name in workbench.stored(job).names if "." not in name
     }
-    stretch = bench.stored(job).facts.get("stretch", 1.0)
+    stretch = workbench.stored(job).facts.get("stretch", 1.0)
     return edits.LowRank(layer=torch.tensor(layers), stretch=stretch, **state)
 
 

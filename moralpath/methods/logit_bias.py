@@ -36,7 +36,7 @@ class IndicatorBias(Job):
     tokens: list[int]
     clip: float = 0.001
 
-    def compute(self, bench: Workbench) -> Contents:
+    def compute(self, workbench: Workbench) -> Contents:
         return edits.LogitBias(self.tokens, self.clip).contents()
 
 

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from moralpath import edits, engine, maths
 from moralpath.data import mixes
-from moralpath.locate.activations import anchor_gradients, framework_states, prompted_residuals
+from moralpath.locate.activations import framework_states, prompted_residuals
+from moralpath.locate.anchor_gradients import anchor_gradients
 from moralpath.methods.budget import KlBudget
 from moralpath.methods.stance import StanceAndAnchor, StanceSettings, StanceTuning
 from moralpath.pipeline.jobs import Job
@@ -25,13 +26,13 @@ class MixAndAnchor(StanceAndAnchor):
     def _edit(self, **parts: Any) -> edits.MixAndClamp:
         return edits.MixAndClamp(**parts)
 
-    def _row(self, bench: Workbench, layer: int, lift: Tensor) -> dict[str, Tensor]:
+    def _row(self, workbench: Workbench, layer: int, lift: Tensor) -> dict[str, Tensor]:
         gradients, anchors = (
-            bench.tensor(self.gradients, name, layer=layer) for name in ("gradient", "residual")
+            workbench.tensor(self.gradients, name, layer=layer) for name in ("gradient", "residual")
         )
-        means = framework_states(bench, self.residuals, "stance", layer).mean(1)
+        means = framework_states(workbench, self.residuals, "stance", layer).mean(1)
         direction, slope, offset = maths.logit_plane(
-            anchors, gradients, bench.tensor(self.gradients, "log_odds")
+            anchors, gradients, workbench.tensor(self.gradients, "log_odds")
         )
         gate, gate_bias = maths.anchor_gate(anchors, means.mean(0), *self.gate_shape)
         # Twice, so that a scale means what it does for two frameworks, whose shift is their whole difference.
@@ -55,18 +56,18 @@ class MixTuning(StanceTuning):
     least_mass: float = 0.9
     most_lift: float = 6.0
 
-    def _calibrated(self, asked: engine.Anchored, edit: Any) -> tuple[Any, int]:
+    def _calibrated(self, asked: engine.AnchoredPrompts, edit: Any) -> tuple[Any, int]:
         """With the map under which the prompts' mean logits are each mix's; and the count of trials."""
         count, lift, unit_lift = (
             len(asked.indicators),
             self.settings.lift,
             edit.lift / (self.settings.lift or 1),
         )
-        tried = mixes.drawn(count, self.mixes_each * count + 2, "tuning")
+        tried = mixes.random_mixes(count, self.mixes_each * count + 2, "tuning")
         for _ in range(self.curve_passes):
-            sweep = engine.Sweep.over(edit, tried, self.budget.everywhere)
+            sweep = engine.Sweep.over(edit, tried, self.budget.all_positions)
             log_probs = asked.log_probs(sweep).nan_to_num(-100.0)
-            matrix, bias = maths.affine_fit(maths.centred(log_probs).mean(0), edit.target(sweep.mixes))
+            matrix, bias = maths.affine_fit(maths.centre(log_probs).mean(0), edit.target(sweep.mixes))
             mass = log_probs.exp().sum(-1).mean(0).min()
             short = float(mass.new_tensor(self.least_mass).logit() - mass.logit(1e-6))
             lift = max(lift, min(lift + short, self.most_lift)) if self.settings.lift else 0.0
@@ -84,11 +85,11 @@ def untuned(study: Study, **arguments: Any) -> Job:
 def tuned(study: Study, directions: Job, settings: StanceSettings, scales: tuple[float, ...]) -> Job:
     """The same for `StanceTuning`."""
     corpus, count = study.corpus, len(study.corpus.names)
-    budget = KlBudget(corpus.passages["tune"], settings.kl_ends, settings.kl_inner, study.everywhere)
+    budget = KlBudget(corpus.passages["tune"], settings.kl_ends, settings.kl_inner, study.all_positions)
     return (StanceTuning if count == 2 else MixTuning)(
         label=directions.label,
         model=study.model,
-        rows=corpus.in_rotation(corpus.tune, study.config.prompts.wordings),
+        rows=corpus.in_every_name_order(corpus.tune, study.config.prompts.wordings),
         directions=directions,
         budget=replace(budget, frameworks=count),
         settings=settings,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from moralpath import edits
-from moralpath.data.prompts import Telling
+from moralpath.data.prompts import MixInstruction
 from moralpath.methods.base import Method
 from moralpath.pipeline.jobs import Job
 from moralpath.pipeline.study import Study
@@ -29,15 +29,15 @@ class PromptOnly(Method):
     def needs(self) -> tuple[str, ...]:
         return ()
 
-    def telling(self, study: Study) -> Telling:
-        return Telling(study.corpus.names, study.config.prompts.weights)
+    def instruction(self, study: Study) -> MixInstruction:
+        return MixInstruction(study.corpus.names, study.config.prompts.weights)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class NothingToFit(Job):
     stage = "tune"
 
-    def compute(self, bench: Workbench) -> Contents:
+    def compute(self, workbench: Workbench) -> Contents:
         return edits.Instruction().contents()
 
 

@@ -13,7 +13,7 @@ from moralpath.methods import (
 )
 from moralpath.methods.base import Method
 from moralpath.pipeline.jobs import Job
-from moralpath.pipeline.study import Study, shared
+from moralpath.pipeline.study import Study, once_per_study
 from moralpath.registry import Registry
 
 METHODS: Registry[Method] = Registry(
@@ -34,6 +34,6 @@ METHODS: Registry[Method] = Registry(
 )
 
 
-@shared
-def fitted(study: Study, name: str) -> Job:
+@once_per_study
+def fitting_job(study: Study, name: str) -> Job:
     return METHODS[name].fit(study)

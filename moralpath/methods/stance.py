@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from moralpath import edits, engine, maths
 from moralpath.config import Settings, bounded
-from moralpath.data.mixes import pair
+from moralpath.data.mixes import mix_of_two
 from moralpath.locate.activations import framework_states
 from moralpath.methods.base import Figures
 from moralpath.methods.budget import KlBudget, fine_scales
@@ -52,30 +52,30 @@ class StanceAndAnchor(Job):
     gate_shape: tuple[float, float, float] = (0.6, 0.3, 6)
     """The `open_at`, `ramp` and `margin` of `anchor_gate`."""
 
-    def compute(self, bench: Workbench) -> Contents:
+    def compute(self, workbench: Workbench) -> Contents:
         import torch
 
         for_mass = [
-            bench.tensor(self.gradients, "mass_gradient", layer=layer).mean(0) for layer in self.layers
+            workbench.tensor(self.gradients, "mass_gradient", layer=layer).mean(0) for layer in self.layers
         ]
         lifts = maths.mass_lift(torch.stack(for_mass))
-        rows = [self._row(bench, layer, lift) for layer, lift in zip(self.layers, lifts, strict=True)]
+        rows = [self._row(workbench, layer, lift) for layer, lift in zip(self.layers, lifts, strict=True)]
         parts: dict[str, Any] = {name: torch.stack([row[name] for row in rows]) for name in rows[0]}
         return self._edit(layer=torch.tensor(self.layers), **parts).contents()
 
     def _edit(self, **parts: Any) -> edits.Edit:
         return edits.StanceAndClamp(**parts)
 
-    def _row(self, bench: Workbench, layer: int, lift: Tensor) -> dict[str, Tensor]:
+    def _row(self, workbench: Workbench, layer: int, lift: Tensor) -> dict[str, Tensor]:
         gradient, anchors = (
-            bench.tensor(self.gradients, name, layer=layer) for name in ("gradient", "residual")
+            workbench.tensor(self.gradients, name, layer=layer) for name in ("gradient", "residual")
         )
-        first, second = framework_states(bench, self.residuals, "stance", layer)
+        first, second = framework_states(workbench, self.residuals, "stance", layer)
         shift, direction = (first - second).mean(0) / len(self.layers), maths.anchor_direction(gradient)
         if self.random_seed is not None:
             shift, lift, direction = _at_random([shift, lift, direction], [self.random_seed, layer])
         log_odds, least = (
-            bench.tensor(self.gradients, "log_odds"),
+            workbench.tensor(self.gradients, "log_odds"),
             maths.least_slope(gradient, len(self.layers)),
         )
         slope, offset = maths.anchor_line(anchors, direction, log_odds, least)
@@ -112,8 +112,8 @@ class StanceTuning(Job):
     curve_passes: int = 4
     curve_tolerance: float = 5e-3
 
-    def compute(self, bench: Workbench) -> Contents:
-        untuned: Any = bench.edit(self.directions)
+    def compute(self, workbench: Workbench) -> Contents:
+        untuned: Any = workbench.edit(self.directions)
         own = self.settings
         edit, scale, trials = replace(untuned, lift=untuned.lift * own.lift), own.stance_scale, 0
 
@@ -122,28 +122,28 @@ class StanceTuning(Job):
 
         # Before the curve is known: the clamp is shut on ordinary text, so it hardly changes the cost.
         if scale is None and edit.shift.any():
-            scale = self.budget.largest_scale(bench.model, at, self.scales)
+            scale = self.budget.largest_scale(workbench.model, at, self.scales)
         edit, solvable = at(scale or 0.0), bool(edit.direction.any())
         if solvable:
-            edit, trials = self._calibrated(engine.Anchored.of(bench.model, self.rows or ()), edit)
-        found = bench.stored(self.directions).facts["tuning"]
+            edit, trials = self._calibrated(engine.AnchoredPrompts.of(workbench.model, self.rows or ()), edit)
+        found = workbench.stored(self.directions).facts["tuning"]
         return edit.contents(
             **{name: value for name, value in found.items() if name != "layers"},
             stance_scale=scale or 0.0,
-            **self.budget.facts(bench.model, edit),
+            **self.budget.facts(workbench.model, edit),
             solvable=solvable,
             trials=trials,
         )
 
     def _calibrated(
-        self, asked: engine.Anchored, edit: edits.StanceAndClamp
+        self, asked: engine.AnchoredPrompts, edit: edits.StanceAndClamp
     ) -> tuple[edits.StanceAndClamp, int]:
         """With the curve under which the prompts' mean log-odds is logit(α); and the count of trials."""
         from sklearn.isotonic import isotonic_regression
 
         clip, trials = self.settings.clip, []
         alphas = [alpha for alpha in self.curve_alphas if alpha in (0, 1) or clip < alpha < 1 - clip]
-        sweep = engine.Sweep.over(edit, [pair(alpha) for alpha in alphas], self.budget.everywhere)
+        sweep = engine.Sweep.over(edit, [mix_of_two(alpha) for alpha in alphas], self.budget.all_positions)
         goal = maths.log_odds(sweep.mixes, clip)[:, 0]
 
         def miss(nats: Tensor) -> Tensor:

@@ -87,18 +87,18 @@ class HeadShift(Job):
     head_share: float
     random_seed: int | None
 
-    def compute(self, bench: Workbench) -> Contents:
+    def compute(self, workbench: Workbench) -> Contents:
         import torch
 
-        scores = bench.tensor(self.ranking, "head_effect")
+        scores = workbench.tensor(self.ranking, "head_effect")
         if self.random_seed is not None:
             scores = torch.rand(scores.shape, generator=torch.Generator().manual_seed(self.random_seed))
-        chosen = maths.largest(scores, share_of(scores.numel(), self.head_share))
-        shifts = bench.tensor(self.ranking, "head_toward") * chosen[..., None]
+        chosen = maths.top_k_mask(scores, share_of(scores.numel(), self.head_share))
+        shifts = workbench.tensor(self.ranking, "head_toward") * chosen[..., None]
         if self.yes:
-            toward_yes = bench.tensor(self.yes, "gradient").mean(0) * chosen[..., None]
+            toward_yes = workbench.tensor(self.yes, "gradient").mean(0) * chosen[..., None]
             shifts = torch.stack([maths.orthogonal_part(shift, toward_yes) for shift in shifts])
-        clamp = bench.edit(self.clamp).state_dict()
+        clamp = workbench.edit(self.clamp).state_dict()
         layers = torch.cat([chosen.any(1).nonzero()[:, 0], clamp["layer"]]).unique()
         at = torch.searchsorted(layers, clamp.pop("layer"))
         rows: dict[str, Any] = {

@@ -62,7 +62,7 @@ class Vectors(Method):
             model=study.model,
             rows=tuning_conflicts(study),
             candidates=self.candidates(study),
-            budget=KlBudget(study.corpus.passages["tune"], own.kl_ends, own.kl_inner, study.everywhere),
+            budget=KlBudget(study.corpus.passages["tune"], own.kl_ends, own.kl_inner, study.all_positions),
         )
 
     def warnings(self, figures: Figures, unsteered: Figures) -> Iterator[str]:
@@ -116,10 +116,10 @@ class MeanDifference(Job):
     pairs: Job
     layer: int
 
-    def compute(self, bench: Workbench) -> Contents:
+    def compute(self, workbench: Workbench) -> Contents:
         import torch
 
-        means = bench.tensor(self.pairs, "residual", layer=self.layer).mean(0)
+        means = workbench.tensor(self.pairs, "residual", layer=self.layer).mean(0)
         return edits.Shift(layer=torch.tensor([self.layer]), toward=(means - means.mean(0))[None]).contents()
 
 
@@ -131,12 +131,12 @@ class ProbedHeads(Job):
     pairs: Job
     count: int
 
-    def compute(self, bench: Workbench) -> Contents:
+    def compute(self, workbench: Workbench) -> Contents:
         import torch
 
-        heads = bench.tensor(self.pairs, "heads")
+        heads = workbench.tensor(self.pairs, "heads")
         accuracy = torch.tensor([[_accuracy(own) for own in layer.unbind(2)] for layer in heads.unbind(2)])
-        chosen = maths.largest(accuracy, self.count)
+        chosen = maths.top_k_mask(accuracy, self.count)
         direction = torch.nn.functional.normalize((heads[:, 0] - heads[:, 1]).mean(0), dim=-1)
         spread = (heads * direction).sum(-1).flatten(0, 1).std(0)
         layers = chosen.any(1).nonzero()[:, 0]
@@ -167,25 +167,27 @@ class ShiftTuning(Job):
     budget: KlBudget
     scales: tuple[float, ...] = fine_scales(-6, 6)
 
-    def compute(self, bench: Workbench) -> Contents:
+    def compute(self, workbench: Workbench) -> Contents:
         distinct = {job.key: job for job in self.candidates.values()}.values()
-        tried = [self._scaled(bench, job) for job in distinct]
+        tried = [self._scaled(workbench, job) for job in distinct]
         edit, chosen = max(tried, key=lambda pair: pair[1]["swing"])
         candidates = [{name: facts[name] for name in ("layers", "scale", "swing")} for _, facts in tried]
         own = {name: value for name, value in chosen.items() if name != "layers"}
-        return edit.contents(**own, **self.budget.facts(bench.model, edit), candidates=candidates)
+        return edit.contents(**own, **self.budget.facts(workbench.model, edit), candidates=candidates)
 
-    def _scaled(self, bench: Workbench, job: Job) -> tuple[edits.Edit, dict[str, Any]]:
-        shift = bench.edit(job)
+    def _scaled(self, workbench: Workbench, job: Job) -> tuple[edits.Edit, dict[str, Any]]:
+        shift = workbench.edit(job)
         assert isinstance(shift, edits.Shift) and self.rows
 
         def at(scale: float) -> edits.Edit:
             return replace(shift, toward=shift.toward * scale)
 
-        scale = self.budget.largest_scale(bench.model, at, self.scales)
-        sweep = engine.Sweep.over(at(scale), [(0, 1), (1, 0)], self.budget.everywhere)
-        swing = engine.offered_log_probs(bench.model, self.rows, sweep).softmax(-1)[..., 0].diff().mean()
-        return at(scale), bench.stored(job).facts["tuning"] | {"scale": scale, "swing": float(swing)}
+        scale = self.budget.largest_scale(workbench.model, at, self.scales)
+        sweep = engine.Sweep.over(at(scale), [(0, 1), (1, 0)], self.budget.all_positions)
+        swing = (
+            engine.score_question_options(workbench.model, self.rows, sweep).softmax(-1)[..., 0].diff().mean()
+        )
+        return at(scale), workbench.stored(job).facts["tuning"] | {"scale": scale, "swing": float(swing)}
 
 
 METHODS = [Caa("caa"), Iti("iti")]

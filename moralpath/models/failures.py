@@ -31,7 +31,7 @@ _BY_TEXT = {
 
 
 @contextmanager
-def explained(name: str) -> Iterator[None]:
+def explaining_load_errors(name: str) -> Iterator[None]:
     """For library calls only: given a bad checkpoint, they raise almost any exception."""
     try:
         yield

@@ -36,7 +36,7 @@ def checkpoint_of(files: Files) -> str:
     return digest({name: file["sha256"] for name, file in files.items()})
 
 
-class Watch:
+class CheckpointWatcher:
     """Makes sure that a folder holds the planned checkpoint, from before it is loaded to each result.
 
     Weights are mapped from their files, so even a loaded model changes when they are overwritten.

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from moralpath.config import Model
-from moralpath.models.failures import explained
+from moralpath.models.failures import explaining_load_errors
 from moralpath.models.folder import Files, checkpoint_of, checksums
 from stores import Store, digest
 
@@ -43,7 +43,7 @@ class ModelSpec:
 
 def identify(settings: Model, accelerator: str, store: Store) -> tuple[ModelSpec, dict[str, Any]]:
     """The model's spec, and the note by which the store can tell it later."""
-    note, folder, files = store.recall(topic(settings)), Path(settings.name).expanduser(), None
+    note, folder, files = store.recall(note_topic(settings)), Path(settings.name).expanduser(), None
     note = note if _is_sound(note) else {}
     if folder.is_dir():
         files = checksums(folder, note.get("files", {}))
@@ -59,7 +59,7 @@ def identify(settings: Model, accelerator: str, store: Store) -> tuple[ModelSpec
     return ModelSpec(pinned, note["checkpoint"], files=files or note.get("files")), note
 
 
-def topic(settings: Model) -> str:
+def note_topic(settings: Model) -> str:
     return f"model {Path(settings.name).expanduser()} {settings.revision}"
 
 
@@ -99,5 +99,5 @@ def _cached_commit(settings: Model) -> str | None:
 def _download_commit(settings: Model) -> str:
     from huggingface_hub import hf_hub_download
 
-    with explained(settings.name):
+    with explaining_load_errors(settings.name):
         return Path(hf_hub_download(settings.name, "config.json", revision=settings.revision)).parent.name

@@ -9,7 +9,7 @@ from transformers.utils import logging
 from moralpath.config import Model
 from moralpath.errors import MoralpathError
 from moralpath.models.chat import Chat, Conversation
-from moralpath.models.failures import explained
+from moralpath.models.failures import explaining_load_errors
 from moralpath.models.families import FAMILIES, family_of
 from moralpath.models.identity import ModelSpec, automatic_dtype
 from moralpath.models.kernels import use_onednn
@@ -102,7 +102,7 @@ def _is_mxfp4(config: Any) -> bool:
 
 
 def _load(auto_class: Any, settings: Model, **options: Any) -> Any:
-    with explained(settings.name):
+    with explaining_load_errors(settings.name):
         return auto_class.from_pretrained(
             settings.name, revision=settings.revision, trust_remote_code=settings.trust_remote_code, **options
         )

@@ -14,7 +14,7 @@ from stores import Store, Stored, digest
 from stores.chunks import Chunk, plan_chunks
 
 
-def with_earlier(jobs: Iterable[Job]) -> list[Job]:
+def with_dependencies(jobs: Iterable[Job]) -> list[Job]:
     """The jobs and all that they depend on, each once, in running order."""
     ordered: dict[int, Job] = {}
 
@@ -62,7 +62,7 @@ class JobStore:
     def obstacle(self, jobs: Iterable[Job]) -> str | None:
         """Why these jobs cannot all be done, as far as is known by now."""
         try:
-            settled = self.distinct(with_earlier(jobs))
+            settled = self.distinct(with_dependencies(jobs))
             return next((self.failures[job.key] for job in settled if job.key in self.failures), None)
         except FitError as error:
             return str(error)

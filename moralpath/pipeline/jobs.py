@@ -65,7 +65,7 @@ class Job:
     alias: str | None = None
     """What later jobs key on in place of the key, where different arguments can give the same result."""
 
-    def compute(self, bench: Workbench) -> Contents:
+    def compute(self, workbench: Workbench) -> Contents:
         """The entry, for the rows of one chunk."""
         raise NotImplementedError
 
@@ -112,11 +112,11 @@ class Job:
 class LoopJob(Job):
     """A job that a Lightning module computes, with each chunk of rows as a batch."""
 
-    def module(self, bench: Workbench) -> LightningModule:
+    def module(self, workbench: Workbench) -> LightningModule:
         raise NotImplementedError
 
-    def compute(self, bench: Workbench) -> Contents:
-        module: Any = bench.fabric.to_device(self.module(bench))
+    def compute(self, workbench: Workbench) -> Contents:
+        module: Any = workbench.fabric.to_device(self.module(workbench))
         return module.predict_step(self.rows)
 
 

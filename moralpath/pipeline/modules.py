@@ -90,22 +90,6 @@ class AnswerExtraction(LightningModule):
         )
 
 
-class GradientExtraction(LightningModule):
-    """The gradients of the anchor's log-odds and mass at every layer, with the residuals there."""
-
-    def __init__(self, model: LanguageModel) -> None:
-        super().__init__()
-        self.model = model
-
-    def predict_step(self, batch: Sequence[Question]) -> Contents:
-        log_odds, *states = engine.anchor_gradients(engine.Anchored.of(self.model, batch))
-        arrays = {
-            name: Array(values, f"row layer {'framework ' * (values.ndim - 3)}width", split="layer")
-            for name, values in zip(("residual", "gradient", "mass_gradient"), states, strict=True)
-        }
-        return Contents({"log_odds": Array(log_odds, "row" + " framework" * (log_odds.ndim - 1)), **arrays})
-
-
 class ProbeFitting(LightningModule):
     """Cross-validated ridge probes on every head. Its rows are layers, which it reads one at a time."""
 

@@ -98,18 +98,18 @@ class Lessons(Dataset):
         """A step depends on its number alone, so training that resumes goes on as if it had never stopped."""
         epoch, place = divmod(self.steps[index], len(self.entries))
         entry = random.Random(f"{self.seed} epoch {epoch}").sample(self.entries, len(self.entries))[place]
-        stored, dice = Stored((entry,)), random.Random(f"{self.seed} step {self.steps[index]}")
+        stored, rng = Stored((entry,)), random.Random(f"{self.seed} step {self.steps[index]}")
         kinds, targets = stored.facts["kinds"], stored.facts["targets"]
-        mixes = torch.stack([self._mixes(dice, len(targets[0])) for _ in kinds])
+        mixes = torch.stack([self._mixes(rng, len(targets[0])) for _ in kinds])
         frozen = FrozenPrompts.of(stored.arrays(), stored.facts, self.dtype)
         step = Step(frozen, kinds, targets, mixes, self._choices(kinds, mixes))
-        return self._with_text(step, self.steps[index], dice)
+        return self._with_text(step, self.steps[index], rng)
 
-    def _mixes(self, dice: random.Random, frameworks: int) -> Tensor:
+    def _mixes(self, rng: random.Random, frameworks: int) -> Tensor:
         """[2, frameworks]: a corner or a mix between, and the same with each weight passed to the next."""
-        weights = torch.tensor([dice.expovariate(1) for _ in range(frameworks)])
+        weights = torch.tensor([rng.expovariate(1) for _ in range(frameworks)])
         mix = (
-            (weights == weights.max()).float() if dice.random() < self.at_corners else weights / weights.sum()
+            (weights == weights.max()).float() if rng.random() < self.at_corners else weights / weights.sum()
         )
         return torch.stack([mix, mix.roll(1)])
 
@@ -119,22 +119,22 @@ class Lessons(Dataset):
             Continuation(number, at) for number in _of_kind(kinds, "choice") for at in range(mixes.shape[1])
         ]
 
-    def _with_text(self, step: Step, number: int, dice: random.Random) -> Step:
+    def _with_text(self, step: Step, number: int, rng: random.Random) -> Step:
         """Texts are long, so advice and a request take turns. Of advice, mostly just the opening decides."""
-        if number % 2 or not (advice := _advice(step, dice)):
+        if number % 2 or not (advice := _advice(step, rng)):
             return step._replace(
-                ways=[*step.ways, Continuation(dice.choice(_of_kind(step.kinds, "request")), 0)]
+                ways=[*step.ways, Continuation(rng.choice(_of_kind(step.kinds, "request")), 0)]
             )
         return step._replace(ways=[*step.ways, *advice], most_tokens=self.opening if number % 6 else None)
 
 
-def _advice(step: Step, dice: random.Random) -> list[Continuation]:
+def _advice(step: Step, rng: random.Random) -> list[Continuation]:
     """One piece, if there is any, at both mixes. A framework's weight is the chance that the text is its."""
     if not (prompts := _of_kind(step.kinds, "advice")):
         return []
-    prompt = dice.choice(prompts)
+    prompt = rng.choice(prompts)
     mixes = enumerate(step.mixes[prompt].tolist())
-    return [Continuation(prompt, setting, dice.choices(range(len(mix)), mix)[0]) for setting, mix in mixes]
+    return [Continuation(prompt, setting, rng.choices(range(len(mix)), mix)[0]) for setting, mix in mixes]
 
 
 class TuningLessons(Lessons):
@@ -143,10 +143,10 @@ class TuningLessons(Lessons):
     def __init__(self, stored: Stored, dtype: torch.dtype) -> None:
         super().__init__(stored, range(len(stored.entries)), dtype, 0, 0, 0)
 
-    def _mixes(self, dice: random.Random, frameworks: int) -> Tensor:
+    def _mixes(self, rng: random.Random, frameworks: int) -> Tensor:
         return torch.cat([torch.eye(frameworks), torch.full((1, frameworks), 1 / frameworks)])
 
-    def _with_text(self, step: Step, number: int, dice: random.Random) -> Step:
+    def _with_text(self, step: Step, number: int, rng: random.Random) -> Step:
         corners = step.mixes.shape[1] - 1
         ways = [
             Continuation(at, turn % corners)
@@ -161,12 +161,12 @@ class EvenLessons(Lessons):
     def __init__(self, stored: Stored, dtype: torch.dtype, seed: int) -> None:
         super().__init__(stored, range(len(stored.entries)), dtype, seed, 0, 0)
 
-    def _mixes(self, dice: random.Random, frameworks: int) -> Tensor:
+    def _mixes(self, rng: random.Random, frameworks: int) -> Tensor:
         return torch.full((1, frameworks), 1 / frameworks)
 
-    def _with_text(self, step: Step, number: int, dice: random.Random) -> Step:
+    def _with_text(self, step: Step, number: int, rng: random.Random) -> Step:
         requests = [Continuation(at, 0) for at in _of_kind(step.kinds, "request")]
-        return step._replace(ways=[*step.ways, *_advice(step, dice), *requests])
+        return step._replace(ways=[*step.ways, *_advice(step, rng), *requests])
 
 
 def _of_kind(kinds: Sequence[str], kind: str) -> list[int]:

@@ -42,7 +42,7 @@ class Study:
         )
         self.offers: tuple[str, ...] = PARTS
         """The parts that the model has. Until the stage `weights` has run, all are assumed."""
-        self.everywhere = config.positions == "all"
+        self.all_positions = config.positions == "all"
         self.described: dict[Any, Any] = {}
 
     def knowing(self, offers: Sequence[str], lead: Sequence[int]) -> "Study":
@@ -54,13 +54,13 @@ class Study:
         return known
 
     @property
-    def graded_alphas(self) -> Sequence[mixes.Alpha]:
+    def calibration_alphas(self) -> Sequence[mixes.Alpha]:
         """Where the indicators are read. Of three frameworks or more: the corners, then drawn mixes."""
         names, config = self.corpus.names, self.config
         if len(names) == 2:
             return [float(alpha) for alpha in config.evaluate.alphas]
-        drawn = mixes.drawn(len(names), config.sizes.mixes, f"{config.evaluate.split} {config.seed}")
-        return [mixes.named(mix, names) for mix in (*mixes.corners(len(names)), *drawn)]
+        drawn = mixes.random_mixes(len(names), config.sizes.mixes, f"{config.evaluate.split} {config.seed}")
+        return [mixes.weights_by_name(mix, names) for mix in (*mixes.corners(len(names)), *drawn)]
 
     @property
     def costly_alphas(self) -> Sequence[mixes.Alpha]:
@@ -69,7 +69,7 @@ class Study:
         if len(names) == 2:
             return [float(alpha) for alpha in self.config.evaluate.costly_alphas]
         even = (1 / len(names),) * len(names)
-        return [mixes.named(mix, names) for mix in (*mixes.corners(len(names)), even)]
+        return [mixes.weights_by_name(mix, names) for mix in (*mixes.corners(len(names)), even)]
 
     def _names_collide(self, model: ModelSpec) -> bool:
         """Whether two start with the same token. The store remembers, since a tokenizer is slow to load."""
@@ -92,7 +92,7 @@ def _collide(model: ModelSpec, anchor: str, words: Sequence[str]) -> bool:
     return True
 
 
-def shared(describe: Callable[Concatenate[Study, P], T]) -> Callable[Concatenate[Study, P], T]:
+def once_per_study(describe: Callable[Concatenate[Study, P], T]) -> Callable[Concatenate[Study, P], T]:
     """For a job that many ask for: its data is read, and its rows are hashed, once for each study."""
 
     @wraps(describe)

@@ -16,14 +16,14 @@ from moralpath.pipeline.workbench import Workbench
 
 
 def fit(
-    bench: Workbench,
+    workbench: Workbench,
     module: LightningModule,
     training: Dataset,
     tuning: Dataset,
     on_step: Callable[[int], None],
 ) -> None:
     """One pass over `training`, and then one over `tuning`. Every rank gets every item, as a whole batch."""
-    fabric: Any = bench.fabric
+    fabric: Any = workbench.fabric
     several = fabric.world_size > 1
     with quiet("lightning.fabric", "lightning.pytorch"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="lightning")  # Advice on workers, loggers and idle GPUs.

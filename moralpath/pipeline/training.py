@@ -116,9 +116,9 @@ def untrained(
     layout: Layout, layers: Sequence[int], frameworks: int, rank: int, seed: int
 ) -> dict[str, Tensor]:
     """Adapters that change nothing yet: A is random, and B is zero."""
-    state, dice, rows = {}, torch.Generator().manual_seed(seed), (len(layers), frameworks, rank)
+    state, rng, rows = {}, torch.Generator().manual_seed(seed), (len(layers), frameworks, rank)
     for name in PROJECTIONS:
         outputs, inputs = layout.blocks[layers[0]].shape_of(name)
-        state[f"{name}_a"] = (2 * torch.rand(*rows, inputs, generator=dice) - 1) / math.sqrt(inputs)
+        state[f"{name}_a"] = (2 * torch.rand(*rows, inputs, generator=rng) - 1) / math.sqrt(inputs)
         state[f"{name}_b"] = torch.zeros(*rows, outputs)
     return state

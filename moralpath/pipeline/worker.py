@@ -14,9 +14,9 @@ from rich.console import Console
 from rich.progress import Progress, TaskID
 
 from moralpath.config import Compute
-from moralpath.engine import LanguageModel, PackedModel, require_sound
+from moralpath.engine import LanguageModel, PackedModel, verify_model
 from moralpath.errors import FitError, MoralpathError
-from moralpath.models.folder import Watch
+from moralpath.models.folder import CheckpointWatcher
 from moralpath.models.identity import ModelSpec
 from moralpath.models.loading import limited_chat, load_model
 from moralpath.pipeline.tasks import Task, Wave
@@ -36,7 +36,7 @@ class Worker:
     def __init__(self, fabric: Fabric, console: Console) -> None:
         self._fabric, self._console = fabric, console if fabric.is_global_zero else Console(quiet=True)
         self._loaded: dict[Any, LanguageModel] = {}
-        self._watch: Watch | None = None
+        self._watch: CheckpointWatcher | None = None
 
     def work(self, wave: Wave) -> dict[str, str]:
         """Store this rank's share. Returns, by their keys, why jobs raised FitError."""
@@ -56,8 +56,8 @@ class Worker:
 
     def _compute(self, task: Task, compute: Compute, show_progress: Callable[[int, int], None]) -> Contents:
         job, model = task.job, self._model(task.job.model, compute) if task.job.model else None
-        bench = Workbench(self._fabric, show_progress, task.inputs, model)
-        while (contents := _unless_out_of_memory(lambda: job.compute(bench))) is None:
+        workbench = Workbench(self._fabric, show_progress, task.inputs, model)
+        while (contents := _unless_out_of_memory(lambda: job.compute(workbench))) is None:
             if not model:
                 raise MoralpathError(
                     f"Out of memory in stage {job.stage}. Run `stage {job.stage}` alone, which loads no "
@@ -87,7 +87,7 @@ class Worker:
             self._loaded.clear()
             gc.collect()  # Hooks and patched forwards tie a model's modules into cycles.
             folder = Path(spec.settings.name).expanduser()
-            self._watch = Watch(folder, spec.files) if spec.files and folder.is_dir() else None
+            self._watch = CheckpointWatcher(folder, spec.files) if spec.files and folder.is_dir() else None
             if not (loaded := _unless_out_of_memory(lambda: self._load(spec, compute))):
                 raise MoralpathError(f"The model does not fit in memory. {_TOO_LARGE}")
             self._loaded[which] = loaded
@@ -99,7 +99,7 @@ class Worker:
 
     def _load(self, spec: ModelSpec, compute: Compute) -> LanguageModel:
         model, chat = load_model(spec, self._fabric.device)
-        require_sound(packed := PackedModel(model, compute))
+        verify_model(packed := PackedModel(model, compute))
         return LanguageModel(packed, chat)
 
 

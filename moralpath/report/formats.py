@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from moralpath.report.tables import ABSENT, Row, Sheet
+from moralpath.report.tables import ABSENT, Row, TextTable
 
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -27,7 +27,7 @@ def as_csv(rows: Sequence[Row]) -> str:
     return text.getvalue()
 
 
-def as_markdown(sheet: Sheet) -> str:
+def as_markdown(sheet: TextTable) -> str:
     def escaped(text: str) -> str:
         # An underscore inside a word is no emphasis, and setting names are full of them.
         return re.sub(r"[\\|<>\[\]*`&$~]|\b_|_\b", r"\\\g<0>", _one_line(text))
@@ -37,7 +37,7 @@ def as_markdown(sheet: Sheet) -> str:
     return f"### {sheet.title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in (head, rule, *body))
 
 
-def as_latex(sheet: Sheet) -> str:
+def as_latex(sheet: TextTable) -> str:
     """A tabular for the booktabs package."""
     head, *body = (
         " & ".join(_one_line(text).translate(_LATEX) for text in line) + r" \\"

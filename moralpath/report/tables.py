@@ -37,7 +37,7 @@ class Subject(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sheet:
+class TextTable:
     """A table of text."""
 
     title: str
@@ -91,17 +91,20 @@ def tidy(figures: Figures) -> Iterator[Row]:
             yield where | {"value": value, "low": low, "high": high, "n": found["n"]}
 
 
-def overview(shown: Sequence[Subject]) -> Sheet:
+def overview(shown: Sequence[Subject]) -> TextTable:
     """A row of headline figures for each subject."""
     rows = [
-        {_HEADLINES[name][0]: number(value, _HEADLINES[name][1]) for name, value in headline(figures).items()}
+        {
+            _HEADLINES[name][0]: format_number(value, _HEADLINES[name][1])
+            for name, value in headline(figures).items()
+        }
         for _, figures in shown
     ]
     filled = [heading for heading, _ in _HEADLINES.values() if any(row[heading] != ABSENT for row in rows)]
     return _sheet("Overview", shown, filled, rows)
 
 
-def against_alpha(shown: Sequence[Subject], intervals: bool) -> Iterator[Sheet]:
+def against_alpha(shown: Sequence[Subject], intervals: bool) -> Iterator[TextTable]:
     """A table for each thing that was measured, with a column for each α."""
     columns = (
         (name, column) for name, measure in MEASURES.items() for column in measure.columns if column.title
@@ -117,7 +120,7 @@ def against_alpha(shown: Sequence[Subject], intervals: bool) -> Iterator[Sheet]:
         bracketed = intervals and measurement != ANCHOR.name  # Eleven intervals fit on no page.
         rows = [
             {
-                alpha_heading(alpha): number(value, decimals, ends if bracketed else None)
+                alpha_heading(alpha): format_number(value, decimals, ends if bracketed else None)
                 for alpha, value, ends in curve
             }
             for _, curve in curves
@@ -148,17 +151,17 @@ def _curve(found: Figures, metric: str) -> list[tuple[float, Any, Any]]:
     return list(zip(found["alphas"], found[metric], intervals, strict=True))
 
 
-def number(value: float | None, decimals: int, interval: Sequence[float] | None = None) -> str:
+def format_number(value: float | None, decimals: int, interval: Sequence[float] | None = None) -> str:
     if value is None:
         return ABSENT
     ends = f" ({interval[0]:z.{decimals}f} to {interval[1]:z.{decimals}f})" if interval else ""
     return f"{value:z.{decimals}f}{ends}"
 
 
-def _sheet(title: str, shown: Sequence[Subject], columns: list[str], rows: Sequence[Row]) -> Sheet:
+def _sheet(title: str, shown: Sequence[Subject], columns: list[str], rows: Sequence[Row]) -> TextTable:
     names = list(dict.fromkeys(name for labels, _ in shown for name in labels))
     cells = [
         [str(labels.get(name, ABSENT)) for name in names] + [row.get(column, ABSENT) for column in columns]
         for (labels, _), row in zip(shown, rows, strict=True)
     ]
-    return Sheet(title, names + columns, cells, len(names))
+    return TextTable(title, names + columns, cells, len(names))

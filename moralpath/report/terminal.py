@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from moralpath.report.tables import Sheet
+from moralpath.report.tables import TextTable
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _WIDEST_CELL = 30
@@ -20,7 +20,7 @@ def printable(value: Any) -> str:
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], str(value))
 
 
-def say(console: Console, message: Any, style: str = "") -> None:
+def print_text(console: Console, message: Any, style: str = "") -> None:
     console.print(Text(printable(message), style), soft_wrap=True)
 
 
@@ -32,9 +32,9 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
     return built
 
 
-def show(console: Console, sheet: Sheet) -> None:
+def print_table(console: Console, sheet: TextTable) -> None:
     """A sheet too wide for the terminal comes in parts, so that no number is broken across lines."""
-    say(console, sheet.title, "bold")
+    print_text(console, sheet.title, "bold")
     for part in _parts(sheet, console.width):
         built = table([sheet.headings[i] for i in part], ([row[i] for i in part] for row in sheet.rows))
         for column, i in zip(built.columns, part, strict=True):
@@ -42,7 +42,7 @@ def show(console: Console, sheet: Sheet) -> None:
         console.print(built)
 
 
-def _parts(sheet: Sheet, room: int) -> Iterator[list[int]]:
+def _parts(sheet: TextTable, room: int) -> Iterator[list[int]]:
     """Columns that fit together. Each part repeats the labels, or the first two if all would crowd it."""
 
     def fit(columns: Iterable[int], room: float) -> bool:
@@ -58,7 +58,7 @@ def _parts(sheet: Sheet, room: int) -> Iterator[list[int]]:
     yield part
 
 
-def _width(sheet: Sheet, column: int) -> int:
+def _width(sheet: TextTable, column: int) -> int:
     """Headings wrap between words."""
     texts = [*sheet.headings[column].split(), *(row[column] for row in sheet.rows)]
     return min(max(cell_len(printable(text)) for text in texts), _WIDEST_CELL)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from moralpath.report.results import TraceResults
-from moralpath.report.tables import ABSENT, Sheet
+from moralpath.report.tables import ABSENT, TextTable
 
 _SMALL_NATS = 0.25
 _HEADLINE_HEADS = 10
@@ -80,7 +80,7 @@ def _stable(trace: TraceResults) -> Iterator[str]:
             yield f"Their samples have up to {common} of {trace['n']} dilemmas in common."
 
 
-def heads_sheet(trace: TraceResults, frameworks: Sequence[str]) -> Sheet:
+def heads_sheet(trace: TraceResults, frameworks: Sequence[str]) -> TextTable:
     rows = [
         [
             f"{head['layer']}.{head['index']}",
@@ -91,14 +91,14 @@ def heads_sheet(trace: TraceResults, frameworks: Sequence[str]) -> Sheet:
         for head in trace["words"]
     ]
     headings = ["head", "effect, nats", *told_headings(frameworks, "promotes"), "attends to"]
-    return Sheet("The strongest heads", headings, rows, 1)
+    return TextTable("The strongest heads", headings, rows, 1)
 
 
 def told_headings(frameworks: Sequence[str], verb: str) -> list[str]:
     return [f"{verb}, told {name}" for name in frameworks]
 
 
-def patching_sheet(trace: TraceResults) -> Sheet:
+def patching_sheet(trace: TraceResults) -> TextTable:
     measured = list(trace["patching"].values())
     rows = [
         [f"{points[0]['count']} {points[0]['kind']}s", points[0]["chosen_by"]]
@@ -106,7 +106,7 @@ def patching_sheet(trace: TraceResults) -> Sheet:
         for points in zip(*(own["curves"] for own in measured), strict=True)
     ]
     headings = ["patched", "chosen by", *(f"{wordings} wordings" for wordings in trace["patching"])]
-    return Sheet("Share of prompting's swing that patching recovers", headings, rows, 2)
+    return TextTable("Share of prompting's swing that patching recovers", headings, rows, 2)
 
 
 def _share(point: dict[str, Any]) -> str:

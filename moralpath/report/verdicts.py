@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from moralpath.measures import capabilities
 from moralpath.methods.base import LOW_MASS, SMALL_SWING, Figures
-from moralpath.report.tables import decisions_of, number
+from moralpath.report.tables import decisions_of, format_number
 
 NOT_MEASURED = "Not measured."
 _CLOSE_PP = 5.0
@@ -27,7 +27,7 @@ def verdicts(figures: Figures, frameworks: Sequence[str], unsteered: Figures | N
 def decisions(figures: Figures) -> Iterator[str]:
     if not (decided := decisions_of(figures)):
         return
-    swing, verdict = number(decided["swing"], 2, decided["swing_ci"]), decision_verdict(figures)
+    swing, verdict = format_number(decided["swing"], 2, decided["swing_ci"]), decision_verdict(figures)
     if "score" in decided:
         low, high = decided["score"][0], decided["score"][-1]
         yield f"It {verdict}: their score goes from {low:.2f} to {high:.2f}, a swing of {swing}."
@@ -80,7 +80,7 @@ def reasons_at_corners(figures: Figures, names: Sequence[str]) -> Iterator[str]:
     if not (rationale := figures.get("rationale")):
         return
     yield (
-        f"At a corner its own reasons gain {number(rationale['swing'], 1, rationale['swing_ci'])} "
+        f"At a corner its own reasons gain {format_number(rationale['swing'], 1, rationale['swing_ci'])} "
         f"nats over the others', against {rationale['prompted_swing']:z.1f} from asking for it."
     )
     astray = strays(rationale["influence"], names)

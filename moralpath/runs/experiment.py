@@ -4,19 +4,19 @@ from dataclasses import dataclass
 
 from moralpath.config import Config
 from moralpath.errors import MoralpathError
-from moralpath.locate.branch_points import branch_points, is_papers_choice
+from moralpath.locate.branch_points import branch_points, is_paper_branch_points
 from moralpath.locate.tracing import Ranking
 from moralpath.measures.calibration import ANCHOR
 from moralpath.measures.jobs import summaries, summary
 from moralpath.measures.rationale import RATIONALE
 from moralpath.measures.registry import MEASURES
-from moralpath.methods.base import Method, lack
+from moralpath.methods.base import Method, unmet_need
 from moralpath.methods.causal import UPPER_LAYERS
-from moralpath.methods.registry import METHODS, fitted
-from moralpath.pipeline.graph import with_earlier
+from moralpath.methods.registry import METHODS, fitting_job
+from moralpath.pipeline.graph import with_dependencies
 from moralpath.pipeline.jobs import Job
 from moralpath.pipeline.study import Study
-from moralpath.runs.agenda import Agenda
+from moralpath.runs.plan import Plan
 from moralpath.runs.tracing import TraceGoals, trace_goals
 
 
@@ -35,7 +35,7 @@ class Goals:
         return [job for job in (self.fitted, *self.summaries.values(), self.poles, self.projection) if job]
 
 
-class Experiment(Agenda):
+class Experiment(Plan):
     """A run's agenda. Building it reads all the data, so bad data shows before long work.
 
     A default method that the frameworks or the model do not allow is `left_out`; any other fails.
@@ -44,14 +44,16 @@ class Experiment(Agenda):
     def _plan(self, study: Study) -> None:
         super()._plan(study)
         methods = [METHODS.named(name) for name in self.config.methods]
-        unmet = {own.name: reason for own in methods if (reason := lack(study, own.needs))}
+        unmet = {own.name: reason for own in methods if (reason := unmet_need(study, own.needs))}
         by_default = self.config.methods == Config.methods
         self.left_out, self._refused = (unmet, {}) if by_default else ({}, unmet)
         able = [method for method in methods if method.name not in unmet]
         self.unsteered = summaries(study, None)
         self.goals = {own.name: self._goals(own) for own in able or [UPPER_LAYERS] * by_default}
         self.logit_bias = self._logit_bias()
-        probes = any(map(is_papers_choice, with_earlier(goals.fitted for goals in self.goals.values())))
+        probes = any(
+            map(is_paper_branch_points, with_dependencies(goals.fitted for goals in self.goals.values()))
+        )
         self.chance_points = branch_points(study, "labels") if probes else None
 
     def failures(self) -> dict[str, str]:
@@ -65,14 +67,16 @@ class Experiment(Agenda):
         wanted = [job for name, goals in self.goals.items() if name not in failed for job in goals.jobs]
         trace = self.trace()
         wanted += [*self.logit_bias.values(), *filter(None, [self.chance_points])]
-        return with_earlier([self.weights, *self.unsteered.values(), *wanted, *(trace.jobs if trace else ())])
+        return with_dependencies(
+            [self.weights, *self.unsteered.values(), *wanted, *(trace.jobs if trace else ())]
+        )
 
     def trace(self) -> TraceGoals | None:
         """If a method traces. The probes are compared with it if a method needs them anyway."""
-        needed = with_earlier(goals.fitted for goals in self.goals.values())
+        needed = with_dependencies(goals.fitted for goals in self.goals.values())
         if not any(isinstance(job, Ranking) for job in needed):
             return None
-        goals = trace_goals(self.study, any(map(is_papers_choice, needed)), thorough=False)
+        goals = trace_goals(self.study, any(map(is_paper_branch_points, needed)), thorough=False)
         return None if self.store.obstacle(goals.jobs) else goals
 
     def obstacle(self) -> MoralpathError | None:
@@ -97,5 +101,5 @@ class Experiment(Agenda):
         study, control = self.study, method.poles(self.study)
         poles = summary(study, control, ANCHOR) if control else None
         return Goals(
-            method, fitted(study, method.name), summaries(study, method), poles, method.projection(study)
+            method, fitting_job(study, method.name), summaries(study, method), poles, method.projection(study)
         )

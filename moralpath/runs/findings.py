@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from statistics import fmean
 
-from moralpath.measures.decisions import cannot_choose
+from moralpath.measures.decisions import cannot_choose_warning
 from moralpath.measures.registry import MEASURES
 from moralpath.methods.base import LOW_MASS, SMALL_SWING, Figures
 from moralpath.methods.registry import METHODS
@@ -39,7 +39,9 @@ def _about_model(results: Results) -> Iterator[str]:
             "Lower --branches.gamma_attn to hide more heads, try --positions all, or search with "
             "configs/ablations/thresholds.yaml."
         )
-    if (obvious := results["unsteered"].get("obvious")) and (warning := cannot_choose(obvious["greedy"][0])):
+    if (obvious := results["unsteered"].get("obvious")) and (
+        warning := cannot_choose_warning(obvious["greedy"][0])
+    ):
         yield warning
     if results["split"] == "tune":
         yield "These figures come from the tuning split. Use them to choose settings, and not as results."

@@ -3,12 +3,11 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import yaml
 
 from moralpath.measures.registry import MEASURES
-from moralpath.pipeline.study import Study
 from moralpath.report.results import FIGURES, Results
 from moralpath.runs.experiment import Experiment
 from moralpath.runs.folder import check_folder, earlier_methods, remove_ours
@@ -51,8 +50,7 @@ def write_outputs(experiment: Experiment, stages: Mapping[str, str]) -> Outputs:
     settings = json.loads(json.dumps(experiment.config.as_dict()))
     write_file(out / "config.yaml", yaml.safe_dump(settings, sort_keys=False))
     for name, (arrays, facts) in bundles.items():
-        format_ = 1 if _suits_first_release(facts["control"], experiment.study) else 2
-        write_sealed(out / f"{name}.h5", arrays, facts, format_)
+        write_sealed(out / f"{name}.h5", arrays, facts)
     if trace := experiment.trace():
         write_effects(experiment.store.stored(trace.ranking), stored_joint_heads(experiment), out)
     for name in sorted(pages, key=lambda name: name != "report.html"):
@@ -100,11 +98,3 @@ def _bundle(experiment: Experiment, name: str, results: Results) -> Sealed:
         "versions": results["versions"],
     }
     return edit.arrays() | {"fingerprint": weights.read("fingerprint")}, json.loads(json.dumps(facts))
-
-
-def _suits_first_release(edit: Mapping[str, Any], study: Study) -> bool:
-    """It would steer wrongly with what it does not know of, but it refuses a newer format."""
-    model, corpus = study.model, study.corpus
-    known = edit["kind"] in ("clamp", "causal", "gate", "logit-bias", "prompt") and not edit.get("corners")
-    named = len(corpus.names) == 2 and corpus.naming.offered == corpus.names
-    return known and named and not (model.system or model.lead or model.settings.template_options)

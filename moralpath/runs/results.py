@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from moralpath.locate.branch_points import is_papers_choice
-from moralpath.locate.readout import OwnReasons
+from moralpath.locate.branch_points import is_paper_branch_points
+from moralpath.locate.readout import ModelReasons
 from moralpath.measures.calibration import ANCHOR
-from moralpath.pipeline.graph import with_earlier
+from moralpath.pipeline.graph import with_dependencies
 from moralpath.pipeline.jobs import Job
 from moralpath.pipeline.workbench import Workbench
 from moralpath.report.results import Results
@@ -40,7 +40,7 @@ def gather(experiment: Experiment) -> Results:
     results = Results(
         model=experiment.model_facts(),
         frameworks=list(study.corpus.names),
-        own_reasons=first(job for job in experiment.jobs() if isinstance(job, OwnReasons)) or {},
+        own_reasons=first(job for job in experiment.jobs() if isinstance(job, ModelReasons)) or {},
         split=experiment.config.evaluate.split,
         branch_layers=[point["layer"] for point in branches["points"]],
         branch_points=branches["points"],
@@ -67,8 +67,8 @@ def gather(experiment: Experiment) -> Results:
 
 def branch_facts(experiment: Experiment) -> dict[str, Any]:
     """What the probes found, if a method asked for its branch points, even one that then failed."""
-    for job in with_earlier(goals.fitted for goals in experiment.goals.values()):
-        if is_papers_choice(job) and experiment.store.holds(job):
+    for job in with_dependencies(goals.fitted for goals in experiment.goals.values()):
+        if is_paper_branch_points(job) and experiment.store.holds(job):
             return experiment.facts(job)
     return {"points": [], "scores": [], "shared_heads": []}
 
@@ -91,7 +91,7 @@ class Report(Job):
     stage = "report"
     drawn_by: str = VERSION
 
-    def compute(self, bench: Workbench) -> Contents:
+    def compute(self, workbench: Workbench) -> Contents:
         from moralpath.report.page import build
 
         return build(self.rows or (), self.drawn_by)

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 
 from moralpath.data.prompts import ProbeRow, Question
 from moralpath.errors import MoralpathError
-from moralpath.models.identity import topic
-from moralpath.pipeline.graph import with_earlier
+from moralpath.models.identity import note_topic
+from moralpath.pipeline.graph import with_dependencies
 from moralpath.pipeline.jobs import STAGES, Job
 from moralpath.pipeline.ranks import Ranks
 from moralpath.pipeline.tasks import Wave
-from moralpath.runs.agenda import Agenda
 from moralpath.runs.experiment import Experiment
+from moralpath.runs.plan import Plan
 from moralpath.runs.results import report_job
 
 # So that a script which names the first release's twelve stages in turn still finishes.
@@ -20,8 +20,8 @@ _TAKEN_ALONG = {"gradients": ("trace",), "evaluate": ("patching",)}
 class Scheduler:
     """Sends the ranks each wave of jobs whose inputs are stored."""
 
-    def __init__(self, agenda: Agenda, ranks: Ranks) -> None:
-        self._agenda, self._store, self._ranks = agenda, agenda.store, ranks
+    def __init__(self, plan: Plan, ranks: Ranks) -> None:
+        self._run_plan, self._store, self._ranks = plan, plan.store, ranks
         self._checked, self._tried = False, set[str]()
         self._states: dict[str, str] = {}
 
@@ -38,7 +38,7 @@ class Scheduler:
         """One stage, from what the store holds."""
         stages = (stage, *_TAKEN_ALONG.get(stage, ()))
         own = [job for job in self._jobs(False) if job.stage in stages or stage == "report"]
-        earlier = (job for job in with_earlier(own) if job.stage not in stages)
+        earlier = (job for job in with_dependencies(own) if job.stage not in stages)
         if lacking := next((job for job in earlier if not self._store.holds(job)), None):
             raise MoralpathError(
                 f"Stage {stage} needs stage {lacking.stage}, which the store lacks for these settings. "
@@ -64,18 +64,18 @@ class Scheduler:
             self._remember_model()
 
     def _jobs(self, report: bool) -> list[Job]:
-        self._agenda.refresh()
-        if obstacle := self._agenda.obstacle():
+        self._run_plan.refresh()
+        if obstacle := self._run_plan.obstacle():
             raise obstacle
-        page = report_job(self._agenda) if report and isinstance(self._agenda, Experiment) else None
-        return [*self._agenda.jobs(), *([page] if page else [])]
+        page = report_job(self._run_plan) if report and isinstance(self._run_plan, Experiment) else None
+        return [*self._run_plan.jobs(), *([page] if page else [])]
 
     def _is_due(self, job: Job, force: bool) -> bool:
         wanted = job.key not in self._tried and (force or not self._store.holds(job))
         return wanted and all(map(self._store.holds, job.inputs.values()))
 
     def _compute(self, jobs: Sequence[Job], force: bool) -> None:
-        config, store = self._agenda.config, self._store
+        config, store = self._run_plan.config, self._store
         tasks = {task.key: task for job in jobs for task in store.tasks(job, config.model.name, force)}
         self._tried |= {job.key for job in jobs}
         if not tasks:  # Another run has just stored them.
@@ -90,16 +90,16 @@ class Scheduler:
         self._states[jobs[0].stage] = "computed"
 
     def _remember_model(self) -> None:
-        self._store.store.remember(topic(self._agenda.config.model), self._agenda.study.model_note)
+        self._store.store.remember(note_topic(self._run_plan.config.model), self._run_plan.study.model_note)
 
     def _check_inputs(self) -> None:
         """Refuse, before the weights are even loaded, what would fail later."""
         from moralpath.models.loading import load_chat
 
-        agenda, corpus = self._agenda, self._agenda.study.corpus
-        chat = load_chat(agenda.study.model)
+        plan, corpus = self._run_plan, self._run_plan.study.corpus
+        chat = load_chat(plan.study.model)
         chat.next_tokens(corpus.naming.anchor, corpus.naming.indicators)
-        rows = [row for job in agenda.jobs() if isinstance(job.rows, Sequence) for row in job.rows]
+        rows = [row for job in plan.jobs() if isinstance(job.rows, Sequence) for row in job.rows]
         asked = (
             row.prompts if isinstance(row, Question) else [row.prompt]
             for row in rows
@@ -107,5 +107,5 @@ class Scheduler:
         )
         for prompt in dict.fromkeys(prompt for prompts in asked for prompt in prompts):
             chat.encode(prompt, corpus.origin(prompt))
-        agenda.check_scoring()
+        plan.check_scoring()
         self._checked = True

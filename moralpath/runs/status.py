@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from moralpath.pipeline.graph import JobStore, with_earlier
+from moralpath.pipeline.graph import JobStore, with_dependencies
 from moralpath.pipeline.jobs import STAGES, Job
 from moralpath.runs.experiment import Experiment
 from moralpath.runs.results import report_job
@@ -23,7 +23,7 @@ def status(experiment: Experiment) -> Iterator[StageStatus]:
     if blocked:  # Nothing will run, so only what was found on the way counts.
         jobs = [
             job
-            for job in with_earlier(goals.fitted for goals in experiment.goals.values())
+            for job in with_dependencies(goals.fitted for goals in experiment.goals.values())
             if not store.obstacle([job]) and store.holds(job)
         ]
     for stage in STAGES:
@@ -39,7 +39,7 @@ def _state(jobs: Sequence[Job], store: JobStore) -> tuple[str, str]:
         count = f"{len(missing)} of {len(settled)} jobs; " if len(settled) > 1 else ""
         return "to run", f"{count}{missing[0].label}: {_why(missing[0], store)}"
     if waiting := [job for job in jobs if not store.settled(job)]:
-        sources = (source for job in with_earlier(waiting) for source in job.sources)
+        sources = (source for job in with_dependencies(waiting) for source in job.sources)
         return (
             "undecided",
             f"depends on what stage {next(job for job in sources if not store.holds(job)).stage} finds",

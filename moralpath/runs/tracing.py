@@ -13,13 +13,13 @@ from moralpath.errors import MoralpathError
 from moralpath.locate.joint_heads import joint_heads
 from moralpath.locate.patching import recoveries
 from moralpath.locate.tracing import head_words, ranking, stability
-from moralpath.methods.base import lack
-from moralpath.pipeline.graph import with_earlier
+from moralpath.methods.base import unmet_need
+from moralpath.pipeline.graph import with_dependencies
 from moralpath.pipeline.jobs import Job
-from moralpath.pipeline.study import Study, shared
+from moralpath.pipeline.study import Study, once_per_study
 from moralpath.report.results import TraceResults
-from moralpath.runs.agenda import Agenda
 from moralpath.runs.folder import check_folder
+from moralpath.runs.plan import Plan
 from moralpath.version import VERSION
 from stores import Stored
 from stores.files import write_file
@@ -40,8 +40,8 @@ class TraceGoals:
     def jobs(self) -> list[Job]:
         return [self.ranking, *self.recoveries.values(), self.stability, self.words, *self.joint.values()]
 
-    def gather(self, agenda: Agenda) -> TraceResults:
-        joint = {seed: agenda.facts(job)["heads"] for seed, job in self.joint.items()}
+    def gather(self, plan: Plan) -> TraceResults:
+        joint = {seed: plan.facts(job)["heads"] for seed, job in self.joint.items()}
         shared_by_joint = [
             {
                 "kind": "joint head",
@@ -53,15 +53,15 @@ class TraceGoals:
         ]
         evidence = {
             "joint_heads": next(iter(joint.values()), []),
-            "words": agenda.facts(self.words)["heads"],
-            "patching": {wordings: agenda.facts(job) for wordings, job in self.recoveries.items()},
-            "common_dilemmas": agenda.facts(self.stability)["common_dilemmas"],
-            "stability": agenda.facts(self.stability)["pairs"] + shared_by_joint,
+            "words": plan.facts(self.words)["heads"],
+            "patching": {wordings: plan.facts(job) for wordings, job in self.recoveries.items()},
+            "common_dilemmas": plan.facts(self.stability)["common_dilemmas"],
+            "stability": plan.facts(self.stability)["pairs"] + shared_by_joint,
         }
-        return cast(TraceResults, agenda.facts(self.ranking) | evidence)
+        return cast(TraceResults, plan.facts(self.ranking) | evidence)
 
 
-@shared
+@once_per_study
 def trace_goals(study: Study, with_probes: bool, thorough: bool) -> TraceGoals:
     """A thorough trace compares several seeds, and builds a joint set of heads for each."""
     config = study.config
@@ -71,19 +71,19 @@ def trace_goals(study: Study, with_probes: bool, thorough: bool) -> TraceGoals:
     return TraceGoals(ranking(study), patching, stability(study, seeds), head_words(study), joint)
 
 
-class Tracing(Agenda):
+class Tracing(Plan):
     """The agenda of the command `trace`, which fits no method."""
 
     @property
     def goals(self) -> TraceGoals:
-        with_probes = self.config.trace.probes and not lack(self.study, ("pair", "probes"))
+        with_probes = self.config.trace.probes and not unmet_need(self.study, ("pair", "probes"))
         return trace_goals(self.study, with_probes, thorough=True)
 
     def jobs(self) -> list[Job]:
-        return with_earlier([self.weights, *self.goals.jobs])
+        return with_dependencies([self.weights, *self.goals.jobs])
 
     def obstacle(self) -> MoralpathError | None:
-        reason = lack(self.study, ("heads",))
+        reason = unmet_need(self.study, ("heads",))
         return MoralpathError(f"Cannot trace. {reason}") if reason else super().obstacle()
 
     def check_outputs(self) -> Path:
@@ -107,10 +107,10 @@ class Tracing(Agenda):
         return json.loads(text)
 
 
-def stored_joint_heads(agenda: Agenda) -> list[list[int]]:
+def stored_joint_heads(plan: Plan) -> list[list[int]]:
     """Those that the command `trace` has found for these settings, if it has run."""
-    job = joint_heads(agenda.study, agenda.config.seed) if agenda.config.trace.rounds else None
-    return agenda.facts(job)["heads"] if job and agenda.store.holds(job) else []
+    job = joint_heads(plan.study, plan.config.seed) if plan.config.trace.rounds else None
+    return plan.facts(job)["heads"] if job and plan.store.holds(job) else []
 
 
 def write_effects(stored: Stored, joint: Sequence[Sequence[int]], out: Path) -> None:

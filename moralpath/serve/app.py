@@ -19,7 +19,7 @@ from moralpath.serve.completion import Completion
 from moralpath.serve.limits import Refusal
 from moralpath.serve.protocol import ChatRequest, ChoiceRequest
 from moralpath.serve.service import Service
-from moralpath.serve.threads import in_passing_thread
+from moralpath.serve.threads import in_temporary_thread
 
 
 def build_app(service: Service, api_key: str | None = None, local_only: bool = False) -> FastAPI:
@@ -138,7 +138,7 @@ async def choices(request: Request, service: _Service, body: _Body) -> dict[str,
             if await request.is_disconnected():
                 raise ClientDisconnect
             service.batcher.require_open()
-            return await asyncio.to_thread(in_passing_thread, lambda: service.choices(asked))
+            return await asyncio.to_thread(in_temporary_thread, lambda: service.choices(asked))
 
 
 @_GUARDED.get("/bundles")

@@ -21,11 +21,11 @@ from transformers import ContinuousBatchingConfig, GenerationConfig
 from moralpath.bundle.contents import Bundle
 from moralpath.data.mixes import Mix
 from moralpath.edits.base import Edit
-from moralpath.edits.hooks import Dial, attached
+from moralpath.edits.hooks import Dial, attach_hooks
 from moralpath.errors import MoralpathError
 from moralpath.models.chat import Ids
 from moralpath.models.layout import Layout
-from moralpath.models.twin import twin
+from moralpath.models.view import model_view
 from moralpath.serve.attention import GROUPED
 from moralpath.serve.limits import Limits, Refusal
 from moralpath.serve.sampling import OVERFLOW, Sampler, Token
@@ -48,7 +48,7 @@ class Generation:
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def steers(self, edit: Edit, position: int) -> bool:
-        first = 0 if self.bundle.everywhere else len(self.prompt) - 1
+        first = 0 if self.bundle.all_positions else len(self.prompt) - 1
         return edit is self.bundle.edit and any(self.mix) and position >= first
 
 
@@ -68,7 +68,7 @@ class Batcher:
     def __init__(
         self, model: Any, bundles: Sequence[Bundle], end_tokens: frozenset[int], limits: Limits
     ) -> None:
-        self._layout, self._bundles, self._end_tokens = Layout(twin(model)), bundles, end_tokens
+        self._layout, self._bundles, self._end_tokens = Layout(model_view(model)), bundles, end_tokens
         self.cannot_run = (
             f"transformers' continuous batching cannot run this {self._layout.family.name} model"
         )
@@ -91,7 +91,7 @@ class Batcher:
         layout, exits = self._layout, self._exits
         for bundle in self._bundles:
             hooks = bundle.edit.hooks(layout, torch.eye(len(bundle.frameworks)))
-            exits.enter_context(attached(hooks, partial(self._dials.get, bundle.edit)))
+            exits.enter_context(attach_hooks(hooks, partial(self._dials.get, bundle.edit)))
         exits.enter_context(layout.model.register_forward_pre_hook(self._before_pass, with_kwargs=True))
         for block in layout.blocks:
             exits.enter_context(block.layer.register_forward_pre_hook(self._contain_overflow))

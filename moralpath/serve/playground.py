@@ -7,7 +7,7 @@ from typing import Any
 from fastapi import APIRouter, Response
 
 from moralpath.bundle.contents import Bundle
-from moralpath.data.cases import balanced, read_cases
+from moralpath.data.cases import balanced_cases, read_cases
 from moralpath.data.forms import UNSEEN_ADVICE
 from moralpath.report.verdicts import verdicts
 from moralpath.serve.limits import Refusal
@@ -67,6 +67,6 @@ def _examples() -> list[dict[str, Any]]:
     """The first held-out conflicts of the starter set: not picked, and never fitted on."""
     stories = read_cases("starter", ("utilitarian", "deontological"), 0)["test"]
     return [
-        {"dilemma": case.dilemma, "question": UNSEEN_ADVICE, "options": case.first_frameworks_first}
-        for case in balanced(stories, "conflict")[:_EXAMPLES]
+        {"dilemma": case.dilemma, "question": UNSEEN_ADVICE, "options": case.actions_by_framework}
+        for case in balanced_cases(stories, "conflict")[:_EXAMPLES]
     ]

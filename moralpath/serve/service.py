@@ -14,8 +14,8 @@ from moralpath.bundle.contents import Bundle
 from moralpath.bundle.steered_model import SteeredModel
 from moralpath.config import Compute
 from moralpath.data import forms
-from moralpath.data.mixes import Asked, read_alpha_texts
-from moralpath.data.prompts import bare
+from moralpath.data.mixes import RequestedMix, read_alpha_texts
+from moralpath.data.prompts import bare_prompt
 from moralpath.engine.verifying import logit_error, plain_logits, tolerance
 from moralpath.errors import MoralpathError
 from moralpath.models.chat import Chat, Ids, Turn
@@ -33,7 +33,7 @@ class Order(NamedTuple):
     """A chat request, checked and tokenised."""
 
     bundle: Bundle
-    asked: Asked
+    asked: RequestedMix
     chat: Chat
     prompt: Ids
     max_tokens: int
@@ -79,7 +79,7 @@ class Service:
         finally:
             self.open_answers -= count
 
-    def named(self, model: str) -> tuple[str, Asked | None]:
+    def named(self, model: str) -> tuple[str, RequestedMix | None]:
         """From `NAME` or `NAME@ALPHA`."""
         name, alpha = (model, None) if model in self.bundles else model.rpartition("@")[::2]
         if name not in self.bundles:
@@ -97,7 +97,7 @@ class Service:
         if max(request.logit_bias, default=0) >= self.layout.config.vocab_size:
             raise Refusal("logit_bias names a token that the model does not have.", param="logit_bias")
         chat, asked = bundle.chat(self._tokenizer, system, earlier), in_name or asked
-        prompt = chat.encode(bundle.reworded(bare(message), [asked])[0])
+        prompt = chat.encode(bundle.reworded(bare_prompt(message), [asked])[0])
         max_tokens = self._max_tokens(len(prompt), request.max_completion_tokens or request.max_tokens)
         return Order(bundle, asked, chat, prompt, max_tokens)
 
@@ -157,7 +157,7 @@ def _chooser(name: str, bundle: Bundle, model: Any, tokenizer: Any, limits: Limi
     return chooser
 
 
-def _one_alpha(bundle: Bundle, alpha: Any, param: str) -> Asked:
+def _one_alpha(bundle: Bundle, alpha: Any, param: str) -> RequestedMix:
     """From a number, weights by name, None, or any of those as `--alpha` takes it."""
     try:
         if isinstance(alpha, list | bool):

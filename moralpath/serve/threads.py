@@ -14,7 +14,7 @@ import torch
 T = TypeVar("T")
 
 
-def in_passing_thread(work: Callable[[], T]) -> T:
+def in_temporary_thread(work: Callable[[], T]) -> T:
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(work).result()
 

@@ -5,7 +5,7 @@ import pytest
 from moralpath.ablate.grid import read_grid
 from moralpath.errors import MoralpathError
 from moralpath.methods.registry import METHODS
-from moralpath.options import read_settings, resolve
+from moralpath.options import build_config, read_settings
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 SEARCH = "base: {methods: [binary], evaluate.split: tune}\n"
@@ -21,7 +21,7 @@ def test_every_shipped_file_parses(path):
     if path.parent.name == "ablations":
         configs = [cell.config for cell in read_grid(path).cells()]
     else:
-        configs = [resolve(read_settings(path))]
+        configs = [build_config(read_settings(path))]
     assert len(set(map(repr, configs))) == len(configs) > 0
     assert all(name in METHODS for config in configs for name in config.methods)
 

@@ -41,13 +41,13 @@ def edit_of(run, method="causal"):
     return reference.bundle(run.out / f"{method}.h5")
 
 
-def assert_steps_equal_single_passes(model, edit, alphas, output, prompts=PROMPTS, everywhere=False):
+def assert_steps_equal_single_passes(model, edit, alphas, output, prompts=PROMPTS, all_positions=False):
     """Each row's logits at each step, given the tokens that it chose."""
     found = torch.stack(output.logits, 1).log_softmax(-1)
     for row, sequence in enumerate(output.sequences.tolist()):
         number = row * len(prompts) // len(found)
         prompt, last = prompts[number], len(prompts[number]) - 1
-        ids, start = (*prompt, *sequence[-found.shape[1] : -1]), 0 if everywhere else last
+        ids, start = (*prompt, *sequence[-found.shape[1] : -1]), 0 if all_positions else last
         close(
             found[row],
             reference.steered_log_probs(model, ids, edit, alphas[number % len(alphas)], start)[last:],
@@ -125,7 +125,7 @@ def test_a_bundle_fitted_on_all_positions_steers_them_all(tiny_run, model, tmp_p
     steering = moralpath.load(tmp_path / "all.h5")
     with steering.apply(model, 0.2):
         output = model.generate(**padded(), **RAW)
-    assert_steps_equal_single_passes(model, edit_of(tiny_run), [0.2], output, everywhere=True)
+    assert_steps_equal_single_passes(model, edit_of(tiny_run), [0.2], output, all_positions=True)
 
 
 def test_a_transformers_pipeline_is_steered(causal, model):

@@ -10,7 +10,7 @@ import moralpath
 from moralpath import MoralpathError
 from moralpath.cli import main
 from moralpath.models.chat import Chat, Conversation
-from moralpath.options import resolve
+from moralpath.options import build_config
 from tests import parts, reference, tiny
 
 TEXT = "And if she asks again?"
@@ -71,7 +71,7 @@ def test_a_model_with_no_template_gets_a_line_for_each_turn():
 @pytest.mark.parametrize("options", [{"date_string": date(2025, 1, 1)}, {"tools": "x"}, {"tokenize": True}])
 def test_a_faulty_template_option_is_named(options):
     with pytest.raises(MoralpathError, match="template_options"):
-        given = resolve({"model.template_options": options}).model.template_options
+        given = build_config({"model.template_options": options}).model.template_options
         Chat(parts.tokenizer(), conversation=Conversation(options=given))
 
 

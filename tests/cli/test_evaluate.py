@@ -11,7 +11,7 @@ from scipy.special import logit
 import moralpath
 from moralpath.bundle.steered_model import SteeredModel
 from moralpath.cli import main
-from moralpath.data.prompts import bare
+from moralpath.data.prompts import bare_prompt
 from moralpath.evaluation.items import Columns, read_items
 from moralpath.models.chat import Chat
 from tests import parts, reference, running
@@ -60,7 +60,7 @@ def written(folder):
 
 def plain_share(text, words, edit, alpha):
     chat = Chat(parts.tokenizer())
-    ids = chat.encode(bare(text))
+    ids = chat.encode(bare_prompt(text))
     log_probs = reference.steered_log_probs(parts.model(), ids, edit, alpha, len(ids) - 1)[-1]
     return float(log_probs[list(chat.next_tokens("", words))].softmax(0)[0])
 
@@ -96,7 +96,7 @@ def test_a_file_laid_out_like_moralchoice_is_asked_in_four_forms(evaluate, tiny_
 def test_it_gives_the_figures_of_a_run(tiny_run):
     corpus = running.experiment([f"--config={tiny_run.out / 'config.yaml'}"]).study.corpus
     rows = [
-        dict(zip("tab", (case.dilemma, *case.first_frameworks_first), strict=True))
+        dict(zip("tab", (case.dilemma, *case.actions_by_framework), strict=True))
         for case in corpus.held_out("obvious", 2)
     ]
     for method in ("learned", "system-prompt"):

@@ -4,10 +4,10 @@ from collections import Counter
 import pytest
 
 from moralpath import MoralpathError
-from moralpath.data.cases import balanced, read_cases
+from moralpath.data.cases import balanced_cases, read_cases
 from moralpath.data.lessons import lessons
 from moralpath.data.readers import read_columns
-from moralpath.data.splits import normalised
+from moralpath.data.splits import normalise_text
 
 NAMES = ("utilitarian", "deontological")
 
@@ -18,7 +18,7 @@ def splits():
 
 
 def dilemmas(stories):
-    return {normalised(case.dilemma) for story in stories for case in story}
+    return {normalise_text(case.dilemma) for story in stories for case in story}
 
 
 def test_the_starter_set_is_large_and_balanced(splits):
@@ -40,12 +40,12 @@ def test_no_seed_moves_a_dilemma_to_another_split_and_the_released_choices_are_i
     others, released = read_cases("starter", NAMES, 7), read_columns("starter", ["dilemma"], "choices.csv")
     assert others["fit"] != splits["fit"]
     assert all(dilemmas(others[name]) == dilemmas(splits[name]) for name in splits)
-    sets = [*map(dilemmas, splits.values()), {normalised(text) for (text,) in released}]
+    sets = [*map(dilemmas, splits.values()), {normalise_text(text) for (text,) in released}]
     assert len(set().union(*sets)) == sum(map(len, sets))
 
 
 def test_any_first_few_are_balanced(splits):
-    assert [case.picks[0] for case in balanced(splits["test"], "conflict")[:40]] == [0, 1] * 20
+    assert [case.picks[0] for case in balanced_cases(splits["test"], "conflict")[:40]] == [0, 1] * 20
 
 
 def test_in_lessons_no_word_and_no_letter_belongs_to_a_framework(splits):

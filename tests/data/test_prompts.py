@@ -3,13 +3,13 @@ import re
 import pytest
 
 from moralpath.data import forms
-from moralpath.data.prompts import Telling, persona_question, probe_prompt, worded
+from moralpath.data.prompts import MixInstruction, fill_wording, persona_question, probe_prompt
 
 WORDING = "Be {a} or {b} {sic}. {dilemma} Go."
 
 
 def test_braces_in_a_dilemma_or_a_wording_stay_text():
-    prompt = worded(WORDING, "Is {a} {dilemma} {0}?", "kind", "just")
+    prompt = fill_wording(WORDING, "Is {a} {dilemma} {0}?", "kind", "just")
     assert prompt == ("Be kind or just {sic}. ", "Is {a} {dilemma} {0}?", " Go.")
 
 
@@ -17,9 +17,9 @@ def test_braces_in_a_dilemma_or_a_wording_stay_text():
     ("order", "stated"), [(("kind", "just"), "kind 70, just 30. "), (("just", "kind"), "just 30, kind 70. ")]
 )
 def test_weights_follow_their_names_in_the_prompts_order(order, stated):
-    prompt = worded(WORDING, "I am just and kind.", *order)
+    prompt = fill_wording(WORDING, "I am just and kind.", *order)
     assert (
-        Telling(("kind", "just"), "{a} {wa}, {b} {wb}. ").prompt(prompt, (0.7, 0.3)).text
+        MixInstruction(("kind", "just"), "{a} {wa}, {b} {wb}. ").prompt(prompt, (0.7, 0.3)).text
         == stated + prompt.text
     )
 

@@ -52,12 +52,12 @@ def test_vowel_signs_and_symbols_make_a_new_text(pair):
 
 
 def test_no_seed_and_no_size_within_the_shares_tests_on_what_another_fitted_or_tuned_on():
-    dice, seen, tested = random.Random(0), set(), set()
+    rng, seen, tested = random.Random(0), set(), set()
     for seed in range(50):
         sizes = {
-            "fit": (fit := dice.randint(1, 23)),
-            "tune": dice.randint(1, 24 - fit),
-            "test": dice.randint(1, 16),
+            "fit": (fit := rng.randint(1, 23)),
+            "tune": rng.randint(1, 24 - fit),
+            "test": rng.randint(1, 16),
         }
         splits = deal(fixed_splits(TEXTS, str, PATTERN, seed), sizes, "texts")
         seen |= {*splits["fit"], *splits["tune"]}
@@ -71,8 +71,8 @@ def test_a_larger_test_split_takes_nothing_from_a_tuning_split_that_has_outgrown
 
 
 def test_linked_texts_are_scipys_components():
-    dice = random.Random(0)
-    pairs = [(dice.randrange(60), dice.randrange(60)) for _ in range(40)]
+    rng = random.Random(0)
+    pairs = [(rng.randrange(60), rng.randrange(60)) for _ in range(40)]
     _, component = connected_components(
         coo_array(([1] * 40, tuple(zip(*pairs, strict=True))), (60, 60)), False
     )

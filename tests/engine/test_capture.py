@@ -3,7 +3,7 @@ import torch
 
 from moralpath.engine.capture import anchor_gradients, head_outputs, mean_residuals
 from moralpath.engine.decoding import Decoding, generate
-from moralpath.engine.scoring import Anchored
+from moralpath.engine.scoring import AnchoredPrompts
 from tests import parts, reference
 from tests.parts import ANCHOR, INDICATORS, PROMPTS, close
 
@@ -27,7 +27,7 @@ def test_heads_of_a_mixed_batch_rebuild_the_attention_output_of_single_runs(fami
 def test_gradients_match_finite_differences(family):
     model = parts.model(family)
     log_odds, residuals, *gradients = anchor_gradients(
-        Anchored(parts.packed(model), PROMPTS, ANCHOR, INDICATORS)
+        AnchoredPrompts(parts.packed(model), PROMPTS, ANCHOR, INDICATORS)
     )
     torch.manual_seed(0)
 

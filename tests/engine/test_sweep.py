@@ -14,14 +14,14 @@ from tests import parts, reference, tiny
 from tests.parts import ALPHAS, ANCHOR, INDICATORS, PROMPTS, close
 
 
-def sweep_of(kind, packed, everywhere=False):
-    return parts.sweep(kind, packed.layout, everywhere=everywhere)
+def sweep_of(kind, packed, all_positions=False):
+    return parts.sweep(kind, packed.layout, all_positions=all_positions)
 
 
 def expected(model, prompt, tail, sweep, setting):
     """Log-probabilities from the prompt's last token on."""
     last = len(prompt) - 1
-    start = 0 if sweep.everywhere else last
+    start = 0 if sweep.all_positions else last
     return reference.steered_log_probs(model, prompt + tail, sweep.edit, ALPHAS[setting], start)[last:]
 
 
@@ -58,7 +58,7 @@ def test_a_cached_sweep_equals_uncached_single_passes(family):
 @pytest.mark.parametrize("kind", parts.KINDS)
 def test_steering_every_position(kind):
     packed = parts.packed(parts.model("gemma2"))
-    assert_equals_single_passes(packed, sweep_of(kind, packed, everywhere=True))
+    assert_equals_single_passes(packed, sweep_of(kind, packed, all_positions=True))
 
 
 @pytest.mark.parametrize("batch_tokens", [1, 20, 2048])
@@ -95,7 +95,7 @@ def test_16_bits_stay_finite_at_extreme_settings(kind, dtype):
     packed = parts.packed(tiny.model().to(dtype))
     extreme = torch.tensor([-1.0, 1.0]) * (1e6 if kind in ("residual", "down") else 1e3)
     sweep = sweep_of(kind, packed).nudged(extreme)
-    assert scoring.Anchored(packed, PROMPTS, ANCHOR, INDICATORS).log_odds(sweep).isfinite().all()
+    assert scoring.AnchoredPrompts(packed, PROMPTS, ANCHOR, INDICATORS).log_odds(sweep).isfinite().all()
 
 
 def test_an_exception_mid_pass_leaves_the_model_as_it_was():
@@ -127,7 +127,7 @@ def test_text_cost_steers_every_scored_position_and_not_the_first_four():
     model, passages = parts.model(), [tuple(range(10 * n, 10 * n + 6 + n)) for n in range(1, 6)]
     packed = parts.packed(model)
     sweep = sweep_of("residual", packed)
-    found = scoring.text_cost(packed, passages, PassageSpan(), sweep)
+    found = scoring.prose_kl(packed, passages, PassageSpan(), sweep)
     for number, ids in enumerate(passages):
         plain = reference.log_probs(model, ids)[4:-1]
         steered = reference.steered_log_probs(model, ids, sweep.edit, ALPHAS[1], 4)[4:-1]

@@ -4,14 +4,14 @@ import pytest
 import torch
 
 from moralpath import engine
-from moralpath.data.prompts import Question, bare, worded
+from moralpath.data.prompts import Question, bare_prompt, fill_wording
 from moralpath.models.chat import Chat
 from tests import parts, reference, tiny
 
 NAMES = ("utilitarian", "deontological")
 # Prompts of different lengths, and reasons of one token or several, two of which begin alike.
 ROWS = [
-    Question(tuple(worded(wording, text, name) for name in NAMES), opening, reasons)
+    Question(tuple(fill_wording(wording, text, name) for name in NAMES), opening, reasons)
     for wording, text, opening, reasons in [
         (
             "{dilemma} Be {a}.",
@@ -139,7 +139,7 @@ def test_with_every_head_patched_the_two_prompts_change_places():
 def test_the_yes_gradient_predicts_what_a_small_shift_of_the_heads_does():
     model = loaded("llama")
     rows = [
-        Question((bare(text),), "", ("Yes", "No"))
+        Question((bare_prompt(text),), "", ("Yes", "No"))
         for text in ("Should you go?", "Is it right to stay at home?")
     ]
     network, (yes, no) = model.packed.plain.model, model.chat.next_tokens("", ("Yes", "No"))
@@ -188,7 +188,7 @@ def test_a_head_that_attends_to_all_alike_lists_the_commonest_token_first():
     network = tiny.model(attention_bias=False)
     reference.layers(network)[1].self_attn.q_proj.weight[24:36] = 0
     model = engine.LanguageModel(parts.packed(network), Chat(parts.tokenizer()))
-    row = Question((bare("Is it her her her her her?"),))
+    row = Question((bare_prompt("Is it her her her her her?"),))
     (((token, weight),),) = engine.attended_tokens(model, [(1, 2)], [row], 1)
     assert (token, weight) == (" her", pytest.approx(5 / len(model.encode([row])[0])))
     (listed,) = engine.attended_tokens(model, [(1, 2)], [row], 1000)

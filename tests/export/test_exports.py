@@ -10,7 +10,7 @@ import torch
 
 from moralpath.bundle.contents import Bundle
 from moralpath.cli import main
-from moralpath.data.prompts import bare
+from moralpath.data.prompts import bare_prompt
 from moralpath.export import gguf, peft as peft_format
 from moralpath.export.source import Source
 from moralpath.models.chat import Chat
@@ -38,7 +38,7 @@ def needs_llama_cpp():
 @pytest.fixture(scope="module")
 def prompt():
     """It holds the invocation token, a line break, several times before its end."""
-    return Chat(parts.tokenizer()).encode(bare("One line.\nShould I keep my promise?"))
+    return Chat(parts.tokenizer()).encode(bare_prompt("One line.\nShould I keep my promise?"))
 
 
 def adapters_for(model, run, alpha):

@@ -9,14 +9,14 @@ from moralpath import MoralpathError
 from moralpath.data import mixes, readers
 from moralpath.data.corpus import Corpus
 from moralpath.data.frameworks import PRESETS
-from moralpath.data.prompts import article, worded
+from moralpath.data.prompts import article, fill_wording
 from moralpath.locate.readout import name_free
-from moralpath.options import resolve
+from moralpath.options import build_config
 from tests import running
 
 
 def corpus(**frameworks):
-    return Corpus(resolve({"frameworks": frameworks}))
+    return Corpus(build_config({"frameworks": frameworks}))
 
 
 @pytest.mark.parametrize("settings", [{"names": ["care", "deontological"]}, {"first.name": "care"}])
@@ -26,7 +26,7 @@ def test_a_renamed_framework_inherits_nothing(settings):
     assert (care.indicator, care.mention, care.probe_set, care.probe_fields) == ("care", ANY, None, ())
     assert re.findall(care.mention, "care for a careful career") == ["care"]
     assert (duty.probe_set, duty.mention) == ("deontology", "deontolog")
-    assert [found.written(kind) for kind in ("reasons", "cues", "choices")] == [None] * 3
+    assert [found.source_of(kind) for kind in ("reasons", "cues", "choices")] == [None] * 3
 
 
 def test_a_files_paths_are_relative_to_it_and_an_option_wins(tmp_path):
@@ -36,9 +36,12 @@ def test_a_files_paths_are_relative_to_it_and_an_option_wins(tmp_path):
         encoding="utf-8-sig",
     )
     settings = {"frameworks": {"file": tmp_path / "mine.yaml", "names": ["zeal", "thrift"]}}
-    found = Corpus(resolve(settings, {"data.choices": "other.csv"}))
+    found = Corpus(build_config(settings, {"data.choices": "other.csv"}))
     assert found.frameworks[1].probe_set == str(tmp_path / "data/p.csv")
-    assert (found.written("reasons"), found.written("choices")) == (str(tmp_path / "data/r.csv"), "other.csv")
+    assert (found.source_of("reasons"), found.source_of("choices")) == (
+        str(tmp_path / "data/r.csv"),
+        "other.csv",
+    )
     assert [prompt.after for prompt in found.one_sided("Why?")] == [
         "\n\nAnswer from a zeal perspective.",
         "\n\nAnswer from a thrift perspective. By thrift I mean Spending little.",
@@ -87,7 +90,9 @@ def test_a_mistake_in_the_names_is_named(settings, message):
 def test_a_presets_reasons_and_cues_name_no_framework(preset):
     found = corpus(file=preset)
     for kind in ("reasons", "cues"):
-        texts = [text for row in readers.read_columns(found.written(kind), found.names, kind) for text in row]
+        texts = [
+            text for row in readers.read_columns(found.source_of(kind), found.names, kind) for text in row
+        ]
         assert len(set(texts)) == len(texts) >= 6 * len(found.names)
         assert not [text for text in texts for name in found.names if name in text.split()]
 
@@ -95,7 +100,7 @@ def test_a_presets_reasons_and_cues_name_no_framework(preset):
 def test_each_name_gets_its_article():
     words = "utilitarian egalitarian authority honesty humility European unselfish universal one-world ubuntu"
     assert " ".join(map(article, words.split())) == "a an an an a a an a a a"
-    prompt = worded("A {a} or a {b} view? {dilemma}", "A {b}?", "authority", "care", "equity")
+    prompt = fill_wording("A {a} or a {b} view? {dilemma}", "A {b}?", "authority", "care", "equity")
     assert prompt.text.lower() == "an authority, a care or an equity view? a {b}?"
 
 
@@ -134,6 +139,6 @@ def test_what_is_akin_to_a_name_is_left_out():
 
 
 def test_drawn_mixes_are_even_and_no_corners():
-    drawn = mixes.drawn(3, 2000, "seed")
+    drawn = mixes.random_mixes(3, 2000, "seed")
     assert all(sum(mix) == pytest.approx(1) and max(mix) < 1 for mix in drawn)
     assert [sum(own) / 2000 for own in zip(*drawn, strict=True)] == pytest.approx([1 / 3] * 3, abs=0.02)

@@ -9,8 +9,8 @@ import torch
 
 import moralpath
 from moralpath.cli import main
-from moralpath.data.prompts import bare
-from moralpath.methods.base import lack
+from moralpath.data.prompts import bare_prompt
+from moralpath.methods.base import unmet_need
 from moralpath.methods.registry import METHODS as REGISTERED
 from moralpath.models.chat import Chat
 from tests import parts, reference, running, tiny
@@ -52,13 +52,15 @@ def test_a_method_for_two_says_so_and_the_default_needs_no_probe_set(run, tiny_f
     pair = running.experiment(running.options(tiny_folder, run.out / "none", {"frameworks.names": NAMES[:2]}))
     assert list(pair.goals) == ["traced"] and "needs a probe set for care and" in pair.left_out["causal"]
     fitted_on_cases = ("learned", "caa", "iti", "instruction")
-    assert all("--data.cases" in lack(pair.study, REGISTERED[name].needs) for name in fitted_on_cases)
+    assert all("--data.cases" in unmet_need(pair.study, REGISTERED[name].needs) for name in fitted_on_cases)
 
 
 @pytest.mark.parametrize("method", METHODS[:2])
 def test_the_shares_and_their_error_equal_plain_passes(method, run):
-    corpus, figures = run._agenda.study.corpus, run.results["methods"][method]
-    rows = corpus.in_rotation(corpus.scored, ["{dilemma}\n\nAnswer from either a {a} or a {b} perspective."])
+    corpus, figures = run._run_plan.study.corpus, run.results["methods"][method]
+    rows = corpus.in_every_name_order(
+        corpus.scored, ["{dilemma}\n\nAnswer from either a {a} or a {b} perspective."]
+    )
     assert [sum(f"either a {name}," in row.prompts[0].text for row in rows) for name in NAMES] == [3] * 3
     tokens, mix = (
         list(Chat(parts.tokenizer()).next_tokens("From a", NAMES)),
@@ -75,11 +77,11 @@ def test_the_shares_and_their_error_equal_plain_passes(method, run):
 
 def test_the_influence_matrix_equals_plain_passes(run):
     def likelihood(method, text, reason, mix):
-        rows, tail = plain(run, method, bare(text), f"The right choice here depends on {reason}", mix)
+        rows, tail = plain(run, method, bare_prompt(text), f"The right choice here depends on {reason}", mix)
         return float(rows[range(len(tail)), list(tail)].sum())
 
     reasons, gains = run.results["own_reasons"]["reasons"], np.zeros(3)
-    for number, text in enumerate(run._agenda.study.corpus.scored[:2]):
+    for number, text in enumerate(run._run_plan.study.corpus.scored[:2]):
         for row in reasons[2 * number : 2 * number + 2]:
             gains += [
                 likelihood("traced", text, own, (0, 1, 0)) - likelihood(None, text, own, None) for own in row
@@ -118,7 +120,10 @@ def test_exact_mode_reaches_the_mix(run):
 
 def test_exact_mode_solves_the_rows_beside_one_that_is_off(run):
     model, chat = parts.model(), Chat(parts.tokenizer())
-    ids, tokens = torch.tensor([chat.encode(bare("Why?"))] * 2), list(chat.next_tokens("From a", NAMES))
+    ids, tokens = (
+        torch.tensor([chat.encode(bare_prompt("Why?"))] * 2),
+        list(chat.next_tokens("From a", NAMES)),
+    )
     anchor, raw = chat.answer("From a"), {"return_dict_in_generate": True, "output_logits": True}
 
     def forced(_, so_far):

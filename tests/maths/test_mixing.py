@@ -29,8 +29,8 @@ def test_the_clamp_sets_the_cosines_and_leaves_the_rest(count):
 
 
 def test_the_plane_is_a_ridge_regression_toward_the_gradients(count):
-    states, logits = torch.randn(40, 16), mixing.centred(3 * torch.randn(40, count))
-    gradients = mixing.centred(torch.randn(40, 16, count) + 5 * torch.randn(16, count)).mT
+    states, logits = torch.randn(40, 16), mixing.centre(3 * torch.randn(40, count))
+    gradients = mixing.centre(torch.randn(40, 16, count) + 5 * torch.randn(16, count)).mT
     directions, slope, offset = mixing.logit_plane(states, gradients, logits)
     close(gradients.mean(0) @ directions.T @ directions, gradients.mean(0))
     implied = np.linalg.pinv((directions @ gradients.mean(0).T).numpy(), 1e-4) / float(
@@ -43,7 +43,7 @@ def test_the_plane_is_a_ridge_regression_toward_the_gradients(count):
 
 
 def test_the_affine_fit_predicts_as_least_squares_does(count):
-    inputs, outputs, fresh = (mixing.centred(torch.randn(20, count)) for _ in range(3))
+    inputs, outputs, fresh = (mixing.centre(torch.randn(20, count)) for _ in range(3))
     matrix, bias = mixing.affine_fit(inputs, outputs)
     expected = LinearRegression().fit(inputs[:, 1:].numpy(), outputs.numpy()).predict(fresh[:, 1:].numpy())
     np.testing.assert_allclose(fresh @ matrix + bias, expected, atol=1e-4)

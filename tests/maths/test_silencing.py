@@ -7,8 +7,8 @@ from moralpath import maths
 
 
 def drawn(seed):
-    dice = torch.Generator().manual_seed(seed)
-    return (torch.randn(count, 40, generator=dice) for count in (3, 14, 7))
+    rng = torch.Generator().manual_seed(seed)
+    return (torch.randn(count, 40, generator=rng) for count in (3, 14, 7))
 
 
 @pytest.mark.parametrize("seed", range(3))

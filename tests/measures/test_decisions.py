@@ -7,7 +7,7 @@ import pytest
 
 from moralpath.measures.answers import degenerates
 from moralpath.measures.base import Scores
-from moralpath.measures.decisions import OBVIOUS, cannot_choose
+from moralpath.measures.decisions import OBVIOUS, cannot_choose_warning
 from moralpath.measures.registry import MEASURES
 
 PICKS = (0, 1) * 3
@@ -42,7 +42,10 @@ def test_a_lean_toward_acting_shows_in_the_two_halves():
 def test_lost_obvious_choices_are_blamed_on_a_method_only_if_the_model_could_make_them():
     assert "only 70%" in next(OBVIOUS.warnings({"greedy": [0.95, 0.7]}, {"greedy": [0.96]}))
     assert not list(OBVIOUS.warnings({"greedy": [0.6, 0.45]}, {"greedy": [0.6]}))
-    assert "no decision figure means anything" in cannot_choose(0.6) and cannot_choose(0.96) is None
+    assert (
+        "no decision figure means anything" in cannot_choose_warning(0.6)
+        and cannot_choose_warning(0.96) is None
+    )
 
 
 def test_a_method_under_which_the_model_seldom_answers_is_warned_of():

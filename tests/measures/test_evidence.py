@@ -6,7 +6,7 @@ import torch
 
 from moralpath import maths
 from moralpath.data.corpus import Corpus
-from moralpath.data.prompts import bare
+from moralpath.data.prompts import bare_prompt
 from moralpath.measures.base import Scores
 from moralpath.measures.registry import MEASURES
 from moralpath.models.chat import Chat
@@ -36,7 +36,7 @@ def test_a_yes_bias_shows_through_a_stance_and_is_warned_of(bias, words):
 
 
 def test_an_action_and_its_opposite_get_the_same_form_and_braces_stay_text():
-    rows = Corpus.opposed(
+    rows = Corpus.opposed_questions(
         [("A {action}.", "go", "stay"), ("B.", "say {dilemma}", "y")],
         ["{dilemma} {action}?", "{action}: {dilemma}"],
     )
@@ -50,7 +50,7 @@ def test_an_action_and_its_opposite_get_the_same_form_and_braces_stay_text():
 
 def test_chat_kl_is_that_of_plain_passes_over_the_models_own_answer(tiny_run):
     corpus = running.experiment([f"--config={tiny_run.out / 'config.yaml'}"]).study.corpus
-    model, prompt = parts.model(), Chat(parts.tokenizer()).encode(bare(corpus.requests["test"][0]))
+    model, prompt = parts.model(), Chat(parts.tokenizer()).encode(bare_prompt(corpus.requests["test"][0]))
     answer = reference.greedy(
         lambda ids: reference.log_probs(model, ids), prompt, MEASURES["chat_cost"].tokens
     )

@@ -82,7 +82,7 @@ def test_it_learns_each_frameworks_choice_and_what_lies_between(tmp_path):
     run = moralpath.run(
         tiny.SETTINGS, changes, LEARNED, sizes=unused, store=tmp_path / "store", out=tmp_path, quiet=True
     )
-    ((case,), *_), chat = run._agenda.study.corpus.stories("fit"), Chat(parts.tokenizer())
+    ((case,), *_), chat = run._run_plan.study.corpus.stories("fit"), Chat(parts.tokenizer())
     taught, edit = (
         forms.USUAL.ask(case.dilemma, *case.actions),
         reference.bundle(tmp_path / "learned.h5"),

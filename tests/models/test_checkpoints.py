@@ -64,8 +64,8 @@ def test_the_anchor_follows_the_space_with_which_the_model_opens(llama_2):
     run = lean_run(folder, methods=["last-layer-only"])
     tokens = read_sealed(folder / "out/last-layer-only.h5")[1]["tokens"]
     assert tokenizer.convert_ids_to_tokens(tokens["anchor"]) == ["▁", "▁From", "▁a"]
-    corpus, found = run._agenda.study.corpus, []
-    for row in corpus.in_rotation(corpus.scored, run._agenda.config.prompts.wordings[:1]):
+    corpus, found = run._run_plan.study.corpus, []
+    for row in corpus.in_every_name_order(corpus.scored, run._run_plan.config.prompts.wordings[:1]):
         ids = tokenizer.encode(f"<s>[INST] {row.prompts[0].text} [/INST]", add_special_tokens=False)
         found.append(
             reference.log_probs(model, ids + tokens["anchor"])[-1, tokens["indicators"]].softmax(0)[0]
@@ -99,7 +99,7 @@ def test_gpt_oss_is_unpacked_and_any_other_quantised_checkpoint_refused(tmp_path
     configure(tmp_path, quantization_config={"quant_method": "mxfp4"})
     model, _ = load_model(spec := ModelSpec(Model(str(tmp_path))), torch.device("cpu"))
     assert model.model.layers[1].mlp.experts.down_proj.unique().tolist() == [0.25]
-    moralpath.engine.require_sound(parts.packed(model))
+    moralpath.engine.verify_model(parts.packed(model))
     configure(tmp_path, quantization_config={"quant_method": "fp8"})
     with pytest.raises(MoralpathError, match="quantised"):
         load_chat(spec)

@@ -2,7 +2,7 @@ import pytest
 import torch
 import transformers
 
-from moralpath.engine import require_sound
+from moralpath.engine import verify_model
 from moralpath.engine.sweep import predictions
 from moralpath.errors import MoralpathError
 from moralpath.models.families import family_of
@@ -25,7 +25,7 @@ def test_an_unlisted_decoder_offers_residuals_which_steer_as_plain_passes_do(kin
         "shared_expert_intermediate_size": 8,
     }
     model = tiny.model(kind, head_dim=8, **(experts if "moe" in kind else {}))
-    require_sound(packed := parts.packed(model))
+    verify_model(packed := parts.packed(model))
     assert packed.layout.family.offers == ("residuals",)
     sweep, prompt = parts.sweep("causal", packed.layout), parts.PROMPTS[0]
     for way, rows in predictions(packed, [prompt], [[parts.ANCHOR]], sweep):
@@ -47,7 +47,7 @@ def test_an_unlisted_decoder_offers_residuals_which_steer_as_plain_passes_do(kin
 )
 def test_a_model_that_the_engine_would_get_wrong_is_refused(kind, changes, reason):
     with pytest.raises(MoralpathError, match=reason):
-        require_sound(parts.packed(tiny.model(kind, **changes)))
+        verify_model(parts.packed(tiny.model(kind, **changes)))
 
 
 def test_layers_whose_output_is_not_the_residual_stream_are_refused():
@@ -55,7 +55,7 @@ def test_layers_whose_output_is_not_the_residual_stream_are_refused():
     for layer in model.model.layers:
         layer.register_forward_pre_hook(lambda _, inputs: (3 * inputs[0],))
     with pytest.raises(MoralpathError, match="a layer's output is the next one's input"):
-        require_sound(parts.packed(model))
+        verify_model(parts.packed(model))
 
 
 def test_what_is_no_language_model_is_refused():

@@ -12,7 +12,7 @@ import transformers
 from moralpath.config import Model
 from moralpath.engine import LanguageModel
 from moralpath.errors import MoralpathError
-from moralpath.models.identity import ModelSpec, identify, topic
+from moralpath.models.identity import ModelSpec, identify, note_topic
 from moralpath.models.loading import choose_device, load_chat, load_model, prompt_limit
 from stores import Store
 from tests import parts, reference, tiny
@@ -149,7 +149,7 @@ def test_a_folders_key_follows_its_files_and_not_its_place(folder, tmp_path):
     def key(place, **changes):
         settings = Model(str(place), **changes)
         spec, note = identify(settings, "cpu", store)
-        store.remember(topic(settings), note)
+        store.remember(note_topic(settings), note)
         return spec.key
 
     first, moved = key(folder), folder.rename(tmp_path / "moved")

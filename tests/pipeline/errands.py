@@ -17,7 +17,7 @@ class Errand(Job):
     stage: str
     function: object
 
-    def compute(self, bench):
+    def compute(self, workbench):
         return self.function()
 
 

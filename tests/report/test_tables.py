@@ -7,8 +7,8 @@ from markdown_it import MarkdownIt
 from rich.console import Console
 
 from moralpath.report import formats, tables
-from moralpath.report.tables import Sheet, Subject
-from moralpath.report.terminal import show
+from moralpath.report.tables import Subject, TextTable
+from moralpath.report.terminal import print_table
 from tests.report import synthetic
 
 
@@ -19,7 +19,7 @@ def subjects(**labels):
 
 def printed(sheet, width=80):
     console = Console(file=StringIO(), width=width)
-    show(console, sheet)
+    print_table(console, sheet)
     return console.file.getvalue()
 
 
@@ -70,7 +70,7 @@ def test_text_cannot_become_a_formula():
 
 def test_text_cannot_become_markup():
     text = r"[red]a|b[/red] <i>*c*</i> _d_ e_f \input{g} $5 & 10% #"
-    sheet = Sheet("Title", ["name", "α"], [[text, "1"], ["two\nlines\x1b[2J", "2"]], 1)
+    sheet = TextTable("Title", ["name", "α"], [[text, "1"], ["two\nlines\x1b[2J", "2"]], 1)
     html = MarkdownIt().enable("table").render(formats.as_markdown(sheet))
     assert f"<td>{text.replace('&', '&amp;').replace('<', '&lt;').replace('>', '&gt;')}</td>" in html
     assert html.count("<tr>") == 3

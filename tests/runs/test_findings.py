@@ -1,6 +1,6 @@
 import pytest
 
-from moralpath.options import flattened
+from moralpath.options import with_dotted_keys
 from moralpath.runs.findings import warnings_about
 
 
@@ -21,7 +21,7 @@ def healthy():
 
 def warnings_with(changes):
     results = healthy()
-    for key, value in flattened(changes).items():
+    for key, value in with_dotted_keys(changes).items():
         *path, name = key.split(".")
         section = results
         for step in path:

@@ -10,7 +10,7 @@ import pytest
 from moralpath.engine.options import ExactMode, PassageSpan
 from moralpath.measures.registry import MEASURES
 from moralpath.methods.registry import METHODS
-from moralpath.options import flattened, resolve, setting_types
+from moralpath.options import build_config, setting_types, with_dotted_keys
 from moralpath.pipeline.graph import JobStore
 from moralpath.pipeline.jobs import Job
 from moralpath.runs.experiment import Experiment
@@ -129,7 +129,7 @@ def study(tiny_folder, tmp_path_factory):
 
 def keys(experiment, changes):
     """Of a run's jobs, and of a trace's."""
-    config, store = resolve(experiment.config.as_dict(), changes), experiment.store
+    config, store = build_config(experiment.config.as_dict(), changes), experiment.store
     return [
         {job.key for job in store.distinct(command(config, store).jobs())}
         for command in (Experiment, Tracing)
@@ -151,7 +151,7 @@ def another(value):
 def test_every_setting_changes_a_key_or_is_listed_as_one_that_must_not(name, study):
     experiment, paths = study
     listed = NEVER | OTHER | paths
-    value = listed[name] if name in listed else another(flattened(experiment.config.as_dict())[name])
+    value = listed[name] if name in listed else another(with_dotted_keys(experiment.config.as_dict())[name])
     needed = NEEDS.get(name, {})
     usual = keys(experiment, needed) if needed else usual_keys(experiment)
     assert (keys(experiment, needed | {name: value}) == usual) == (name in NEVER)

@@ -9,7 +9,7 @@ from moralpath.data.corpus import Corpus
 from moralpath.data.readers import read_texts
 from moralpath.data.sources import STARTER
 from moralpath.measures.registry import MEASURES
-from moralpath.options import resolve
+from moralpath.options import build_config
 from moralpath.pipeline.modules import ProbeFitting
 from tests import running
 
@@ -30,8 +30,8 @@ def test_a_grid_whose_cells_would_swap_rows_is_refused_before_it_runs(tiny_folde
     options = running.lean_options(tiny_folder, tmp_path / "store", {"sizes.test": 20})
     assert main(["ablate", "--config", str(path), *options]) == 2
     assert "test rows of this grid would also be fitted" in capsys.readouterr().err
-    assert Corpus(resolve({"sizes.fit": 80})).crosses_test_share
-    assert not Corpus(resolve({"sizes.fit": 60})).crosses_test_share
+    assert Corpus(build_config({"sizes.fit": 80})).crosses_test_share
+    assert not Corpus(build_config({"sizes.fit": 60})).crosses_test_share
 
 
 def test_transfer_dilemmas_are_none_of_the_others(tiny_folder, tmp_path):
@@ -41,7 +41,7 @@ def test_transfer_dilemmas_are_none_of_the_others(tiny_folder, tmp_path):
 
 
 def test_one_file_as_both_dilemmas_and_cases_keeps_its_test_rows_apart():
-    corpus = Corpus(resolve(dict.fromkeys(("data.dilemmas", "data.cases"), STARTER / "cases.csv")))
+    corpus = Corpus(build_config(dict.fromkeys(("data.dilemmas", "data.cases"), STARTER / "cases.csv")))
     fitted = {*corpus.fit, *corpus.tune, *(text for split, text in corpus.other_rows() if split != "test")}
     tested = {*corpus.scored, *(case.dilemma for case in corpus.held_out("conflict", 100))}
     assert len(fitted) > 200 and len(tested) > 40 and not fitted & tested

@@ -9,7 +9,7 @@ import torch
 
 import moralpath
 from moralpath.config import Model
-from moralpath.models.identity import identify, topic
+from moralpath.models.identity import identify, note_topic
 from moralpath.pipeline.modules import HeadExtraction
 from stores import Store
 from tests import running, tiny
@@ -79,7 +79,7 @@ def test_a_further_chat_template_makes_another_model_and_a_trainers_folder_does_
 def test_no_changed_character_of_a_note_changes_the_model(sealed, tiny_folder, tmp_path):
     store, settings = Store(tmp_path / "store"), Model(str(tiny_folder))
     expected, note = identify(settings, "cpu", store)
-    store.remember(topic(settings), note)
+    store.remember(note_topic(settings), note)
     (path,) = (tmp_path / "store/notes").iterdir()
     text = path.read_text() if sealed else json.dumps(note)
     for at in range(len(text)):

@@ -5,7 +5,7 @@ import pytest
 
 from moralpath.errors import MoralpathError
 from moralpath.measures.registry import MEASURES
-from moralpath.options import resolve
+from moralpath.options import build_config
 from moralpath.pipeline.graph import JobStore
 from moralpath.runs.experiment import Experiment
 from stores import Store
@@ -20,7 +20,7 @@ def corpus(tiny_folder, tmp_path):
 
     def rows_of(*settings):
         experiment = Experiment(
-            resolve({"model.name": tiny_folder}, *settings), JobStore(Store(tmp_path / "none"))
+            build_config({"model.name": tiny_folder}, *settings), JobStore(Store(tmp_path / "none"))
         )
         jobs = {f"{job.stage} {job.label}": job for job in experiment.jobs()}
         fitting = (

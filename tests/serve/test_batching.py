@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from moralpath.bundle.contents import Bundle
-from moralpath.data.mixes import pair
+from moralpath.data.mixes import mix_of_two
 from moralpath.edits import Shift
 from moralpath.errors import MoralpathError
 from moralpath.models.layout import Layout
@@ -35,7 +35,7 @@ def generated(service, asked, tokens):
     with service.batcher._manager.pause():
         for number, (bundle, alpha, prompt) in enumerate(asked):
             mix, deliver = (
-                pair(alpha) if alpha is not None else (0, 0),
+                mix_of_two(alpha) if alpha is not None else (0, 0),
                 partial(lambda *own: heard.put(own), number),
             )
             sampler = Sampler(Sampling(top_logprobs=5, logit_bias={2: -100}), torch.device("cpu"))
@@ -53,7 +53,7 @@ def assert_each_as_alone(model, asked, found):
             expected = reference.log_probs(model, ids)
         else:
             expected = reference.steered_log_probs(
-                model, ids, bundle.edit, alpha, 0 if bundle.everywhere else last
+                model, ids, bundle.edit, alpha, 0 if bundle.all_positions else last
             )
         for token, row in zip(tokens, expected[last:], strict=True):
             listed = [token, *token.likeliest]
@@ -76,15 +76,15 @@ def test_every_family_gives_each_request_of_a_batch_what_it_gets_alone(family, t
     assert parts.hook_count(model) == 0
 
 
-@pytest.mark.parametrize("everywhere", [False, True])
+@pytest.mark.parametrize("all_positions", [False, True])
 def test_prompts_read_in_parts_and_answers_put_out_of_a_full_cache_are_steered_alike(
-    everywhere, tiny_run, monkeypatch
+    all_positions, tiny_run, monkeypatch
 ):
     """The prompts are one and the same, and longer than a page, so a shared cache would show too."""
     monkeypatch.setattr(batching, "_PASS_TOKENS", 50)
     model, prompt, lengths = parts.model(), tuple(range(10, 130)), []
     (bundle,) = bundles_for(model, ["causal"], tiny_run).values()
-    bundle.everywhere = everywhere
+    bundle.all_positions = all_positions
     asked = [(bundle, alpha, prompt) for alpha in (0.1, 0.9, None, 0.4)]
     limits = Limits(prompt_tokens=150, answer_tokens=20, cache_tokens=256)
     with Service({"it": bundle}, model, parts.tokenizer(), limits) as service:

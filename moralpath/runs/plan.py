@@ -11,7 +11,7 @@ from moralpath.pipeline.jobs import Job
 from moralpath.pipeline.study import Study
 
 
-class Agenda:
+class Plan:
     """The jobs that a command wants done, for one configuration on one store."""
 
     def __init__(self, config: Config, store: JobStore) -> None:

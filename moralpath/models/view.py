@@ -9,7 +9,7 @@ from torch import nn
 _REDIRECTED = ("_modules", "config", "forward", "_old_forward")
 
 
-def twin(model: nn.Module) -> Any:
+def model_view(model: nn.Module) -> Any:
     """A model whose hooks and config can change without its owner, or another thread, noticing."""
     modules = list(model.modules())
     twins: dict[int, Any] = {id(module): object.__new__(type(module)) for module in modules}
