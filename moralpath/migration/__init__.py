@@ -1,0 +1,1 @@
+"""Upgrades what earlier releases stored: their stores, bundles and output folders."""
