@@ -17,7 +17,7 @@ from moralpath.version import VERSION
 from stores import Contents
 
 # They never change a result.
-_PLACES_AND_SPEED = ("store", "out", "devices", "compute")
+_PLACES_AND_SPEED = ("store", "out", "devices", "compute", "logger")
 _CROSSES = (
     "The --sizes outgrow a split's share of the dilemmas, so a run with other sizes or another seed may fit "
     "on what this one tests, or the reverse. Do not choose settings across such runs; give more data."
