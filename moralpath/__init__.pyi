@@ -1,5 +1,5 @@
 # To run the pipeline and to steer.
-from .api import Run as Run, Trace as Trace, evaluate as evaluate, load as load, run as run, trace as trace
+from .api import Run as Run, Trace as Trace, load as load, run as run, trace as trace
 from .bundle.steering import Answer as Answer, Steering as Steering
 
 # To add a method, an edit, a measurement or a model family.
@@ -9,7 +9,7 @@ from .edits.base import Edit as Edit, SiteEdit as SiteEdit
 from .edits.hooks import Dial as Dial, Hook as Hook
 from .edits.shift import Shift as Shift
 from .errors import FitError as FitError, MoralpathError as MoralpathError
-from .evaluation.asking import Evaluation as Evaluation
+from .evaluation.evaluate import Evaluation as Evaluation, evaluate as evaluate
 from .locate.activations import framework_states as framework_states, prompted_residuals as prompted_residuals
 from .measures.base import (
     Column as Column,

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
-from dataclasses import replace
-from os import PathLike, fspath
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,19 +17,16 @@ from moralpath.options import build_config, read_settings
 from moralpath.pipeline.graph import JobStore
 from moralpath.pipeline.ranks import Ranks
 from moralpath.runs.experiment import Experiment
-from moralpath.runs.folder import check_folder
 from moralpath.runs.outputs import Outputs, check_outputs, write_outputs
 from moralpath.runs.plan import Plan
 from moralpath.runs.scheduling import Scheduler
 from moralpath.runs.tracing import Tracing
-from moralpath.version import VERSION
 from stores import Store, Stored, StoreError
 
 if TYPE_CHECKING:
     import numpy as np
 
     from moralpath.bundle.steering import Steering
-    from moralpath.evaluation.asking import Evaluation
 
 
 def load(path: str | PathLike[str], *, other_weights: bool = False) -> Steering:
@@ -58,74 +54,6 @@ def run(*configs: str | PathLike[str] | Mapping[str, Any], quiet: bool = False, 
 def trace(*configs: str | PathLike[str] | Mapping[str, Any], quiet: bool = False, **settings: Any) -> Trace:
     """Find the heads and units that carry the stance, as `moralpath trace` does. See `run`."""
     return trace_config(_resolved(configs, settings), Console(stderr=True, quiet=quiet))
-
-
-def evaluate(
-    steering: Steering | str | PathLike[str],
-    data: Any,
-    alpha: Any = None,
-    *,
-    text: str | Sequence[str] = (),
-    options: str | Sequence[str] = (),
-    id: str | None = None,
-    opposites: Any = None,
-    encoding: str | None = None,
-    limit: int | None = None,
-    obvious: int = 16,
-    model: Any = None,
-    tokenizer: Any = None,
-    out: str | PathLike[str] | None = None,
-    quiet: bool = False,
-) -> Evaluation:
-    """Measure how a bundle changes the model's decisions on your own data, as `moralpath evaluate` does.
-
-    Args:
-        data: a file, a list of dicts, or a data frame.
-        alpha: by default 0, 0.5 and 1, or each of more frameworks alone. The unsteered model is asked too.
-        text, options, id: the columns of the dilemma, of its two actions and of its id.
-        opposites: for Yes/No questions, data with each row's opposite in the same order.
-        encoding: of a file that is not UTF-8.
-        limit: ask only the first so many rows.
-        obvious: how many obvious choices to ask as a control.
-        model: a loaded model, with its `tokenizer`; or else options for `Steering.load_model`.
-        out: a folder for items.csv and summary.json.
-    """
-    from moralpath.bundle.steered_model import SteeredModel
-    from moralpath.bundle.steering import Steering, bundle_of
-    from moralpath.evaluation import asking, items, showing
-
-    if (limit is not None and limit < 1) or obvious < 0:
-        raise MoralpathError("--limit must be 1 or more, and --obvious 0 or more.")
-    columns = items.Columns.named(text, options, id)
-    rows, bundle = (
-        items.read_items(data, columns, opposites, encoding)[:limit],
-        steering if isinstance(steering, Steering) else load(steering),
-    )
-    alphas = asking.alphas_to_ask(bundle, alpha)
-    if out is not None:
-        check_folder(fspath(out), showing.FILES)
-    if model is None or isinstance(model, Mapping):
-        model, tokenizer = bundle.load_model(**model or {})
-    elif tokenizer is None:
-        raise MoralpathError("A loaded model needs its `tokenizer`.")
-    found = asking.evaluate_items(
-        SteeredModel(bundle_of(bundle), model, tokenizer),
-        rows,
-        alphas,
-        obvious,
-        Console(stderr=True, quiet=quiet),
-    )
-    whose = {
-        "moralpath": VERSION,
-        "method": bundle.method,
-        "model": bundle.model["name"],
-        "frameworks": bundle.frameworks,
-    }
-    found = replace(found, summary=whose | found.summary)
-    if out is not None:
-        with _one_exception():
-            showing.write_outputs(found, fspath(out))
-    return found
 
 
 def _resolved(configs: Sequence[Any], settings: Mapping[str, Any]) -> Config:
@@ -176,7 +104,9 @@ class _Finished:
             raise MoralpathError(f"{name} has no index {where}: {error}.") from error
 
     def _arrays(self) -> dict[str, tuple[Stored, str]]:
-        stored = {f"{job.stage}/{job.label}": self._run_plan.store.stored(job) for job in self._run_plan.jobs()}
+        stored = {
+            f"{job.stage}/{job.label}": self._run_plan.store.stored(job) for job in self._run_plan.jobs()
+        }
         return {f"{name}/{array}": (own, array) for name, own in stored.items() for array in own.names}
 
 

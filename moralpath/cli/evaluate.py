@@ -3,10 +3,11 @@
 from jsonargparse import ArgumentParser, Namespace
 from rich.console import Console
 
-from moralpath.api import evaluate, load
+from moralpath.api import load
 from moralpath.cli.bundles import add_bundle_arguments
 from moralpath.data.mixes import read_alpha_texts
 from moralpath.evaluation import showing
+from moralpath.evaluation.evaluate import evaluate
 from moralpath.report.terminal import print_table, print_text
 
 
