@@ -20,7 +20,8 @@ from moralpath.models.identity import ModelSpec
 from moralpath.models.layout import Layout
 from moralpath.models.loading import choose_device, load_model
 from stores import StoreError
-from stores.hdf5 import read_sealed
+from stores.files import local_path
+from stores.hdf5 import read_sealed, write_sealed
 
 
 class Bundle:
@@ -29,6 +30,8 @@ class Bundle:
     def __init__(
         self, arrays: Mapping[str, np.ndarray], facts: Mapping[str, Any], other_weights: bool = False
     ) -> None:
+        self._arrays = arrays
+        self._facts = facts
         self.edit = read_edit(arrays, facts["control"])
         self.method, self.model, self.settings = facts["method"], facts["model"], facts["settings"]
         self.calibration, self.frameworks = facts["calibration"], framework_names(self.settings)
@@ -49,6 +52,13 @@ class Bundle:
             raise MoralpathError(str(error)) from error
         except MoralpathError as error:
             raise MoralpathError(f"Cannot use {path}. {error}") from error
+
+    def save(self, path: str | Path) -> None:
+        """Writes the bundle to a file, whole or not at all."""
+        try:
+            write_sealed(local_path(path, "The bundle's path"), self._arrays, self._facts)
+        except StoreError as error:
+            raise MoralpathError(str(error)) from error
 
     def asked(self, alpha: Any, exact: bool = False) -> list[RequestedMix]:
         alphas = read_alphas(alpha, self.frameworks)
