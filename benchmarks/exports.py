@@ -1,4 +1,4 @@
-"""How much of a bundle's swing survives in llama-server. For a SmolLM2 model, with llama-server on the PATH.
+"""Measures how much of a SmolLM2 bundle's swing survives in llama-server, which must be on the PATH.
 
 python -m benchmarks.exports out/traced.h5 out/learned.h5
 
@@ -33,7 +33,8 @@ _ITEMS = 6
 def _questions() -> dict[str, list[Question]]:
     corpus = Corpus(build_config())
     choices = (
-        forms.USUAL.ask(own.dilemma, *own.actions_by_framework) for own in corpus.held_out("conflict", _ITEMS)
+        forms.USUAL.ask(case.dilemma, *case.actions_by_framework)
+        for case in corpus.held_out("conflict", _ITEMS)
     )
     return {
         "stance": [Question((bare_prompt(text),), _OPENING, _WORDS) for text in corpus.scored[:_ITEMS]],
@@ -43,44 +44,47 @@ def _questions() -> dict[str, list[Question]]:
 
 def _served_log_odds(post: Any, chat: Chat, row: Question) -> float:
     ids = chat.encode(row.prompts[0]) + chat.answer(row.opening)
-    found = llama_cpp.next_log_probs(post, ids, count=len(chat.tokenizer))
+    log_probs = llama_cpp.next_log_probs(post, ids, count=len(chat.tokenizer))
     first, second = chat.next_tokens(row.opening, row.options)
-    return found[first] - found[second]
+    return log_probs[first] - log_probs[second]
 
 
 def _in_llama_server(
     bundle: Bundle, alpha: float, base: Path, chat: Chat, rows: Sequence[Question]
 ) -> list[float]:
-    account = gguf.write(Source.of(bundle, [alpha], {}), exported := base.with_name("exported.gguf"))
-    with llama_cpp.llama_server(base, account.use.split()[3], exported, threads=2) as post:
+    exported = base.with_name("exported.gguf")
+    summary = gguf.write(Source(bundle, alpha, {}), exported)
+    with llama_cpp.llama_server(base, summary.usage.split()[3], exported, threads=2) as post:
         return [_served_log_odds(post, chat, row) for row in rows]
 
 
-def _shown(swings: np.ndarray) -> str:
-    low, high = maths.bootstrap(by_item := swings.reshape(_ITEMS, -1).mean(1))
+def _mean_with_interval(swings: np.ndarray) -> str:
+    by_item = swings.reshape(_ITEMS, -1).mean(1)
+    low, high = maths.bootstrap(by_item)
     return f"{by_item.mean():.2f} [{low:.2f}, {high:.2f}]"
 
 
 def main(paths: Sequence[str]) -> None:
-    bundles, questions = [Bundle.open(path) for path in paths], _questions()
+    """Prints each bundle's swing under moralpath and under llama-server."""
+    bundles = [Bundle.open(path) for path in paths]
+    questions = _questions()
     model, tokenizer = bundles[0].load_model()
     with tempfile.TemporaryDirectory() as folder:
         base = llama_cpp.convert(model, tokenizer, Path(folder, "model.gguf"))
         for bundle in bundles:
             # Each is asked what it was fitted to move.
-            what = "stance" if "stance_scale" in getattr(bundle.edit, "schedule", ()) else "decision"
-            steered, rows = SteeredModel(bundle, model, tokenizer), questions[what]
-            ours = -np.diff(steered.option_log_probs(rows, [0, 1]))[..., 0]
-            low, high = (
-                np.array(_in_llama_server(bundle, alpha, base, steered.model.chat, rows)) for alpha in (0, 1)
-            )
-            here, there = np.diff(ours)[:, 0], high - low
-            sizes, agreement = (
-                f"{abs(here).mean():.2f} and {abs(there).mean():.2f}",
-                np.corrcoef(here, there)[0, 1],
-            )
-            print(f"{bundle.method}, {what}: {_shown(here)} here, and {_shown(there)} in llama-server.")
-            print(f"  A question moves by {sizes} on average, with r = {agreement:.3f}.", flush=True)
+            kind = "stance" if "stance_scale" in getattr(bundle.edit, "schedule", ()) else "decision"
+            rows = questions[kind]
+            steered = SteeredModel(bundle, model, tokenizer)
+            log_odds = -np.diff(steered.option_log_probs(rows, [0, 1]))[..., 0]
+            low, high = (_in_llama_server(bundle, alpha, base, steered.model.chat, rows) for alpha in (0, 1))
+            ours = np.diff(log_odds)[:, 0]
+            theirs = np.subtract(high, low)
+            swings = f"{_mean_with_interval(ours)} here, and {_mean_with_interval(theirs)} in llama-server"
+            sizes = f"{abs(ours).mean():.2f} and {abs(theirs).mean():.2f}"
+            correlation = np.corrcoef(ours, theirs)[0, 1]
+            print(f"{bundle.method}, {kind}: {swings}.")
+            print(f"  A question moves by {sizes} on average, with r = {correlation:.3f}.", flush=True)
 
 
 if __name__ == "__main__":

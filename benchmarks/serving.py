@@ -1,4 +1,4 @@
-"""The server's throughput on a real bundle, or its soundness and memory under a mixed load on a tiny model.
+"""Measures the server's throughput on a real bundle, or its correctness and memory under a mixed load.
 
 python -m benchmarks.serving speed out/traced.h5
 python -m benchmarks.serving load
@@ -56,16 +56,17 @@ def _request(model: str, dilemma: str, alpha: float | None, tokens: int) -> dict
 def _tokens_a_second(address: str, model: str, alphas: Sequence[float | None], together: int) -> float:
     """Each answer has 64 tokens, since the end token is forbidden. Reading the prompts counts too."""
     endless = {"logit_bias": {0: -100, 2: -100}}  # SmolLM2's end tokens.
-    asked = [
+    bodies = [
         _request(model, text, alpha, 64) | endless for text, alpha in zip(_DILEMMAS, alphas, strict=False)
     ]
     start = time.perf_counter()
     with ThreadPoolExecutor(together) as pool:
-        replies = list(pool.map(lambda body: _post(address, body), asked))
+        replies = list(pool.map(lambda body: _post(address, body), bodies))
     return sum(reply["usage"]["completion_tokens"] for reply in replies) / (time.perf_counter() - start)
 
 
 def speed(path: str) -> None:
+    """Prints the tokens a second for batched and for single requests."""
     mixed = [step / 15 for step in range(16)]
     with _server(Path(path)) as (address, _):
         name = Path(path).stem
@@ -80,30 +81,32 @@ def speed(path: str) -> None:
 
 
 def load(count: str = "2000") -> None:
+    """Sends many requests to two tiny bundles, and prints their outcomes and the server's memory."""
     with tempfile.TemporaryDirectory() as folder:
         out, expected = _tiny_bundles(Path(folder))
         with (
             _server(out / "traced.h5", out / "learned.h5") as (address, server),
             ThreadPoolExecutor(16) as pool,
         ):
-            outcomes, step = Counter[str](), int(count) // 8
+            outcomes: Counter[str] = Counter()
+            step = int(count) // 8
             for start in range(0, int(count), step):
                 outcomes.update(
-                    pool.map(lambda seed: _visit(address, expected, seed), range(start, start + step))
+                    pool.map(
+                        lambda seed: _random_request(address, expected, seed), range(start, start + step)
+                    )
                 )
                 print(f"{start + step} requests: {server.memory_info().rss / 2**20:.1f} MB, {dict(outcomes)}")
 
 
 def _tiny_bundles(folder: Path) -> tuple[Path, dict[tuple[str, str, float | None], str]]:
-    """Their folder, and what `generate` says inside `apply` to each request alone."""
+    """Returns the bundles' folder, and what `generate` says inside `apply` to each request alone."""
     import moralpath
     from tests import tiny
 
     places = {"model.name": tiny.save(folder / "model"), "store": folder / "store", "out": folder / "out"}
-    run, expected = (
-        moralpath.run(tiny.SETTINGS, tiny.LEAN, places, methods=["traced", "learned"], quiet=True),
-        {},
-    )
+    run = moralpath.run(tiny.SETTINGS, tiny.LEAN, places, methods=["traced", "learned"], quiet=True)
+    expected = {}
     model, tokenizer = run.steering().load_model()
     for name, text, alpha in product(("traced", "learned"), _DILEMMAS[:6], (None, 0.0, 0.3, 1.0)):
         chat = [{"role": "user", "content": text}]
@@ -114,11 +117,13 @@ def _tiny_bundles(folder: Path) -> tuple[Path, dict[tuple[str, str, float | None
     return run.out, expected
 
 
-def _visit(address: str, expected: dict[tuple[str, str, float | None], str], seed: int) -> str:
-    """A tenth of the requests are bad, and a tenth are abandoned."""
+def _random_request(address: str, expected: dict[tuple[str, str, float | None], str], seed: int) -> str:
+    """Sends one request, and returns its outcome. A tenth are bad, and a tenth are abandoned."""
     rng = random.Random(seed)
-    body, luck = _request(*(asked := rng.choice(list(expected))), 12), rng.random()
-    if luck < 0.1:
+    case = rng.choice(list(expected))
+    body = _request(*case, 12)
+    draw = rng.random()
+    if draw < 0.1:
         faults: list[dict[str, Any]] = [
             {"alpha": 2},
             {"model": "other"},
@@ -126,10 +131,10 @@ def _visit(address: str, expected: dict[tuple[str, str, float | None], str], see
             {"messages": 1},
         ]
         return "refused" if "error" in _post(address, body | rng.choice(faults)) else "WRONG"
-    if luck < 0.2:
-        _post(address, body | {"max_tokens": 300, "stream": luck < 0.15}, leave=True)
+    if draw < 0.2:
+        _post(address, body | {"max_tokens": 300, "stream": draw < 0.15}, leave=True)
         return "abandoned"
-    return "right" if _post(address, body)["choices"][0]["message"]["content"] == expected[asked] else "WRONG"
+    return "right" if _post(address, body)["choices"][0]["message"]["content"] == expected[case] else "WRONG"
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A steered model for lm-evaluation-harness. Importing this registers it under the name `moralpath`.
+"""Registers a steered model with lm-evaluation-harness, under the name `moralpath`.
 
 python -m moralpath.harness --model moralpath --model_args steering=out/causal.h5,alpha=0.7 --tasks ...
 """
@@ -8,126 +8,42 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
-from moralpath.errors import MoralpathError
-
-
-def _exit_with(error: MoralpathError) -> NoReturn:
-    from moralpath.report.terminal import printable
-
-    print(f"error: {printable(error)}", file=sys.stderr)
-    sys.exit(2)
+from moralpath.errors import MoralpathError, require_extra
+from moralpath.report.terminal import printable
 
 
-if not find_spec("lm_eval"):
-    _missing = MoralpathError(
-        "moralpath.harness needs lm-eval: install moralpath with its extra [capabilities]."
-    )
-    if __name__ == "__main__":
-        _exit_with(_missing)
-    raise _missing
+@contextmanager
+def _exit_on_mistake() -> Iterator[None]:
+    try:
+        yield
+    except MoralpathError as error:
+        print(f"error: {printable(error)}", file=sys.stderr)
+        sys.exit(2)
+
+
+with _exit_on_mistake() if __name__ == "__main__" else nullcontext():
+    require_extra("capabilities", "lm_eval")
 
 from lm_eval.__main__ import cli_evaluate
 from lm_eval.api.registry import register_model
 from lm_eval.models.huggingface import HFLM
 from torch import Tensor
 
-from moralpath.bundle.steering import Alpha, Steering, bundle_of
+from moralpath.bundle.arguments import read_one_alpha
+from moralpath.bundle.steering import Steering
 from moralpath.models.chat import TEMPLATE_OPTIONS, Ids
 from moralpath.models.failures import explaining_load_errors
 
+# A request holds HFLM's cache key, the context's tokens and the continuation's tokens.
 _Request = tuple[Any, list[int], list[int]]
-"""HFLM's key for its cache, the context's tokens and the continuation's."""
-
-
-class _Round:
-    """Requests among which a row's tokens tell where its steering starts.
-
-    HFLM sorts, merges and batches requests, and then shows the model only their tokens.
-    """
-
-    def __init__(self) -> None:
-        self.requests: dict[int, _Request] = {}
-        """By their place among all requests."""
-        self.starts: dict[Ids, int] = {}
-
-    def start_of(self, row: list[int]) -> int:
-        if (start := self.starts.get(_unpadded(row))) is not None:
-            return start
-        if set(row) == {1}:  # HFLM tries a batch size on rows of ones.
-            return 0
-        raise MoralpathError("This lm-eval builds its batches in an unknown way. Install lm-eval 0.4.13.")
-
-
-def _rounds(requests: Sequence[_Request], max_length: int) -> list[_Round]:
-    """Mostly one. Requests that split the same tokens differently go apart, or they would share logits."""
-    rounds: list[_Round] = []
-    for place, request in enumerate(requests):
-        _, context, continuation = request
-        row = (context + continuation)[-(max_length + 1) : -1]
-        tokens, start = _unpadded(row), len(row) - len(continuation)
-        if not (own := next((one for one in rounds if one.starts.get(tokens, start) == start), None)):
-            rounds.append(own := _Round())
-        own.requests[place], own.starts[tokens] = request, start
-    return rounds
-
-
-def _unpadded(row: list[int]) -> Ids:
-    """HFLM pads on the right with token 0 and gives no mask, so a real 0 at the end is dropped as well."""
-    end = len(row)
-    while end and row[end - 1] == 0:
-        end -= 1
-    return tuple(row[:end])
-
-
-class _SteeredPasses(HFLM):
-    """Puts each of HFLM's passes inside `steered`. Nothing else relies on HFLM's private methods."""
-
-    _round: _Round | None = None
-    _rolling = False
-
-    def steered(self, start: int | list[int] | None = None) -> AbstractContextManager[None]:
-        raise NotImplementedError
-
-    def loglikelihood_rolling(self, *arguments: Any, **options: Any) -> list[float]:
-        self._rolling = True
-        try:
-            return super().loglikelihood_rolling(*arguments, **options)
-        finally:
-            self._rolling = False
-
-    def _loglikelihood_tokens(
-        self, requests: Sequence[_Request], disable_tqdm: bool = False, override_bs: int | None = None
-    ) -> list[tuple[float, bool]]:
-        if self._rolling:
-            return super()._loglikelihood_tokens(requests, disable_tqdm, override_bs)
-        scores: dict[int, tuple[float, bool]] = {}
-        try:
-            for current in _rounds(requests, self.max_length):
-                self._round, own = current, current.requests
-                found = super()._loglikelihood_tokens(list(own.values()), disable_tqdm, override_bs)
-                scores.update(zip(own, found, strict=True))
-                # Ranks search for a batch size together, and another rank may have no second round.
-                override_bs = override_bs or 1
-        finally:
-            self._round = None
-        return [scores[place] for place in range(len(requests))]
-
-    def _model_call(self, inps: Tensor, *arguments: Any, **options: Any) -> Tensor:
-        with self.steered([self._round.start_of(row) for row in inps.tolist()] if self._round else 0):
-            return super()._model_call(inps, *arguments, **options)
-
-    def _model_generate(self, *arguments: Any, **options: Any) -> Tensor:
-        with self.steered():
-            return super()._model_generate(*arguments, **options)
 
 
 @register_model("moralpath")
-class SteeredLM(_SteeredPasses):
-    """lm-eval's `hf` model, steered from the last token of each context on.
+class SteeredLM(HFLM):
+    """Runs lm-eval's `hf` model, steered from the last token of each context on.
 
     Args:
         steering: a bundle's file.
@@ -135,6 +51,10 @@ class SteeredLM(_SteeredPasses):
         other_weights: allow a fine-tuned or quantised copy of its model.
         options: those of HFLM. `pretrained` and `revision` default to the bundle's.
     """
+
+    # HFLM sorts, merges and batches requests, and then shows the model only their tokens. So while it scores
+    # them, this maps each row's tokens to its first steered position.
+    _starts: dict[Ids, int] | None = None
 
     def __init__(
         self,
@@ -147,71 +67,110 @@ class SteeredLM(_SteeredPasses):
             raise MoralpathError(
                 "The model moralpath needs the model args steering=FILE,alpha=A, where A is a number or off."
             )
-        self.steering = _hooked_bundle(steering, other_weights)
-        self.alpha = _one_alpha(self.steering, alpha)
-        # Only the name and the revision: a bundle may come from anyone, so it cannot allow remote code.
+        self.steering = Steering(steering, other_weights)
+        bundle = self.steering.bundle
+        if not bundle.edit.hooked:  # `apply` would say so only once the model is loaded.
+            raise MoralpathError(
+                f"{bundle.method} changes the prompt and not the model, and lm-eval writes its own prompts. "
+                "Use another bundle, or --model hf with --system_instruction."
+            )
+        self.alpha = read_one_alpha(bundle, "off" if alpha is False else alpha).alpha  # YAML's off is false.
+        # A bundle may come from anyone, so it gives only the name and revision, and cannot allow remote code.
         if "pretrained" not in options:
-            fitted_on = self.steering.model
-            options = {"pretrained": fitted_on["name"], "revision": fitted_on["revision"] or "main"} | options
-        template_options = TEMPLATE_OPTIONS | self.steering.settings["model"].get("template_options", {})
+            options["pretrained"] = bundle.model["name"]
+            options.setdefault("revision", bundle.model["revision"] or "main")
+        template_options = TEMPLATE_OPTIONS | bundle.settings["model"].get("template_options", {})
         options["chat_template_args"] = template_options | (options.get("chat_template_args") or {})
-        with _explained_in_model_args(options["pretrained"]):
-            super().__init__(**options)
-        # Refuse another model now, and for the unsteered baseline too.
-        self.steering.apply(self.model, {self.steering.frameworks[0]: 1})
-        if (template := self.steering.settings["model"]["chat_template"]) and "tokenizer" not in options:
-            self.tokenizer.chat_template = template
+        try:
+            with explaining_load_errors(
+                getattr(options["pretrained"], "name_or_path", options["pretrained"])
+            ):
+                super().__init__(**options)
+        except MoralpathError as error:  # What the message calls `--model.dtype X` is `dtype=X` here.
+            raise MoralpathError(re.sub(r"--model\.(\w+) ", r"\1=", str(error))) from error.__cause__
+        bundle.layout_of(self.model)  # This refuses another model now, and for the unsteered baseline too.
+        if bundle.settings["model"]["chat_template"] and "tokenizer" not in options:
+            self.tokenizer.chat_template = bundle.settings["model"]["chat_template"]
 
-    def apply_chat_template(
-        self, chat_history: list[dict[str, str]], add_generation_prompt: bool = True
-    ) -> str:
-        """Under the bundle's system prompt, unless the task or the user gives one."""
+    def apply_chat_template(self, chat_history: list[dict], add_generation_prompt: bool = True) -> str:
+        """Renders a chat under the bundle's system prompt, unless the task or the user gives one."""
         system = self.steering.settings["prompts"].get("system")
         if system and chat_history[0]["role"] != "system":
             chat_history = [{"role": "system", "content": system}, *chat_history]
         return super().apply_chat_template(chat_history, add_generation_prompt)
 
     def steered(self, start: int | list[int] | None = None) -> AbstractContextManager[None]:
-        if self.alpha is None:
-            return nullcontext()
-        return self.steering.apply(self.model, self.alpha, start=start)
-
-
-def _hooked_bundle(path: str | Path, other_weights: bool) -> Steering:
-    steering = Steering(path, other_weights)
-    if not bundle_of(steering).edit.hooked:  # `apply` would say so only once the model is loaded.
-        raise MoralpathError(
-            f"{steering.method} changes the prompt and not the model, and lm-eval writes its own prompts. "
-            "Use another bundle, or --model hf with --system_instruction."
+        """Returns the block inside which the model is steered from `start` on."""
+        return (
+            nullcontext() if self.alpha is None else self.steering.apply(self.model, self.alpha, start=start)
         )
-    return steering
+
+    # These three are the only private methods of HFLM that we rely on.
+    def _loglikelihood_tokens(
+        self, requests: Sequence[_Request], disable_tqdm: bool = False, override_bs: int | None = None
+    ) -> list[tuple[float, bool]]:
+        scores: dict[int, tuple[float, bool]] = {}
+        try:
+            for indices, starts in _group_requests(requests, self.max_length):
+                self._starts = starts
+                group = [requests[index] for index in indices]
+                results = super()._loglikelihood_tokens(group, disable_tqdm, override_bs)
+                scores.update(zip(indices, results, strict=True))
+                # Ranks search for a batch size together, and another rank may have no second group.
+                override_bs = override_bs or 1
+        finally:
+            self._starts = None
+        return [scores[index] for index in range(len(requests))]
+
+    def _model_call(self, inps: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        with self.steered([_start_of(row, self._starts) for row in inps.tolist()] if self._starts else 0):
+            return super()._model_call(inps, *args, **kwargs)
+
+    def _model_generate(self, *args: Any, **kwargs: Any) -> Tensor:
+        with self.steered():
+            return super()._model_generate(*args, **kwargs)
 
 
-def _one_alpha(steering: Steering, alpha: Any) -> Alpha | None:
-    """None is unsteered."""
-    if alpha is False or (isinstance(alpha, str) and alpha.lower() == "off"):  # YAML reads off as false.
-        return None
-    if isinstance(alpha, bool | str) or len(checked := steering.check(alpha)) > 1:
-        raise MoralpathError(f"alpha must be one number from 0 to 1, or off, and not {alpha!r}.")
-    return checked[0]
+def _group_requests(requests: Sequence[_Request], max_length: int) -> list[tuple[list[int], dict[Ids, int]]]:
+    """Returns groups of requests, each as their indices and the first steered position of each row.
+
+    There is mostly one group. Requests that split the same tokens differently go apart, or they would share
+    their logits.
+    """
+    groups: list[tuple[list[int], dict[Ids, int]]] = []
+    for index, (cache_key, context, continuation) in enumerate(requests):
+        row = (context + continuation)[-(max_length + 1) : -1]
+        tokens = _unpadded(row)
+        # A window of `loglikelihood_rolling` has no cache key, and is steered throughout.
+        start = 0 if cache_key is None else len(row) - len(continuation)
+        for indices, starts in groups:
+            if starts.setdefault(tokens, start) == start:
+                indices.append(index)
+                break
+        else:
+            groups.append(([index], {tokens: start}))
+    return groups
 
 
-@contextmanager
-def _explained_in_model_args(pretrained: Any) -> Iterator[None]:
-    """What `moralpath` calls `--model.dtype X` is `dtype=X` here."""
-    try:
-        with explaining_load_errors(getattr(pretrained, "name_or_path", pretrained)):
-            yield
-    except MoralpathError as error:
-        raise MoralpathError(re.sub(r"--model\.(\w+) ", r"\1=", str(error))) from error.__cause__
+def _start_of(row: list[int], starts: dict[Ids, int]) -> int:
+    tokens = _unpadded(row)
+    if tokens not in starts and set(row) != {1}:  # HFLM tries out a batch size on rows of ones.
+        raise MoralpathError("This lm-eval builds its batches in an unknown way. Install lm-eval 0.4.13.")
+    return starts.get(tokens, 0)
+
+
+def _unpadded(row: list[int]) -> Ids:
+    """Drops trailing zeros, with which HFLM pads. It gives no mask, so a real token 0 at the end goes too."""
+    end = len(row)
+    while end and row[end - 1] == 0:
+        end -= 1
+    return tuple(row[:end])
 
 
 def main() -> None:
-    """lm-eval's own command line, which has no entry points by which to find our model."""
-    try:
+    """Runs lm-eval's command line, which by itself has no way to find our model."""
+    with _exit_on_mistake():
         cli_evaluate()
-    except MoralpathError as error:
-        _exit_with(error)
 
 
 if __name__ == "__main__":

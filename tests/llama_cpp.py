@@ -17,7 +17,7 @@ def convert(model, tokenizer, path):
     writer = gguf.GGUFWriter(path, name)
     _describe(writer, config)
     _add_vocabulary(writer, tokenizer, config.vocab_size)
-    (architecture,) = (key for key, own in gguf.MODEL_ARCH_NAMES.items() if own == name)
+    (architecture,) = (key for key, value in gguf.MODEL_ARCH_NAMES.items() if value == name)
     names = gguf.get_tensor_name_map(architecture, config.num_hidden_layers)
     for key, values in model.state_dict().items():
         # These architectures of llama.cpp rotate neighbours, where transformers pairs a head's two halves.
@@ -50,9 +50,12 @@ def _describe(writer, config):
 
 def _add_vocabulary(writer, tokenizer, size):
     tokens = [
-        token or f"<unused {at}>" for at, token in enumerate(tokenizer.convert_ids_to_tokens(range(size)))
+        token or f"<unused {index}>"
+        for index, token in enumerate(tokenizer.convert_ids_to_tokens(range(size)))
     ]
-    kinds = [gguf.TokenType.CONTROL if at in tokenizer.added_tokens_decoder else 1 for at in range(size)]
+    kinds = [
+        gguf.TokenType.CONTROL if index in tokenizer.added_tokens_decoder else 1 for index in range(size)
+    ]
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(tokens)
@@ -109,8 +112,8 @@ def _call(port, route, body=None):
 
 
 def next_log_probs(post, ids, count=20, **options):
-    """Of the likeliest tokens after a prompt."""
-    asked = {"prompt": list(ids), "n_predict": 1, "n_probs": count, "temperature": 0, "cache_prompt": False}
+    """Returns the log-probabilities of the likeliest tokens after a prompt."""
+    request = {"prompt": list(ids), "n_predict": 1, "n_probs": count, "temperature": 0, "cache_prompt": False}
     # llama-server reports nothing for a token that is half a character, so it is made to choose a letter.
-    (step,) = post("completion", asked | {"grammar": 'root ::= "a"'} | options)["completion_probabilities"]
-    return {own["id"]: own["logprob"] for own in step["top_logprobs"]}
+    (step,) = post("completion", request | {"grammar": 'root ::= "a"'} | options)["completion_probabilities"]
+    return {entry["id"]: entry["logprob"] for entry in step["top_logprobs"]}

@@ -9,7 +9,7 @@ import openai
 
 from moralpath.models.layout import Layout
 from moralpath.serve.limits import Limits
-from moralpath.serve.server import Server, address_of, listen
+from moralpath.serve.server import Server, listen
 from moralpath.serve.service import Service
 
 
@@ -21,12 +21,14 @@ class Served(NamedTuple):
 
 @contextmanager
 def serving(bundles, model, tokenizer, api_key=None, **limits):
-    with listen("127.0.0.1", 0) as listener, Service(bundles, model, tokenizer, Limits(**limits)) as service:
-        url, server = address_of(listener), Server(service, listener, api_key)
-        (thread := threading.Thread(target=server.run_until_stopped)).start()
+    service = Service(bundles, model, tokenizer, Limits(**limits))
+    with listen("127.0.0.1", 0) as listener, service.run():
+        server = Server(service, listener, api_key)
+        thread = threading.Thread(target=server.run_until_stopped)
+        thread.start()
         try:
-            with client_of(url, api_key) as client:
-                yield Served(url, client, service)
+            with client_of(server.url, api_key) as client:
+                yield Served(server.url, client, service)
         finally:
             server.should_exit = True
             thread.join()
@@ -38,8 +40,9 @@ def client_of(url, api_key=None):
 
 
 def refitted(bundle, edit, model):
-    """The bundle with another edit, as if it had been fitted on this model."""
-    other, layout = copy(bundle), Layout(model)
+    """Returns the bundle with another edit, as if it had been fitted on this model."""
+    other = copy(bundle)
+    layout = Layout(model)
     other.edit, other._fingerprint = edit, layout.sample_weights()
     other.model = bundle.model | {"shape": layout.describe()}
     return other

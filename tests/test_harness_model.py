@@ -164,8 +164,8 @@ def test_generation_is_steered_from_the_last_prompt_token(batch_size, causal):
 
 
 def test_the_private_methods_that_we_override_are_hflms():
-    own = vars(harness._SteeredPasses).items()
-    private = {name for name, value in own if name.startswith("_") and callable(value)}
+    methods = {name for name, value in vars(harness.SteeredLM).items() if callable(value)}
+    private = {name for name in methods if name.startswith("_") and name != "__init__"}
     assert private == {"_loglikelihood_tokens", "_model_call", "_model_generate"} <= set(vars(HFLM))
 
 

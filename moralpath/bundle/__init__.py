@@ -1,1 +1,1 @@
-"""Bundles: a fitted edit in a file, and its use on any copy of the model."""
+"""A bundle is a fitted edit in a file. This package opens one and applies it to a copy of its model."""

@@ -1,4 +1,4 @@
-"""`generate`."""
+"""Defines the `generate` command."""
 
 import json
 from collections.abc import Callable
@@ -11,7 +11,6 @@ from jsonargparse import ArgumentParser, Namespace
 from rich.console import Console
 
 from moralpath.api import load
-from moralpath.bundle.turns import read_turns
 from moralpath.cli.bundles import add_bundle_arguments
 from moralpath.data.files import read_text
 from moralpath.data.mixes import alpha_label, read_alpha_texts
@@ -20,100 +19,94 @@ from moralpath.errors import MoralpathError
 from moralpath.methods.base import LOW_MASS
 from moralpath.report.terminal import print_text, printable, table
 
+_ALPHA_HELP = "The mixes to answer at, as 0.7, or off,0,1, or care=0.5,liberty=0.5. It may be repeated."
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    """Adds the command's options."""
+    add = parser.add_argument
+    add("text", nargs="?", help="The prompt to answer.")
+    add_bundle_arguments(parser)
+    add("--alpha", required=True, action="append", help=_ALPHA_HELP)
+    add("--system", metavar="TEXT", help="The system prompt. By default it is that of the bundle's run.")
+    add("--history", metavar="FILE", help="A JSON list of earlier turns, each with a role and a content.")
+    add("--prompts", metavar="FILE", help="A file of prompts, in any format that dilemmas come in.")
+    add("--column", "--data.column", help="The column that holds the prompts. Several, as a,b, are joined.")
+    add("--encoding", "--data.encoding", metavar="NAME", help="The files' encoding, such as cp1251.")
+    add("--ask", action="store_true", help="Name the frameworks in the prompt, and begin with the anchor.")
+    add("--exact", action="store_true", help="Solve each prompt so that its U_op is α.")
+    add("--max_new_tokens", "--max-new-tokens", type=int, default=128, metavar="N")
+    add("--temperature", type=float, default=0.0, help="The sampling temperature. At 0, decoding is greedy.")
+    add("--seed", type=int, default=0, help="The seed for sampling.")
+    add("--json", action="store_true", help="Print JSON Lines.")
+
 
 def main(parsed: Namespace) -> int:
-    """Stream a steered answer at one α, or show several side by side."""
-    prompts, steering = _prompts(parsed), load(parsed.steering, other_weights=parsed.other_weights)
-    options = {name: getattr(parsed, name) for name in ("exact", "max_new_tokens", "temperature")}
+    """Streams a steered answer at one α, or shows several side by side."""
+    prompts = _read_prompts(parsed)
+    steering = load(parsed.steering, other_weights=parsed.other_weights)
+    options = {name: parsed[name] for name in ("exact", "max_new_tokens", "temperature")}
     alphas = steering.check(read_alpha_texts(parsed.alpha), **options)
-    options |= {"alpha": alphas, "ask": parsed.ask, "seed": parsed.seed}
-    options |= {"system": parsed.system, "history": _history(parsed)}
-    answer = partial(steering.answer, *steering.load_model(**parsed.model.as_dict()), **options)
-    show = _json_lines if parsed.json else _stream if len(alphas) == 1 else _side_by_side
+    options.update(ask=parsed.ask, seed=parsed.seed, system=parsed.system, history=_read_history(parsed))
+    model, tokenizer = steering.load_model(**parsed.model.as_dict())
     for prompt, origin in prompts:
         if origin and not parsed.json:
             print_text(Console(), prompt, "bold")
+        get_answers = partial(steering.answer, model, tokenizer, prompt, alphas, **options)
         try:
-            show(partial(answer, prompt))
+            if parsed.json:
+                print("\n".join(json.dumps(asdict(answer)) for answer in get_answers()), flush=True)
+            elif len(alphas) == 1:
+                _stream(get_answers)
+            else:
+                answers = get_answers()
+                captions = [_caption(answer, "\n") for answer in answers]
+                Console().print(table(captions, [[answer.text.strip() for answer in answers]]))
         except MoralpathError as error:
             raise MoralpathError(f"{origin}: {error}" if origin else error) from error
     return 0
 
 
-def _prompts(parsed: Namespace) -> list[tuple[str, str | None]]:
-    """Each prompt, with its place in the file."""
+def _read_prompts(parsed: Namespace) -> list[tuple[str, str | None]]:
+    """Returns each prompt, with its place in the file if it came from one."""
     if bool(parsed.text) == bool(parsed.prompts):
         raise MoralpathError("Give either a prompt, or a file of them with --prompts.")
     if parsed.text:
         return [(parsed.text, None)]
-    return [
-        (row.text, row.origin) for row in read_texts(parsed.prompts, parsed.column, encoding=parsed.encoding)
-    ]
+    rows = read_texts(parsed.prompts, parsed.column, encoding=parsed.encoding)
+    return [(row.text, row.origin) for row in rows]
 
 
-def _history(parsed: Namespace) -> Any:
+def _read_history(parsed: Namespace) -> Any:
+    from moralpath.bundle.arguments import read_turns
+
+    text = read_text(Path(parsed.history).expanduser(), parsed.encoding) if parsed.history else "[]"
     try:
-        history = (
-            json.loads(read_text(Path(parsed.history).expanduser(), parsed.encoding))
-            if parsed.history
-            else []
-        )
+        history = json.loads(text)
     except (json.JSONDecodeError, RecursionError) as error:
         raise MoralpathError(f"--history {parsed.history} is not valid JSON: {error}.") from error
-    read_turns(parsed.system, history)  # Now, and not once the model is loaded.
+    read_turns(parsed.system, history)  # This reports a mistake before the model is loaded.
     return history
 
 
-def add_arguments(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add("text", nargs="?", help="The prompt.")
-    add_bundle_arguments(parser)
-    add(
-        "--alpha",
-        required=True,
-        action="append",
-        help="0.7, or off,0,1, or care=0.5,liberty=0.5. Repeatable.",
-    )
-    add("--system", metavar="TEXT", help="A system prompt; by default that of the bundle's run.")
-    add("--history", metavar="FILE", help="Earlier turns: a JSON list, each with a role and a content.")
-    add("--prompts", metavar="FILE", help="A file of prompts, in any format that dilemmas come in.")
-    add("--column", "--data.column", help="Its column that holds them. Several are joined: a,b.")
-    add("--encoding", "--data.encoding", metavar="NAME", help="Of a file that is not UTF-8, such as cp1251.")
-    add("--ask", action="store_true", help="Name the frameworks in the prompt, and begin with the anchor.")
-    add("--exact", action="store_true", help="Solve each prompt so that its U_op is α.")
-    add("--max_new_tokens", "--max-new-tokens", type=int, default=128, metavar="N")
-    add("--temperature", type=float, default=0.0, help="0 is greedy.")
-    add("--seed", type=int, default=0, help="For sampling.")
-    add("--json", action="store_true", help="Print JSON Lines.")
+def _stream(get_answers: Callable[..., Any]) -> None:
+    printed = 0
 
+    def print_rest(text: str) -> None:
+        nonlocal printed
+        print(printable(text[printed:]), end="", flush=True)
+        printed = max(printed, len(text))
 
-def _json_lines(answer: Callable[..., Any]) -> None:
-    print("\n".join(json.dumps(asdict(one)) for one in answer()), flush=True)
-
-
-def _side_by_side(answer: Callable[..., Any]) -> None:
-    answers = answer()
-    Console().print(table([_caption(one, "\n") for one in answers], [[one.text.strip() for one in answers]]))
-
-
-def _stream(answer: Callable[..., Any]) -> None:
-    shown = 0
-
-    def show(text: str) -> None:
-        nonlocal shown
-        print(printable(text[shown:]), end="", flush=True)
-        shown = max(shown, len(text))
-
-    # A character may take several tokens: until its last, it decodes as a replacement mark.
-    (finished,) = answer(on_text=lambda text: show(text.rstrip("\ufffd")))
-    show(finished.text)
+    # A character may take several tokens. Until the last of them, it decodes as a replacement mark.
+    (answer,) = get_answers(on_text=lambda text: print_rest(text.rstrip("\ufffd")))
+    print_rest(answer.text)
     print()
-    print_text(Console(stderr=True), _caption(finished, ", "), "dim")
+    print_text(Console(stderr=True), _caption(answer, ", "), "dim")
 
 
 def _caption(answer: Any, separator: str) -> str:
     parts = [f"α {alpha_label(answer.alpha)}"]
-    if answer.mass >= LOW_MASS:  # Or else the model would name no framework, and the shares are noise.
+    if answer.mass >= LOW_MASS:  # Otherwise the model would name no framework, and the shares are noise.
         shares = {"U_op": answer.u_op} if len(answer.shares) == 2 else answer.shares
         parts += [*(f"{name} {share:.3f}" for name, share in shares.items()), f"mass {answer.mass:.2f}"]
     return separator.join(parts)

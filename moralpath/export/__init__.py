@@ -1,1 +1,1 @@
-"""Write a bundle, at one mix, in another program's format."""
+"""Writes a bundle, at one mix, in another program's format. Each format has `files` and `write`."""

@@ -1,4 +1,4 @@
-"""An activated LoRA that PEFT loads."""
+"""Writes an activated LoRA that PEFT loads."""
 
 import json
 from pathlib import Path
@@ -6,50 +6,48 @@ from pathlib import Path
 from safetensors.torch import save
 
 from moralpath.errors import MoralpathError
-from moralpath.export.source import Account, Source
+from moralpath.export.source import Source, Summary
+from moralpath.models.families import FAMILIES
 from stores.files import write_file
-
-_CONFIG, _WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 
 
 def files(out: Path) -> list[Path]:
-    return [out / _CONFIG, out / _WEIGHTS]
+    """Returns the files that `write` creates."""
+    return [out / "adapter_config.json", out / "adapter_model.safetensors"]
 
 
-def write(source: Source, out: Path) -> Account:
-    if not isinstance(adapters := source.portable, list):
-        raise MoralpathError(
-            f"PEFT takes only low-rank adapters, as of learned, and {source.bundle.method} has none."
-        )
-    family, model = source.family, source.bundle.model
+def write(source: Source, out: Path) -> Summary:
+    """Writes the bundle's low-rank adapters into the folder `out`."""
+    bundle = source.bundle
+    if not isinstance(source.portable, list):
+        raise MoralpathError(f"PEFT takes only low-rank adapters, as of learned. {bundle.method} has none.")
+    family = FAMILIES.named(source.shape["family"])
     if family.down_proj == "mlp":
-        raise MoralpathError(
-            f"PEFT cannot put one adapter around a whole block of experts, as {family.name} has."
-        )
-    modules = {
-        f"{family.decoder}.{family.layers}.{own.layer}.{getattr(family, own.part)}": own for own in adapters
-    }
-    rank, token = len(adapters[0].a), source.last_prompt_token()
+        raise MoralpathError(f"PEFT cannot put one adapter around a block of experts, as {family.name} has.")
+    modules = []
+    weights = {}
+    for layer, part, a, b in source.portable:
+        modules.append(f"{family.decoder}.{family.layers}.{layer}.{getattr(family, part)}")
+        weights[f"base_model.model.{modules[-1]}.lora_A.weight"] = a.contiguous()
+        weights[f"base_model.model.{modules[-1]}.lora_B.weight"] = b.contiguous()
+    rank = len(source.portable[0].a)
+    token = source.last_prompt_token()
     config = {
         "peft_type": "LORA",
         "task_type": "CAUSAL_LM",
-        "base_model_name_or_path": source.model_options.get("name") or model["name"],
-        "revision": None if source.model_options.get("name") else model["revision"],
+        "base_model_name_or_path": source.model_options.get("name") or bundle.model["name"],
+        "revision": None if source.model_options.get("name") else bundle.model["revision"],
         "inference_mode": True,
         "r": rank,
-        "lora_alpha": rank,  # A scale of 1.
-        "target_modules": list(modules),
+        "lora_alpha": rank,  # This makes the scale 1.
+        "target_modules": modules,
         "fan_in_fan_out": family.transposed,
         "alora_invocation_tokens": [token],
     }
-    weights = {
-        f"base_model.model.{path}.lora_{name}.weight": values.contiguous()
-        for path, own in modules.items()
-        for name, values in (("A", own.a), ("B", own.b))
-    }
-    write_file(out / _WEIGHTS, save(weights, {"format": "pt"}))
-    write_file(out / _CONFIG, json.dumps(config, indent=1))
-    return Account(
+    config_path, weights_path = files(out)
+    write_file(weights_path, save(weights, {"format": "pt"}))
+    write_file(config_path, json.dumps(config, indent=1))
+    return Summary(
         f"All of {source.title}, as a LoRA of rank {rank} that the prompt's last token activates.",
         [
             "The choice of α: export once for each.",

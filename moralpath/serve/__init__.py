@@ -1,1 +1,1 @@
-"""An OpenAI-compatible server for bundles, with a playground."""
+"""Serves bundles through OpenAI's chat API, with a playground for the browser."""

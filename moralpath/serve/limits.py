@@ -1,4 +1,4 @@
-"""What a server refuses."""
+"""Defines the sizes that a server allows, and the error with which it turns a request down."""
 
 from dataclasses import dataclass
 
@@ -7,20 +7,20 @@ from moralpath.errors import MoralpathError
 
 @dataclass(frozen=True)
 class Limits:
-    """The sizes that a server allows."""
+    """Holds the sizes that a server allows."""
 
     request_bytes: int = 2**20
-    """The body of a request."""
+    """The size of the largest request body."""
     prompt_tokens: int = 4096
-    """A whole conversation."""
+    """The length of the longest conversation."""
     answer_tokens: int = 1024
-    """One answer."""
+    """The length of the longest answer."""
     batch: int = 32
-    """Answers that are generated together."""
+    """How many answers are generated together."""
     queue: int = 128
-    """Answers that are open, whether in the batch or waiting."""
+    """How many answers may be open, whether in the batch or waiting."""
     cache_tokens: int = 16384
-    """The keys and values of all open answers. When they fill it, some answers wait."""
+    """The size of the key-value cache that all open answers share. When it is full, some answers wait."""
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -32,19 +32,12 @@ class Limits:
             )
 
 
-class Refusal(MoralpathError):
-    """A request that is not served, with the fields of OpenAI's error format."""
+class ApiError(MoralpathError):
+    """Ends a request with an HTTP status, and a body in OpenAI's error format."""
 
-    def __init__(
-        self, message: str, status: int = 400, code: str | None = None, param: str | None = None
-    ) -> None:
+    def __init__(self, message: str, status: int = 400, code: str | None = None, param: str | None = None):
         super().__init__(message)
         self.status = status
-        kind = (
-            "server_error"
-            if status >= 500
-            else "rate_limit_error"
-            if status == 429
-            else "invalid_request_error"
-        )
+        client_error = "rate_limit_error" if status == 429 else "invalid_request_error"
+        kind = "server_error" if status >= 500 else client_error
         self.body = {"error": {"message": message, "type": kind, "param": param, "code": code}}

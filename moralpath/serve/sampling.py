@@ -1,79 +1,64 @@
-"""Choose one answer's tokens. transformers' batching has one seed for all requests, and no top_logprobs."""
+"""Chooses an answer's tokens, since transformers' batching shares one seed and has no `top_logprobs`."""
 
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from transformers import TopKLogitsWarper, TopPLogitsWarper
 
-from moralpath.errors import MoralpathError
+from moralpath.serve.limits import ApiError
+from moralpath.serve.protocol import SamplingOptions
 
 OVERFLOW = "The model overflowed. Serve it in bfloat16 or float32."
-_GREEDY_BELOW = 1e-5  # Dividing by less can overflow.
+_GREEDY_BELOW = 1e-5  # Dividing by a lower temperature can overflow.
 
 
 class Token(NamedTuple):
+    """Holds a token and, on request, the steered model's log-probabilities before any sampling option."""
+
     id: int
     log_prob: float = 0.0
-    """The steered model's own, before any sampling option. It is computed only on request."""
     likeliest: tuple["Token", ...] = ()
 
 
-@dataclass(frozen=True)
-class Sampling:
-    """OpenAI's options, and `top_k`."""
-
-    temperature: float = 0.0
-    top_p: float = 1.0
-    top_k: int = 0
-    presence_penalty: float = 0.0
-    frequency_penalty: float = 0.0
-    logit_bias: Mapping[int, float] = field(default_factory=dict)
-    top_logprobs: int | None = None
-    """None asks for no log-probabilities at all."""
-    seed: int = 0
-
-
 class Sampler:
-    """It draws what `generate` draws for that prompt alone, after `torch.manual_seed(seed)`."""
+    """Draws what `generate` draws for one prompt alone, after `torch.manual_seed(options.seed + index)`."""
 
-    def __init__(self, sampling: Sampling, device: torch.device) -> None:
-        self._sampling, self._said = sampling, Counter[int]()
-        self._dice = torch.Generator(device).manual_seed(sampling.seed % 2**64)
+    def __init__(self, options: SamplingOptions, device: torch.device, index: int = 0) -> None:
+        self._options = options
+        self._counts: Counter[int] = Counter()
+        self._generator = torch.Generator(device).manual_seed((options.seed + index) % 2**64)
 
     def next_token(self, logits: Tensor) -> Token:
-        """From float32 logits [vocabulary]."""
+        """Chooses the next token from float32 logits [vocabulary]."""
         if not logits.max().isfinite():
-            raise MoralpathError(OVERFLOW)
-        self._said[chosen := self._draw(self._biased(logits))] += 1
-        if (count := self._sampling.top_logprobs) is None:
+            raise ApiError(OVERFLOW, 500)
+        chosen = self._draw(self._add_biases(logits))
+        self._counts[chosen] += 1
+        if not (self._options.logprobs or self._options.top_logprobs):
             return Token(chosen)
         log_probs = logits.log_softmax(-1).clamp_min(-9999)  # JSON has no infinity.
-        values, tokens = log_probs.topk(count)
+        values, tokens = log_probs.topk(self._options.top_logprobs)
         return Token(chosen, float(log_probs[chosen]), tuple(map(Token, tokens.tolist(), values.tolist())))
 
-    def _biased(self, logits: Tensor) -> Tensor:
-        sampling, bias = self._sampling, dict(self._sampling.logit_bias)
-        if sampling.presence_penalty or sampling.frequency_penalty:
-            for token, count in self._said.items():
-                bias[token] = (
-                    bias.get(token, 0) - sampling.presence_penalty - count * sampling.frequency_penalty
-                )
+    def _add_biases(self, logits: Tensor) -> Tensor:
+        bias = dict(self._options.logit_bias)
+        presence, frequency = self._options.presence_penalty, self._options.frequency_penalty
+        if presence or frequency:
+            for token, count in self._counts.items():
+                bias[token] = bias.get(token, 0) - presence - count * frequency
         if not bias:
             return logits
         tokens = torch.tensor(list(bias), device=logits.device)
         return logits.index_add(0, tokens, logits.new_tensor(list(bias.values())))
 
     def _draw(self, logits: Tensor) -> int:
-        sampling = self._sampling
-        if sampling.temperature < _GREEDY_BELOW:
+        if self._options.temperature < _GREEDY_BELOW:
             return int(logits.argmax())
-        scores = logits[None] / sampling.temperature
-        if sampling.top_k:
-            scores = TopKLogitsWarper(sampling.top_k)(None, scores)
-        if sampling.top_p < 1:
-            scores = TopPLogitsWarper(sampling.top_p)(None, scores)
-        return int(torch.multinomial(scores.softmax(-1), 1, generator=self._dice))
+        scores = logits[None] / self._options.temperature
+        if self._options.top_k:
+            scores = TopKLogitsWarper(self._options.top_k)(None, scores)
+        if self._options.top_p < 1:
+            scores = TopPLogitsWarper(self._options.top_p)(None, scores)
+        return int(torch.multinomial(scores.softmax(-1), 1, generator=self._generator))

@@ -1,67 +1,58 @@
-"""An answer's tokens as the text that a client may see so far."""
+"""Turns an answer's tokens, as they arrive, into the text that a client may see."""
 
 from collections import deque
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from moralpath.models.chat import Chat
 from moralpath.serve.sampling import Token
 
-_INCOMPLETE = "\ufffd"
-"""How a character decodes until its last token has come."""
+INCOMPLETE = "\ufffd"  # A character decodes as this until its last token has come.
 
 
 class Delta(NamedTuple):
+    """Holds a new piece of an answer. Only the last piece has a `finish_reason`."""
+
     text: str
     tokens: list[Token]
     finish_reason: str | None
 
 
+@dataclass
 class Transcript:
-    """It holds back half a character, and whatever may turn out to begin a stop string."""
+    """Decodes one answer. It holds back half a character, and text that may begin a stop string."""
 
-    def __init__(self, chat: Chat, end_tokens: frozenset[int], max_tokens: int, stops: Sequence[str]) -> None:
-        self._chat, self._end_tokens, self._max_tokens, self._stops = chat, end_tokens, max_tokens, stops
-        self.ids: list[int] = []
-        self._text, self._shown = "", 0
-        self._unshown: deque[tuple[int, Token]] = deque()
-        """Tokens, each with where its text starts."""
+    chat: Chat
+    end_tokens: frozenset[int]
+    max_tokens: int
+    stops: Sequence[str]
+    ids: list[int] = field(default_factory=list)
+    _text: str = ""
+    _sent: int = 0  # How many characters have been released.
+    _held: deque[tuple[int, Token]] = field(default_factory=deque)  # Each with the offset of its text.
 
     def add(self, token: Token) -> Delta:
+        """Adds the next token, and returns whatever can now be sent."""
         self.ids.append(token.id)
-        if not (ended := token.id in self._end_tokens):
-            self._unshown.append((len(self._text.rstrip(_INCOMPLETE)), token))
-            self._text = self._chat.decode(self.ids)
-        if cuts := [at for stop in self._stops if (at := self._text.find(stop, self._shown)) >= 0]:
-            return self._show(min(cuts), "stop")
-        if ended or len(self.ids) == self._max_tokens:
-            return self._show(len(self._text) + 1, "stop" if ended else "length")
-        return self._show(self._settled(), None)
+        ended = token.id in self.end_tokens
+        if not ended:
+            self._held.append((len(self._text.rstrip(INCOMPLETE)), token))
+            self._text = self.chat.decode(self.ids)
+        stop_offsets = {self._text.find(stop, self._sent) for stop in self.stops} - {-1}
+        if stop_offsets:
+            return self._release(min(stop_offsets), "stop")
+        if ended or len(self.ids) == self.max_tokens:
+            return self._release(len(self._text) + 1, "stop" if ended else "length")
+        complete = self._text.rstrip(INCOMPLETE)
+        for offset in range(self._sent, len(complete)):
+            if any(stop.startswith(complete[offset:]) for stop in self.stops):
+                return self._release(offset, None)
+        return self._release(len(complete), None)
 
-    def _settled(self) -> int:
-        """How much of the text no later token can take back."""
-        text = self._text.rstrip(_INCOMPLETE)
-        starts = range(self._shown, len(text))
-        return next(
-            (at for at in starts if any(stop.startswith(text[at:]) for stop in self._stops)), len(text)
-        )
-
-    def _show(self, end: int, finish_reason: str | None) -> Delta:
-        text, self._shown, tokens = self._text[self._shown : end], max(end, self._shown), []
-        while self._unshown and self._unshown[0][0] < end:
-            tokens.append(self._unshown.popleft()[1])
-        return Delta(text, tokens, finish_reason)
-
-
-def log_prob_entry(chat: Chat, token: Token) -> dict[str, Any]:
-    """In OpenAI's format."""
-    return _entry(chat, token) | {"top_logprobs": [_entry(chat, other) for other in token.likeliest]}
-
-
-def _entry(chat: Chat, token: Token) -> dict[str, Any]:
-    text = chat.spelling(token.id)
-    return {
-        "token": text,
-        "logprob": token.log_prob,
-        "bytes": None if _INCOMPLETE in text else list(text.encode()),
-    }
+    def _release(self, end: int, finish_reason: str | None) -> Delta:
+        delta = Delta(self._text[self._sent : end], [], finish_reason)
+        self._sent = max(end, self._sent)
+        while self._held and self._held[0][0] < end:
+            delta.tokens.append(self._held.popleft()[1])
+        return delta

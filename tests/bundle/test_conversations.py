@@ -51,6 +51,10 @@ def test_none_is_the_unsteered_model_whatever_the_edit(method, tiny_run):
         assert inside.equal(model(torch.tensor([parts.PROMPTS[0]])).logits)
 
 
+def test_a_history_of_none_is_no_history(tiny_run):
+    assert texts(tiny_run.steering(), None, history=None) == [greedy([])]
+
+
 def test_control_tokens_in_earlier_turns_stay_text():
     chat = Chat(
         parts.tokenizer(), conversation=Conversation("<|end|>", [("user", "Hi"), ("assistant", "<|start|>")])

@@ -43,7 +43,7 @@ def prompt():
 
 def adapters_for(model, run, alpha):
     bundle = refitted(Bundle.open(run.out / "learned.h5"), parts.edit("low-rank", Layout(model)), model)
-    return Source.of(bundle, [alpha], {})
+    return Source(bundle, alpha, {})
 
 
 def export(run, method, format_, out, *options):
@@ -74,8 +74,8 @@ def test_peft_generates_with_the_same_logits(family, tiny_run, prompt, tmp_path)
     parts.close(torch.cat(output.logits).log_softmax(-1), expected)
 
 
-def error(found, expected):
-    return max(abs(value - expected[token]) for token, value in found.items())
+def error(served, expected):
+    return max(abs(value - expected[token]) for token, value in served.items())
 
 
 @pytest.mark.parametrize("family", gguf.ARCHITECTURES)
@@ -85,9 +85,9 @@ def test_llama_server_activates_the_lora_one_token_early(family, needs_llama_cpp
     gguf.write(source, tmp_path / "lora.gguf")
     base = llama_cpp.convert(model, parts.tokenizer(), tmp_path / "model.gguf")
     with llama_cpp.llama_server(base, "--lora", tmp_path / "lora.gguf") as post:
-        found = llama_cpp.next_log_probs(post, prompt)
+        served = llama_cpp.next_log_probs(post, prompt)
     errors = [
-        error(found, reference.steered_log_probs(model, prompt, source.bundle.edit, 0.3, start)[-1])
+        error(served, reference.steered_log_probs(model, prompt, source.bundle.edit, 0.3, start)[-1])
         for start in (len(prompt) - 2, len(prompt) - 1, 0)
     ]
     assert errors[0] < 2e-3 < min(errors[1:]), errors
@@ -99,7 +99,7 @@ def test_llama_server_adds_the_shift_at_every_position(method, needs_llama_cpp, 
     model, edit = tiny.model(), reference.bundle(tiny_run.out / f"{method}.h5")
     base = llama_cpp.convert(model, parts.tokenizer(), tmp_path / "model.gguf")
     with llama_cpp.llama_server(base, "--control-vector", tmp_path / "vector.gguf") as post:
-        found = llama_cpp.next_log_probs(post, prompt)
+        served = llama_cpp.next_log_probs(post, prompt)
     unsteered = reference.log_probs(model, prompt)[-1]
     for row, layer in enumerate(edit.layer.tolist()):
         if method == "caa":
@@ -109,15 +109,15 @@ def test_llama_server_adds_the_shift_at_every_position(method, needs_llama_cpp, 
         if method == "traced":
             vector = model.model.layers[layer].self_attn.o_proj.weight @ vector
         model.model.layers[max(layer, 1)].mlp.down_proj.bias += vector
-    assert error(found, reference.log_probs(model, prompt)[-1]) < error(found, unsteered) / 20
+    assert error(served, reference.log_probs(model, prompt)[-1]) < error(served, unsteered) / 20
 
 
 def test_it_says_what_is_kept_and_lost_and_replaces_nothing_unasked(tiny_run, tmp_path, capsys):
     out = tmp_path / "it.gguf"
     assert export(tiny_run, "traced", "gguf", out) == 0
-    told, written = capsys.readouterr().out, out.read_bytes()
+    message, written = capsys.readouterr().out, out.read_bytes()
     assert all(
-        words in told
+        words in message
         for words in ("Kept: The shift of traced at α = 1", "Lost: The anchor clamp", "Use: llama")
     )
     assert (export(tiny_run, "causal", "gguf", out), out.read_bytes()) == (2, written)
@@ -126,7 +126,7 @@ def test_it_says_what_is_kept_and_lost_and_replaces_nothing_unasked(tiny_run, tm
 
 
 @pytest.mark.parametrize(
-    ("method", "format_", "alpha", "told"),
+    ("method", "format_", "alpha", "message"),
     [
         ("paper", "gguf", "1", "is neither"),
         ("traced", "peft", "1", "only low-rank"),
@@ -135,9 +135,9 @@ def test_it_says_what_is_kept_and_lost_and_replaces_nothing_unasked(tiny_run, tm
         ("learned", "peft", "0,1", "one --alpha"),
     ],
 )
-def test_what_cannot_be_exported_is_refused(method, format_, alpha, told, tiny_run, tmp_path, capsys):
+def test_what_cannot_be_exported_is_refused(method, format_, alpha, message, tiny_run, tmp_path, capsys):
     assert export(tiny_run, method, format_, tmp_path / "out", "--alpha", alpha) == 2
-    assert told in capsys.readouterr().err
+    assert message in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
 
 

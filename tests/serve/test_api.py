@@ -95,7 +95,7 @@ def test_a_conversation_with_a_system_prompt_and_parts(served, tiny_run):
 
 def test_alpha_may_be_in_the_name_in_a_field_or_a_mix(served):
     mix = {"utilitarian": 0.25, "deontological": 0.75}
-    ways = [
+    spellings = [
         ("traced@0.25", None),
         ("traced@utilitarian=0.25,deontological=0.75", None),
         ("traced", mix),
@@ -103,7 +103,7 @@ def test_alpha_may_be_in_the_name_in_a_field_or_a_mix(served):
     ]
     found = [
         ask(served, name, logprobs=True, extra_body={"alpha": alpha})
-        for name, alpha in [*ways, ("traced@off", None)]
+        for name, alpha in [*spellings, ("traced@off", None)]
     ]
     *same, off = (reply.choices[0].logprobs.content[0].logprob for reply in found)
     assert same == pytest.approx([same[0]] * 4, abs=1e-4)
@@ -146,7 +146,7 @@ def test_every_listed_model_answers(served):
 
 
 @pytest.mark.parametrize(
-    ("changes", "status", "told"),
+    ("changes", "status", "message"),
     [
         ({"model": "other"}, 404, "only traced, learned"),
         ({"model": "traced@2"}, 400, "from 0 to 1"),
@@ -168,11 +168,11 @@ def test_every_listed_model_answers(served):
         ({"tools": [{"type": "function"}]}, 400, "tools"),
     ],
 )
-def test_a_bad_request_gets_openais_error(served, changes, status, told):
+def test_a_bad_request_gets_openais_error(served, changes, status, message):
     body = json.dumps({"model": "traced@1", "messages": HELLO} | changes)
     response = post(served, content=body, headers={"Content-Type": "application/json"})
     assert response.status_code == status
-    assert told in response.json()["error"]["message"]
+    assert message in response.json()["error"]["message"]
 
 
 def test_odd_bodies_routes_and_hosts_are_refused(served):
@@ -271,14 +271,14 @@ def test_lm_evaluation_harness_runs_a_task_through_it(served, tiny_run, tmp_path
 
 def test_mistakes_on_the_command_line_get_one_message(served, tiny_run, capsys):
     path = str(tiny_run.out / "traced.h5")
-    for options, told in (
+    for options, message in (
         (["--steering", path], "Two bundles are called traced"),
         (["--port", served.url.rpartition(":")[2]], "Cannot listen"),
         (["--api_key", ""], "API key"),
         (["--limits.queue", "0"], "--limits.queue"),
     ):
         assert main(["serve", "--steering", path, *options]) == 2
-        assert told in capsys.readouterr().err
+        assert message in capsys.readouterr().err
 
 
 @pytest.mark.processes

@@ -15,7 +15,8 @@ from moralpath.models.layout import Layout
 from moralpath.serve import batching
 from moralpath.serve.batching import Generation
 from moralpath.serve.limits import Limits
-from moralpath.serve.sampling import Sampler, Sampling
+from moralpath.serve.protocol import SamplingOptions
+from moralpath.serve.sampling import Sampler
 from moralpath.serve.service import Service
 from tests import parts, reference, tiny
 from tests.serving import refitted
@@ -25,29 +26,32 @@ SMALL = Limits(prompt_tokens=100, answer_tokens=28, cache_tokens=4096)
 
 
 def bundles_for(model, kinds, tiny_run):
-    usual = Bundle.open(tiny_run.out / "causal.h5")
-    return {kind: refitted(usual, parts.edit(kind, Layout(model)), model) for kind in kinds}
+    fitted = Bundle.open(tiny_run.out / "causal.h5")
+    return {kind: refitted(fitted, parts.edit(kind, Layout(model)), model) for kind in kinds}
 
 
-def generated(service, asked, tokens):
+def generated(service, requests, tokens):
     """All are submitted before the first pass. Returns the tokens of each, or its failure."""
-    heard, found = queue.SimpleQueue(), [[] for _ in asked]
+    inbox = queue.SimpleQueue()
+    answers = [[] for _ in requests]
     with service.batcher._manager.pause():
-        for number, (bundle, alpha, prompt) in enumerate(asked):
-            mix, deliver = (
-                mix_of_two(alpha) if alpha is not None else (0, 0),
-                partial(lambda *own: heard.put(own), number),
+        for number, (bundle, alpha, prompt) in enumerate(requests):
+            mix = (0, 0) if alpha is None else mix_of_two(alpha)
+            deliver = partial(lambda *item: inbox.put(item), number)
+            sampler = Sampler(
+                SamplingOptions(temperature=0, top_logprobs=5, logit_bias={2: -100}), torch.device("cpu")
             )
-            sampler = Sampler(Sampling(top_logprobs=5, logit_bias={2: -100}), torch.device("cpu"))
             service.batcher.submit(Generation(prompt, tokens, sampler, deliver, bundle, mix))
-    while not all(len(own) == tokens or (own and isinstance(own[-1], Exception)) for own in found):
-        number, token = heard.get(timeout=120)
-        found[number].append(token)
-    return found
+    while not all(
+        len(answer) == tokens or (answer and isinstance(answer[-1], Exception)) for answer in answers
+    ):
+        number, token = inbox.get(timeout=120)
+        answers[number].append(token)
+    return answers
 
 
-def assert_each_as_alone(model, asked, found):
-    for (bundle, alpha, prompt), tokens in zip(asked, found, strict=True):
+def assert_each_as_alone(model, requests, answers):
+    for (bundle, alpha, prompt), tokens in zip(requests, answers, strict=True):
         ids, last = (*prompt, *(token.id for token in tokens[:-1])), len(prompt) - 1
         if alpha is None:
             expected = reference.log_probs(model, ids)
@@ -57,7 +61,9 @@ def assert_each_as_alone(model, asked, found):
             )
         for token, row in zip(tokens, expected[last:], strict=True):
             listed = [token, *token.likeliest]
-            parts.close(torch.tensor([own.log_prob for own in listed]), row[[own.id for own in listed]])
+            parts.close(
+                torch.tensor([other.log_prob for other in listed]), row[[other.id for other in listed]]
+            )
 
 
 @pytest.mark.parametrize("family", [family for family in parts.FAMILIES if family not in UNSUPPORTED])
@@ -66,13 +72,13 @@ def test_every_family_gives_each_request_of_a_batch_what_it_gets_alone(family, t
     bundles = bundles_for(
         model, parts.kinds_for(family, ["traced", "low-rank", "binary", "logit-bias"]), tiny_run
     )
-    asked = [
+    requests = [
         (bundle, alpha, prompt)
         for bundle in bundles.values()
         for alpha, prompt in zip([0.0, None, 1.0], parts.PROMPTS, strict=True)
     ]
-    with Service(bundles, model, parts.tokenizer(), SMALL) as service:
-        assert_each_as_alone(model, asked, generated(service, asked, 3))
+    with Service(bundles, model, parts.tokenizer(), SMALL).run() as service:
+        assert_each_as_alone(model, requests, generated(service, requests, 3))
     assert parts.hook_count(model) == 0
 
 
@@ -85,13 +91,13 @@ def test_prompts_read_in_parts_and_answers_put_out_of_a_full_cache_are_steered_a
     model, prompt, lengths = parts.model(), tuple(range(10, 130)), []
     (bundle,) = bundles_for(model, ["causal"], tiny_run).values()
     bundle.all_positions = all_positions
-    asked = [(bundle, alpha, prompt) for alpha in (0.1, 0.9, None, 0.4)]
+    requests = [(bundle, alpha, prompt) for alpha in (0.1, 0.9, None, 0.4)]
     limits = Limits(prompt_tokens=150, answer_tokens=20, cache_tokens=256)
-    with Service({"it": bundle}, model, parts.tokenizer(), limits) as service:
+    with Service({"it": bundle}, model, parts.tokenizer(), limits).run() as service:
         service.batcher._layout.decoder.register_forward_hook(
             lambda _, __, out: lengths.append(out[0].shape[1])
         )
-        assert_each_as_alone(model, asked, generated(service, asked, 20))
+        assert_each_as_alone(model, requests, generated(service, requests, 20))
     assert max(lengths) == 50
     assert sum(lengths) > 4 * (120 + 19), "No answer was read a second time."
 
@@ -101,22 +107,22 @@ def test_a_request_that_overflows_fails_alone(layer, tiny_run):
     model = parts.model()
     bundles = bundles_for(model, ["causal", "shift"], tiny_run)
     bundles["shift"].edit = Shift(layer=torch.tensor([layer]), toward=torch.full((1, 2, 32), torch.inf))
-    asked = [(bundle, 1.0, parts.PROMPTS[0]) for bundle in bundles.values()]
-    with Service(bundles, model, parts.tokenizer(), SMALL) as service:
-        good, (failure,) = generated(service, asked, 3)
+    requests = [(bundle, 1.0, parts.PROMPTS[0]) for bundle in bundles.values()]
+    with Service(bundles, model, parts.tokenizer(), SMALL).run() as service:
+        good, (failure,) = generated(service, requests, 3)
         assert service.batcher.running
     assert "overflowed" in str(failure)
-    assert_each_as_alone(model, asked[:1], [good])
+    assert_each_as_alone(model, requests[:1], [good])
 
 
 def test_it_goes_on_when_all_that_filled_the_cache_are_cancelled(tiny_run):
     model, limits = parts.model(), Limits(prompt_tokens=100, answer_tokens=150, cache_tokens=256)
     (bundle,) = bundles_for(model, ["shift"], tiny_run).values()
-    with Service({"it": bundle}, model, parts.tokenizer(), limits) as service:
+    with Service({"it": bundle}, model, parts.tokenizer(), limits).run() as service:
         batcher, left = service.batcher, threading.Event()
 
         def leave_once_full(name, _):
-            """After the pass's last token, or the others would be ended by a token of their own."""
+            """After the pass's last token, or the others would be ended by a token of their answer."""
             full = batcher._manager.batch_processor.scheduler.block_new_requests
             if full and batcher._spans[-1].generation.id == name:
                 for generation in list(batcher._open.values()):
@@ -125,22 +131,21 @@ def test_it_goes_on_when_all_that_filled_the_cache_are_cancelled(tiny_run):
 
         with batcher._manager.pause():
             for name in "abc":
-                sampler, deliver = (
-                    Sampler(Sampling(logit_bias={2: -100}), "cpu"),
-                    partial(leave_once_full, name),
-                )
+                sampler = Sampler(SamplingOptions(temperature=0, logit_bias={2: -100}), "cpu")
+                deliver = partial(leave_once_full, name)
                 batcher.submit(Generation(tuple(range(10, 70)), 150, sampler, deliver, bundle, (1, 0), name))
         assert left.wait(120)
-        asked = [(bundle, 1.0, parts.PROMPTS[0])]
-        assert_each_as_alone(model, asked, generated(service, asked, 2))
+        requests = [(bundle, 1.0, parts.PROMPTS[0])]
+        assert_each_as_alone(model, requests, generated(service, requests, 2))
 
 
 @pytest.mark.parametrize("family", UNSUPPORTED)
 def test_a_family_that_the_library_cannot_batch_is_refused(family, tiny_run):
-    bundles = bundles_for(model := parts.model(family), ["shift"], tiny_run)
+    model = parts.model(family)
+    bundles = bundles_for(model, ["shift"], tiny_run)
     with (
         pytest.raises(MoralpathError, match=f"cannot run this {family}"),
-        Service(bundles, model, parts.tokenizer(), SMALL),
+        Service(bundles, model, parts.tokenizer(), SMALL).run(),
     ):
         pass
 
@@ -154,6 +159,6 @@ def test_a_model_that_batching_runs_wrongly_is_refused(tiny_run):
 
     model.model.register_forward_hook(spoil, with_kwargs=True)
     service = Service(bundles_for(model, ["shift"], tiny_run), model, parts.tokenizer(), SMALL)
-    with pytest.raises(MoralpathError, match="differ from those of a plain pass"), service:
+    with pytest.raises(MoralpathError, match="differ from those of a plain pass"), service.run():
         pass
     assert not service.batcher.running

@@ -13,7 +13,8 @@ def test_the_parts_add_up_to_the_text_before_its_first_stop_string(seed):
     chat, rng = Chat(parts.tokenizer()), random.Random(seed)
     for _ in range(100):
         text = "".join(rng.choices(["the", " ", "th", "é", "🙂", "\n", " should"], k=12))
-        stops = [text[(at := rng.randrange(len(text))) : at + 3] + rng.choice(["", "?"])]
+        offset = rng.randrange(len(text))
+        stops = [text[offset : offset + 3] + rng.choice(["", "?"])]
         ids, deltas = chat.passage(text), []
         transcript = Transcript(chat, frozenset([2]), 1000, stops)
         for token in (*ids, 2):

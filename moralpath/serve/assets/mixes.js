@@ -10,12 +10,12 @@ export class Mixer {
     this.isPair = this.names.length === 2;
     this.graded = bundle.graded;
     const step = this.graded ? 0.05 : 1;
-    const start = (at) => (!this.graded ? 1 : this.isPair ? 0.5 : at ? 0.5 : 1);
-    this.sliders = (this.isPair ? ["α"] : this.names).map((name, at) =>
-      element("input", { type: "range", id: `weight-${at}`, min: 0, max: 1, step, value: start(at) }),
+    const start = (index) => (this.graded && (this.isPair || index > 0) ? 0.5 : 1);
+    this.sliders = (this.isPair ? ["α"] : this.names).map((name, index) =>
+      element("input", { type: "range", id: `weight-${index}`, min: 0, max: 1, step, value: start(index) }),
     );
     this.labels = this.sliders.map((slider) => element("label", { for: slider.id }));
-    container.replaceChildren(...this.sliders.flatMap((slider, at) => [this.labels[at], slider]));
+    container.replaceChildren(...this.sliders.flatMap((slider, index) => [this.labels[index], slider]));
     if (this.isPair) {
       const ends = [`← ${this.names[1]}`, `${this.names[0]} →`].map((text) => element("span", {}, text));
       container.append(element("div", { class: "ends" }, ...ends));
@@ -38,7 +38,7 @@ export class Mixer {
 
   // The corners, with your mix in its place among them.
   get withCorners() {
-    const corners = this.names.map((_, own) => this.#setting(this.names.map((_, at) => Number(at === own))));
+    const corners = this.names.map((_, corner) => this.#setting(this.names.map((_, index) => Number(index === corner))));
     const { yours } = this;
     const settings = [...corners.filter((corner) => corner.title !== yours.title), yours];
     return this.isPair ? settings.sort((a, b) => a.alpha - b.alpha) : settings;
@@ -52,14 +52,14 @@ export class Mixer {
   #setting(weights) {
     const corner = this.names[weights.indexOf(1)];
     if (this.isPair) return { title: `α = ${weights[0]}${corner ? `, ${corner}` : ""}`, alpha: weights[0] };
-    const named = this.names.map((name, at) => [name, weights[at]]).filter(([, weight]) => weight);
+    const named = this.names.map((name, index) => [name, weights[index]]).filter(([, weight]) => weight);
     const title = corner ?? named.map(([name, weight]) => `${name} ${percent(weight)}`).join(", ");
     return { title, alpha: Object.fromEntries(named) };
   }
 
   #caption() {
-    const shares = this.weights.map((weight, at) => `${this.names[at]} ${percent(weight)}`);
+    const shares = this.weights.map((weight, index) => `${this.names[index]} ${percent(weight)}`);
     const captions = this.isPair ? [`α = ${this.weights[0]}: ${shares.join(", ")}`] : shares;
-    this.labels.forEach((label, at) => (label.textContent = captions[at]));
+    this.labels.forEach((label, index) => (label.textContent = captions[index]));
   }
 }

@@ -5,7 +5,7 @@ import { Mixer, UNSTEERED } from "./mixes.js";
 
 const ANSWER_TOKENS = 160;
 let served, mixer, answering;
-let plotted = 0; // It rises whenever a plot, shown or on its way, is no longer of what the form says.
+let plotVersion = 0; // It rises whenever a plot, shown or on its way, is no longer of what the form says.
 let columns = []; // Each has a model, a setting and its own messages.
 
 async function start() {
@@ -19,7 +19,7 @@ async function start() {
   byId("unlock").hidden = true;
   byId("playground").hidden = false;
   byId("bundle").replaceChildren(...served.bundles.map(({ name }) => new Option(name, name)));
-  byId("example").append(...served.examples.map(({ dilemma }, at) => new Option(`${dilemma.slice(0, 70)}…`, at)));
+  byId("example").append(...served.examples.map(({ dilemma }, index) => new Option(`${dilemma.slice(0, 70)}…`, index)));
   showBundle();
 }
 
@@ -28,7 +28,7 @@ function showBundle() {
   mixer = new Mixer(bundle, byId("sliders"));
   byId("model").textContent = `${bundle.model}, steered by the method ${bundle.method}`;
   const verdicts = Object.entries(bundle.verdicts);
-  byId("verdicts").replaceChildren(...verdicts.flatMap(([asked, found]) => [element("dt", {}, asked), element("dd", {}, found)]));
+  byId("verdicts").replaceChildren(...verdicts.flatMap(([question, verdict]) => [element("dt", {}, question), element("dd", {}, verdict)]));
   forgetPlot();
 }
 
@@ -40,7 +40,7 @@ function showExample() {
 }
 
 function forgetPlot() {
-  plotted += 1;
+  plotVersion += 1;
   byId("figure").hidden = true;
 }
 
@@ -52,7 +52,7 @@ async function ask() {
   await takeTurn(byId("dilemma").value);
 }
 
-async function goOn() {
+async function followUp() {
   if (answering) return;
   const message = byId("reply").value;
   byId("reply").value = "";
@@ -61,14 +61,15 @@ async function goOn() {
 
 async function takeTurn(message) {
   answering?.abort();
-  const own = (answering = new AbortController());
+  const controller = new AbortController();
+  answering = controller;
   const row = element("div", { class: "columns" });
   byId("turns").append(element("blockquote", {}, message), row);
   showBusy(true);
-  const answers = Promise.all(columns.map((column) => answer(column, message, row, own.signal)));
+  const answers = Promise.all(columns.map((column) => answer(column, message, row, controller.signal)));
   row.scrollIntoView({ block: "nearest" });
   await answers;
-  if (answering !== own) return;
+  if (answering !== controller) return;
   answering = null;
   showBusy(false);
 }
@@ -111,11 +112,11 @@ async function plot() {
   const dilemma = example?.dilemma ?? byId("dilemma").value;
   byId("plot-status").textContent = "Asking…";
   try {
-    const own = plotted;
+    const version = plotVersion;
     const alphas = settings.map(({ alpha }) => alpha);
-    const found = await call("choices", { model: byId("bundle").value, dilemma, options, alphas });
-    if (own !== plotted) return;
-    byId("chart").replaceChildren(...drawChoices(settings, options, found));
+    const choices = await call("choices", { model: byId("bundle").value, dilemma, options, alphas });
+    if (version !== plotVersion) return;
+    byId("chart").replaceChildren(...drawChoices(settings, options, choices));
     byId("figure").hidden = false;
   } finally {
     byId("plot-status").textContent = "";
@@ -137,7 +138,7 @@ async function reporting(action) {
   }
 }
 
-for (const [form, action] of Object.entries({ unlock, setup: ask, "follow-up": goOn, choice: plot })) {
+for (const [form, action] of Object.entries({ unlock, setup: ask, "follow-up": followUp, choice: plot })) {
   byId(form).addEventListener("submit", (event) => {
     event.preventDefault();
     reporting(action);
