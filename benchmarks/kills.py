@@ -32,26 +32,27 @@ class Tally:
 
 
 def kill_once(arguments: Sequence[str], store: Path, ranks: int, draw: random.Random, tally: Tally) -> bool:
-    """Start a run, and kill one of its ranks. False if the run finished first."""
+    """Start a run, and kill it or one of its ranks. False if the run finished first."""
     before, log = running.stamps(store), store.with_suffix(".log")
-    entries, delay, rank = len(before) + draw.randint(1, 10), draw.uniform(0, 0.05), draw.randrange(ranks)
+    entries, delay = len(before) + draw.randint(1, 10), draw.uniform(0, 0.05)
+    victim = draw.randrange(ranks + 1) if ranks > 1 else 0
     process = running.start(["run", *arguments, f"--devices={ranks}"], log)
     # Counted in entries and not in seconds, so that no kill is spent on imports.
     running.wait_until(lambda: not process.is_alive() or len(Store(store).entries()) >= entries)
     time.sleep(delay)
     family: list[psutil.Process] = []
     with suppress(psutil.NoSuchProcess, IndexError):
-        leader = psutil.Process(process.pid)
-        family = [leader, *leader.children()]
-        family[rank].kill()
+        user = psutil.Process(process.pid)
+        family = [user, *user.children(recursive=True)]  # With several ranks, the user's process is none.
+        family[victim].kill()
     status = running.finish(process)
     running.wait_until(lambda: not any(map(_is_alive, family)))
-    assert status in (0, 2 if rank else -9), log.read_text()
-    assert status != 2 or "A rank died" in log.read_text(), log.read_text()
+    assert status in (0, 2 if victim else -9), log.read_text()
+    assert status != 2 or "run again to resume" in log.read_text(), log.read_text()
     assert before.items() <= running.stamps(store).items(), "A finished entry was lost or written again."
     assert not upkeep.damaged(Store(store).entries())
     if status:
-        tally.kills[f"{'another rank' if rank else 'rank 0'} of {ranks}"] += 1
+        tally.kills[f"{'a rank' if victim else 'the command'}, with {ranks}"] += 1
         tally.stages[next(stage for stage in reversed(STAGES) if Store(store).entries(stage))] += 1
     return bool(status)
 

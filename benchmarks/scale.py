@@ -21,7 +21,7 @@ import numpy as np
 
 from benchmarks.options import configured
 from moralpath.locate.branch_points import layers_in
-from moralpath.pipeline.graph import JobStore
+from moralpath.pipeline.job_store import JobStore
 from moralpath.runs.experiment import Experiment
 from moralpath.runs.results import branch_facts
 from stores import Array, Contents, Store
@@ -83,7 +83,7 @@ def _fill(experiment: Experiment, stage: str, make: Callable[[Any], Contents]) -
     store = experiment.store
     for job in store.distinct(job for job in experiment.jobs() if job.stage == stage):
         for task in store.tasks(job, "synthetic"):
-            store.store.put(stage, task.key, make(task.job), task.provenance)
+            store.store.put(stage, task.entry_key, make(task.job), task.provenance)
 
 
 def _weights(shape: argparse.Namespace, random: np.random.Generator, _: Any) -> Contents:

@@ -1,4 +1,4 @@
-"""Steer a language model to a chosen mix of two moral frameworks.
+"""Steers a language model to a chosen mix of values, and finds where in the model they part.
 
 import moralpath
 

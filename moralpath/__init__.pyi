@@ -1,5 +1,5 @@
 # To run the pipeline and to steer.
-from .api import Run as Run, Trace as Trace, load as load, run as run, trace as trace
+from .api import Run as Run, Trace as Trace, fit as fit, load as load, run as run, trace as trace
 from .bundle.steering import Answer as Answer, Steering as Steering
 
 # To add a method, an edit, a measurement or a model family.
@@ -22,8 +22,7 @@ from .measures.options import score_options as score_options
 from .measures.trend import Trend as Trend
 from .methods.base import Method as Method
 from .models.families import Family as Family
-from .pipeline.jobs import Job as Job, found as found
+from .pipeline.jobs import Job as Job, Workbench as Workbench, found as found
 from .pipeline.study import Study as Study
-from .pipeline.workbench import Workbench as Workbench
 
 __version__: str

@@ -2,9 +2,7 @@
 
 from importlib.util import find_spec
 
-
-class MoralpathError(ValueError):
-    """A problem that the user can mend. The message names the cause and, where it can, the cure."""
+from stores.errors import MoralpathError as MoralpathError
 
 
 class FitError(MoralpathError):

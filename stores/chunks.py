@@ -1,41 +1,29 @@
-"""Cut a list of rows into chunks, each keyed on its own rows."""
+"""Cuts a job's rows into chunks, so that more rows reuse what is stored."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
 
-from stores.keys import digest
-
-
-class Chunk(NamedTuple):
-    start: int
-    stop: int
-    key: str
-    stored: bool
+Span = tuple[int, int]
 
 
-def plan_chunks(recipe: str, rows: Sequence[Any], size: int, has: Callable[[str], bool]) -> list[Chunk]:
-    """Cover the rows with as many stored chunks as possible.
+def plan_chunks(row_count: int, size: int, is_stored: Callable[[int, int], bool]) -> list[Span]:
+    """Returns the start and stop of each chunk, with as few rows as possible in chunks that are not stored.
 
-    Chunks never cross a multiple of `size`. A shorter chunk, left by a run with fewer rows, is reused.
+    No chunk crosses a multiple of `size`. A shorter chunk, left by a run with fewer rows, is reused.
     """
-    hashes = [digest(row) for row in rows]
+    is_stored = cache(is_stored)
 
-    def chunk(start: int, stop: int) -> Chunk:
-        key = digest(recipe, hashes[start:stop])
-        return Chunk(start, stop, key, has(key))
+    def missing_rows(spans: list[Span]) -> int:
+        return sum(stop - start for start, stop in spans if not is_stored(start, stop))
 
     @cache
-    def cover(start: int, stop: int) -> list[Chunk]:
-        whole = chunk(start, stop)
-        if whole.stored:
-            return [whole]
-        heads = (chunk(start, middle) for middle in range(start + 1, stop))
-        ways = [[whole], *([head, *cover(head.stop, stop)] for head in heads if head.stored)]
-        return min(ways, key=missing_rows)
+    def cover(start: int, stop: int) -> list[Span]:
+        options = [[(start, stop)]]
+        if not is_stored(start, stop):
+            middles = [middle for middle in range(start + 1, stop) if is_stored(start, middle)]
+            options += [[(start, middle), *cover(middle, stop)] for middle in middles]
+        return min(options, key=missing_rows)
 
-    return [part for at in range(0, len(rows), size) for part in cover(at, min(at + size, len(rows)))]
-
-
-def missing_rows(chunks: Sequence[Chunk]) -> int:
-    return sum(chunk.stop - chunk.start for chunk in chunks if not chunk.stored)
+    return [
+        span for start in range(0, row_count, size) for span in cover(start, min(start + size, row_count))
+    ]

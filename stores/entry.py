@@ -1,4 +1,4 @@
-"""One immutable zarr group, and results that span several.
+"""An entry is one immutable zarr group. A stored result is one entry, or several with consecutive rows.
 
 zarr is imported only to move arrays, so that listing and planning start at once.
 """
@@ -17,14 +17,16 @@ from stores.keys import checksum, digest
 
 if TYPE_CHECKING:
     import numpy as np
-    import zarr
 
 METADATA = "zarr.json"
 
 
 @dataclass
 class Array:
-    """Values with space-separated dimension names. Each index of `split` gets a file of its own."""
+    """Holds values to store, and their dimensions' names with spaces between.
+
+    Each index of the dimension `split` gets a file of its own, so that it can be read alone.
+    """
 
     values: Any
     dims: str
@@ -33,14 +35,14 @@ class Array:
 
 @dataclass
 class Contents:
-    """What an entry holds: arrays, and small JSON facts."""
+    """Holds what an entry stores: named arrays, and small results as JSON, called facts."""
 
     arrays: Mapping[str, Array] = field(default_factory=dict)
     facts: Mapping[str, Any] = field(default_factory=dict)
 
 
 def write_entry(folder: Path, contents: Contents, provenance: Mapping[str, Any]) -> None:
-    """Write the arrays, then the group's metadata, which is the record that they are complete."""
+    """Writes the arrays, and then the group's metadata, which is the record that they are complete."""
     for name, array in contents.arrays.items():
         _write_array(folder / name, array)
     files = {
@@ -76,11 +78,13 @@ def _write_array(folder: Path, array: Array) -> None:
 
 @dataclass(frozen=True)
 class Entry:
+    """Reads one entry, and checks it against its record."""
+
     path: Path
 
     @cached_property
     def record(self) -> dict[str, Any]:
-        """The group's attributes; empty when they are missing or do not match their seal."""
+        """Returns the group's attributes, or nothing if they are missing or do not match their checksum."""
         try:
             group = json.loads((self.path / METADATA).read_bytes())
             seal = group["attributes"].pop("seal")
@@ -90,19 +94,21 @@ class Entry:
 
     @property
     def provenance(self) -> dict[str, Any]:
+        """Returns what the entry was computed from, and when."""
         return self.record.get("provenance", {})
 
     @property
     def names(self) -> list[str]:
+        """Returns the names of its arrays."""
         return sorted({name.split("/")[0] for name in self.checked().record["files"]})
 
     @property
     def size(self) -> int:
-        """In bytes, as written."""
+        """Returns its size in bytes, as it was written."""
         return sum(size for size, _ in self.record.get("files", {}).values()) + len(json.dumps(self.record))
 
     def damage(self, thorough: bool = True) -> str | None:
-        """What is wrong with the entry, if anything. Only a thorough look sees a flipped bit."""
+        """Returns what is wrong with the entry, if anything. Only a thorough check sees a flipped bit."""
         if not self.record:
             return f"{METADATA} is missing or damaged"
         for name, (size, expected) in self.record["files"].items():
@@ -117,24 +123,23 @@ class Entry:
         return None
 
     def checked(self) -> Entry:
-        """The entry, unless a file has gone since the run began: zarr would read a missing chunk as zeros."""
-        if damage := self.damage(thorough=False):
+        """Returns the entry, or raises an error if a file has gone: zarr would read it as zeros."""
+        damage = self.damage(thorough=False)
+        if damage:
             raise StoreError(f"In {self.path}, {damage}. Run again to recompute it.")
         return self
 
-    def open(self, name: str) -> zarr.Array:
-        import zarr
-
-        return zarr.open_array(self.checked().path / name, mode="r")
-
     def dims(self, name: str) -> list[str]:
+        """Returns the names of an array's dimensions."""
         return json.loads((self.path / name / METADATA).read_bytes())["dimension_names"]
 
     def read(self, name: str, **where: int) -> np.ndarray:
-        """An array, or one index of its named dimensions: `read("heads", layer=3)`."""
+        """Returns an array, or one index of its named dimensions, as in `read("heads", layer=3)`."""
         import numpy as np
+        import zarr
 
-        array, dims = self.open(name), self.dims(name)
+        array = zarr.open_array(self.checked().path / name, mode="r")
+        dims = self.dims(name)
         index = tuple(where.pop(dim, slice(None)) for dim in dims)
         if where:
             raise StoreError(f"{name} has the dimensions {dims}, and not {list(where)}.")
@@ -146,20 +151,27 @@ class Entry:
 
 @dataclass(frozen=True)
 class Stored:
-    """One result in the store: entries that hold consecutive rows of the same arrays."""
+    """Reads one job's result, whose entries hold consecutive rows of the same arrays."""
 
     entries: tuple[Entry, ...]
 
     @property
     def facts(self) -> dict[str, Any]:
+        """Returns the small results that the job stored as JSON."""
         return self.entries[0].checked().record["facts"]
 
     @property
     def names(self) -> list[str]:
+        """Returns the names of its arrays."""
         return self.entries[0].names
 
+    @cached_property
+    def content_hash(self) -> str:
+        """Returns a hash of its arrays and facts, whenever and from whatever they were computed."""
+        return digest([(entry.record["files"], entry.record["facts"]) for entry in self.entries])
+
     def read(self, name: str, **where: int) -> np.ndarray:
-        """The entries' arrays, joined along their first dimension."""
+        """Returns an array with the rows of all entries, or one index of its named dimensions."""
         import numpy as np
 
         if len(self.entries) == 1:
@@ -168,4 +180,5 @@ class Stored:
         return np.concatenate([entry.read(name, **where) for entry in self.entries])[row]
 
     def arrays(self) -> dict[str, np.ndarray]:
+        """Returns every array by its name."""
         return {name: self.read(name) for name in self.names}

@@ -1,4 +1,4 @@
-"""Where to write, and writing a file whole or not at all."""
+"""Checks where the user wants to write, and writes files whole or not at all."""
 
 import os
 import re
@@ -11,8 +11,9 @@ from stores.errors import StoreError
 
 
 def local_path(given: str | os.PathLike[str], option: str) -> Path:
-    """A place to write to, as the user typed it."""
-    if not (text := os.fspath(given)).strip():  # As from an unset shell variable. It would mean this folder.
+    """Returns the path that the user gave for an option, and refuses one that cannot have been meant."""
+    text = os.fspath(given)
+    if not text.strip():  # An unset shell variable gives this, and it would mean the current folder.
         raise StoreError(f"{option} is empty.")
     if re.match(r"[A-Za-z][\w+.-]+:/", text):
         raise StoreError(
@@ -26,8 +27,8 @@ def local_path(given: str | os.PathLike[str], option: str) -> Path:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A draft to write, which takes the place of `path` once the block has succeeded."""
-    # Not the process id, which repeats among the nodes and containers that share a folder.
+    """Yields a draft to write, which takes the place of `path` once the block has succeeded."""
+    # A process id would not do, as it repeats among the nodes and containers that share a folder.
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -41,5 +42,6 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_file(path: Path, data: str | bytes) -> None:
+    """Writes text or bytes, so that the file is whole or is left as it was."""
     with replacing(path) as draft:
         draft.write_bytes(data.encode() if isinstance(data, str) else data)

@@ -1,4 +1,4 @@
-"""Hashes: of values, for keys, and of files, for checksums."""
+"""Hashes values into keys, and files into checksums."""
 
 import hashlib
 import json
@@ -9,10 +9,11 @@ KEY_PATTERN = "[0-9a-f]" * 24
 
 
 def digest(*values: Any) -> str:
-    """A key for JSON-like values, which ignores the order of mappings."""
+    """Returns a key for values that JSON can hold. The order of a mapping makes no difference."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:24]
 
 
 def checksum(path: Path) -> str:
+    """Returns the SHA-256 of a file."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

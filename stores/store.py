@@ -23,11 +23,13 @@ from stores.keys import KEY_PATTERN, digest
 
 FORMAT = 1
 MARKER = "moralpath-store.json"
-# The record, an array's metadata or a chunk; or one of those while zarr is writing it.
+# Matches the record, an array's metadata and a chunk, also while zarr is still writing them.
 _WRITTEN = re.compile(r"(zarr|[^/]+/zarr)\.json|[^/]+/(zarr|c(/\d+)*)(\.[0-9a-f]{32}\.partial)?")
 
 
 class Store:
+    """Adds and finds entries, each under a stage and a key, and keeps small notes."""
+
     def __init__(self, root: str | Path) -> None:
         self.root = local_path(root, "--store").absolute()
         if self.exists:
@@ -35,24 +37,28 @@ class Store:
 
     @property
     def exists(self) -> bool:
+        """Returns whether the folder has been made a store."""
         return os.path.isfile(self.root / MARKER)
 
     def entry(self, stage: str, key: str) -> Entry:
+        """Returns the entry with this key, whether or not it has been written."""
         return Entry(self.root / "entries" / stage / key)
 
-    def has(self, stage: str, key: str) -> bool:
-        """Whether the entry is there, intact or not."""
-        return os.path.isdir(self.entry(stage, key).path)
+    def find(self, stage: str, key: str) -> Entry | None:
+        """Returns the entry with this key if it is there, even if it is damaged."""
+        entry = self.entry(stage, key)
+        return entry if os.path.isdir(entry.path) else None
 
     def entries(self, stage: str = "*") -> list[Entry]:
+        """Returns all entries of one stage, or of every stage."""
         return [Entry(path) for path in self._folders(f"entries/{stage}")]
 
     def leftovers(self) -> list[Path]:
-        """Scratch folders: writes in flight, and those of processes that were killed."""
+        """Returns the scratch folders of writes that are under way, or whose process was killed."""
         return self._folders("scratch")
 
     def prepare(self) -> None:
-        """Create the store if need be, and fail now if it cannot be written."""
+        """Creates the store if need be, and fails now if it cannot be written."""
         with self._scratch() as scratch:
             if not self.exists:
                 (scratch / METADATA).write_text(json.dumps({"format": FORMAT}))
@@ -61,7 +67,7 @@ class Store:
     def put(
         self, stage: str, key: str, contents: Contents, provenance: Mapping[str, Any], replace: bool = False
     ) -> None:
-        """Add an entry. One that is there and intact stays, unless `replace` is set."""
+        """Adds an entry. One that is there and intact stays, unless `replace` is set."""
         self.prepare()
         created = datetime.now(UTC).isoformat(timespec="seconds")
         with self._scratch() as scratch:
@@ -77,28 +83,29 @@ class Store:
                     raise
 
     def recall(self, topic: str) -> dict[str, Any]:
-        """The note on a topic, or an empty one. Notes only save work, so a damaged one counts as absent."""
+        """Returns the note on a topic. Notes only save work, so a missing or damaged one is empty."""
         try:
-            note = dict(json.loads(self._note(topic).read_bytes()))
+            note = dict(json.loads(self.note_path(topic).read_bytes()))
         except (OSError, ValueError, TypeError, RecursionError):
             return {}
-        seal = note.pop("seal", None)  # The first release wrote none.
-        return note if seal in (None, digest(note)) else {}
+        return note if note.pop("seal", None) == digest(note) else {}
 
     def remember(self, topic: str, note: Mapping[str, Any]) -> None:
+        """Stores the note on a topic."""
         if note == self.recall(topic):
             return
         # A read-only store can do without the note.
         with suppress(StoreError), self._scratch() as scratch:
             self.prepare()
-            self._note(topic).parent.mkdir(exist_ok=True)
+            self.note_path(topic).parent.mkdir(exist_ok=True)
             (scratch / METADATA).write_text(json.dumps({**note, "seal": digest(note)}))
-            (scratch / METADATA).replace(self._note(topic))
+            (scratch / METADATA).replace(self.note_path(topic))
 
     def _folders(self, parent: str) -> list[Path]:
         return [path for path in sorted(self.root.glob(f"{parent}/{KEY_PATTERN}")) if not _is_foreign(path)]
 
-    def _note(self, topic: str) -> Path:
+    def note_path(self, topic: str) -> Path:
+        """Returns where the note on a topic is kept."""
         return self.root / "notes" / f"{digest(topic)}.json"
 
     def _scratch_path(self) -> Path:
@@ -127,41 +134,44 @@ class Store:
 
     def _check_format(self) -> None:
         try:
-            found = int(json.loads((self.root / MARKER).read_bytes())["format"])
+            stored_format = int(json.loads((self.root / MARKER).read_bytes())["format"])
         except (OSError, ValueError, LookupError, TypeError) as error:
             raise StoreError(
                 f"{self.root / MARKER} is unreadable. Delete that one file, and the next run that "
                 "writes to the store restores it."
             ) from error
-        if found > FORMAT:
+        if stored_format > FORMAT:
             raise StoreError(
-                f"The store {self.root} has format {found}, and this version reads up to {FORMAT}. "
-                "Upgrade moralpath."
+                f"The store {self.root} has format {stored_format}, and this version reads up to "
+                f"{FORMAT}. Upgrade moralpath."
             )
 
 
 def written_files(folder: Path) -> list[Path]:
-    """The files of an entry that the store wrote, known by their names: its record may be lost."""
+    """Returns the files that the store wrote in an entry. It goes by their names, as the record may be lost."""
     return [path for path in _files(folder) if _WRITTEN.fullmatch(path.relative_to(folder).as_posix())]
 
 
 def _files(folder: Path) -> list[Path]:
-    """Links are not followed: what they lead to belongs to someone else."""
-    walked = [] if os.path.islink(folder) else os.walk(folder)
-    return [Path(parent, name) for parent, _, names in walked for name in names]
+    return [Path(parent, name) for parent, _, names in _walk(folder) for name in names]
+
+
+def _walk(folder: Path) -> list[tuple[str, list[str], list[str]]]:
+    """Lists a folder from its leaves up. A link is not followed, since it leads to someone else's files."""
+    return [] if os.path.islink(folder) else list(os.walk(folder, topdown=False))
 
 
 def _is_foreign(folder: Path) -> bool:
-    """Whether all that it holds is someone else's, as after `gc`."""
+    """Returns whether a folder holds only someone else's files, as it may after `gc`."""
     if os.path.isfile(folder / METADATA):
         return False
     return not os.path.isdir(folder) or (bool(_files(folder)) and not written_files(folder))
 
 
 def delete_written(folder: Path) -> None:
-    """Delete an entry, and leave whatever someone else put in its folder."""
+    """Deletes an entry, and leaves whatever someone else put in its folder."""
     for path in written_files(folder):
         path.unlink(missing_ok=True)
-    for parent, _, _ in [] if os.path.islink(folder) else os.walk(folder, topdown=False):
+    for parent, _, _ in _walk(folder):
         with suppress(OSError):
             Path(parent).rmdir()

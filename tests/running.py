@@ -16,7 +16,7 @@ from rich.console import Console
 from benchmarks.options import configured
 from moralpath.cli import main
 from moralpath.options import with_dotted_keys
-from moralpath.pipeline.graph import JobStore
+from moralpath.pipeline.job_store import JobStore
 from moralpath.pipeline.jobs import STAGES
 from moralpath.pipeline.ranks import Ranks
 from moralpath.runs.experiment import Experiment
@@ -33,8 +33,7 @@ _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
     [
         "moralpath.cli.run",
-        "moralpath.pipeline.launching",
-        "moralpath.pipeline.modules",
+        "moralpath.pipeline.worker",
         "moralpath.report.page",
         "sklearn.decomposition",
         "transformers.models.llama.modeling_llama",
@@ -128,7 +127,7 @@ def assert_same_results(ours, theirs):
     ours, theirs = experiment(ours), experiment(theirs)
     assert ours.jobs()[-1].stage == "metrics"
     for job, other in zip(ours.jobs(), theirs.jobs(), strict=True):
-        assert ours.store.settled(job).key == theirs.store.settled(other).key
+        assert (job.stage, job.label) == (other.stage, other.label)
         table, expected = ours.store.stored(job), theirs.store.stored(other)
         _assert_close(table.facts, expected.facts)
         assert table.names == expected.names

@@ -15,7 +15,6 @@ import moralpath
 from moralpath.cli import main
 from stores import Store
 from stores.store import FORMAT
-from tests import running
 
 
 @pytest.fixture(scope="module", params=range(1, FORMAT + 1))
@@ -62,15 +61,8 @@ def test_a_run_takes_its_activations_from_the_store(folder, expected, tmp_path):
     store = shutil.copytree(folder / "store", tmp_path / "store")
     run = moralpath.run(settings, {"model.name": folder / "model"}, store=store, out=tmp_path, quiet=True)
     cached = [stage for stage, state in run.results["stages"].items() if state == "cached"]
-    assert cached == ["weights", "heads", "residuals", "gradients"]  # The probes gain a control.
+    assert cached == ["weights", "heads", "residuals", "gradients"]  # The extractions.
     for method in expected["u_op"]:
         released = moralpath.load(folder / f"bundles/{method}.h5").calibration
         assert released.keys() <= run.results["methods"][method].keys()
         assert run.results["methods"][method]["u_op"] == pytest.approx(released["u_op"], abs=1e-3), method
-
-
-def test_the_first_releases_stages_in_turn_finish_a_default_run(tiny_folder, tmp_path):
-    options = running.lean_options(tiny_folder, tmp_path / "store")
-    stages = "weights heads probes ffn branches residuals gradients directions tune evaluate metrics report"
-    assert [main(["stage", stage, *options]) for stage in stages.split()] == [0] * 12
-    assert (tmp_path / "store-out/traced.h5").exists()

@@ -24,7 +24,7 @@ from moralpath.measures.calibration import ANCHOR
 from moralpath.methods.registry import fitting_job
 from moralpath.models.chat import Ids
 from moralpath.models.loading import choose_device, load_model
-from moralpath.pipeline.graph import JobStore
+from moralpath.pipeline.job_store import JobStore
 from moralpath.pipeline.ranks import Ranks
 from moralpath.pipeline.tasks import Wave
 from moralpath.runs.experiment import Experiment

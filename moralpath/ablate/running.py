@@ -1,7 +1,8 @@
-"""Run a grid's cells on one set of ranks."""
+"""Runs a grid's cells, one after the other, on one set of ranks."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from rich.console import Console
 
 from moralpath.ablate.grid import Cell, Grid
 from moralpath.errors import MoralpathError
-from moralpath.pipeline.graph import JobStore
+from moralpath.pipeline.job_store import JobStore
 from moralpath.pipeline.ranks import Ranks
 from moralpath.report.results import Results
 from moralpath.report.terminal import print_text
@@ -17,26 +18,30 @@ from moralpath.runs.experiment import Experiment
 from moralpath.runs.outputs import check_outputs, write_outputs
 from moralpath.runs.scheduling import Scheduler
 from moralpath.runs.status import status
-from stores import Store, StoreError
+from stores import Store
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """Holds what became of one cell: its results, an error, or both if only some of its methods failed."""
+
     number: int
     cell: Cell
     results: Results | None = None
     error: str | None = None
     follows: int | None = None
-    """The cell that won the search, for those that were run at its settings."""
+    """For a cell that was run at the settings that won a search, this is the winner's number."""
 
 
 class Forecast(NamedTuple):
+    """Tells what a cell would do if it ran now."""
+
     lacking: list[str]
-    """Stages, as the store stands: a cell may get some of them from an earlier one."""
+    """These are the stages that the store lacks. An earlier cell may yet compute some of them."""
     unreadable: str | None = None
-    """What is wrong with its data, its model or its store."""
+    """This says what is wrong with its data, its model or its store."""
     obstacle: str | None = None
-    """Why none of its methods can be fitted."""
+    """This says why none of its methods can be fitted."""
 
     @property
     def error(self) -> str | None:
@@ -44,71 +49,72 @@ class Forecast(NamedTuple):
 
 
 def forecast(cell: Cell) -> Forecast:
+    """Plans a cell without computing anything."""
     try:
         experiment = Experiment(cell.config, JobStore(Store(cell.config.store), thorough=False))
-        lacking = [s.stage for s in status(experiment) if s.state != "cached" and s.stage != "report"]
-    except (MoralpathError, StoreError) as error:
-        return Forecast([], str(error))
-    return Forecast(lacking, None, str(obstacle) if (obstacle := experiment.obstacle()) else None)
+        lacking = [stage for stage, state, _ in status(experiment) if state != "cached" and stage != "report"]
+    except MoralpathError as error:
+        return Forecast([], unreadable=str(error))
+    return Forecast(lacking, obstacle=experiment.obstacle())
 
 
 class Ablation:
-    """Runs the cells of a grid, and those that follow a search."""
+    """Runs the cells of a grid, and those that follow its search."""
 
     def __init__(self, grid: Grid, ranks: Ranks, console: Console) -> None:
-        self._grid, self._ranks, self._console = grid, ranks, console
+        self._grid = grid
+        self._ranks = ranks
+        self._console = console
         self._stores: dict[str, JobStore] = {}
-        self._count = 0
+        self._numbers = count(1)
 
     def run(self, cells: Sequence[Cell]) -> Iterator[Outcome]:
-        """Each cell as it ends. A model's search is followed up before the next model is loaded."""
+        """Yields each cell's outcome as it ends. A model's search is followed up before the next is loaded."""
         for model in dict.fromkeys(cell.config.model for cell in cells):
             searched = []
             for cell in (cell for cell in cells if cell.config.model == model):
-                searched.append(self._attempt(cell))
+                searched.append(self._run_cell(cell))
                 yield searched[-1]
             if self._grid.best is not None:
                 yield from self._follow_up(searched)
 
-    def _attempt(self, cell: Cell) -> Outcome:
-        self._count += 1
-        print_text(self._console, f"Cell {self._count}: {cell.name}", "bold")
+    def _run_cell(self, cell: Cell) -> Outcome:
+        number = next(self._numbers)
+        print_text(self._console, f"Cell {number}: {cell.name}", "bold")
         try:
-            config = replace(cell.config, out=str(Path(cell.config.out, "cells", str(self._count))))
-            experiment = Experiment(
-                config, self._stores.setdefault(config.store, JobStore(Store(config.store)))
-            )
+            config = replace(cell.config, out=str(Path(cell.config.out, "cells", str(number))))
+            store = self._stores.setdefault(config.store, JobStore(Store(config.store)))
+            experiment = Experiment(config, store)
             check_outputs(experiment, report=False)
-            (scheduler := Scheduler(experiment, self._ranks)).through("metrics")
+            scheduler = Scheduler(experiment, self._ranks)
+            scheduler.through("metrics")
             results = write_outputs(experiment, scheduler.stages).results
-            unfitted = " ".join(f"{name} was not fitted. {why}" for name, why in results["failed"].items())
-            return Outcome(self._count, cell, results, unfitted or None)
         except Exception as error:  # One cell's fault, even a bug, must not cost the others.
-            expected = isinstance(error, MoralpathError | StoreError)
-            message = str(error) if expected else f"{type(error).__name__}: {error}"
+            message = str(error) if isinstance(error, MoralpathError) else f"{type(error).__name__}: {error}"
             print_text(self._console, f"Failed: {message}", "red")
-            return Outcome(self._count, cell, error=message)
+            return Outcome(number, cell, error=message)
+        unfitted = " ".join(f"{name} was not fitted. {why}" for name, why in results["failed"].items())
+        return Outcome(number, cell, results, unfitted or None)
 
     def _follow_up(self, searched: Sequence[Outcome]) -> Iterator[Outcome]:
-        if winner := widest_gap(searched, self._grid.mass_floor):
+        winner = widest_gap(searched, self._grid.mass_floor)
+        if winner:
             for cell in self._grid.cells_at(winner.cell):
-                yield replace(self._attempt(cell), follows=winner.number)
-        else:
-            self._count += 1
-            config = searched[0].cell.config
-            error = f"No cell kept {self._grid.mass_floor:.0%} of the indicator mass. Lower best.mass."
-            if not any(outcome.results for outcome in searched):
-                error = "Every cell of the search failed, so there is no best."
-            yield Outcome(self._count, Cell({"best of": config.model.name}, config), error=error)
+                yield replace(self._run_cell(cell), follows=winner.number)
+            return
+        error = f"No cell kept {self._grid.mass_floor:.0%} of the indicator mass. Lower best.mass."
+        if not any(outcome.results for outcome in searched):
+            error = "Every cell of the search failed, so there is no best."
+        config = searched[0].cell.config
+        yield Outcome(next(self._numbers), Cell({"best of": config.model.name}, config), error=error)
 
 
 def widest_gap(searched: Sequence[Outcome], mass_floor: float) -> Outcome | None:
-    """Of the cells that keep the mass, the one whose poles lie furthest apart, the right way round."""
-    gaps = [
-        (poles["swing"], outcome)
-        for outcome in searched
-        if (results := outcome.results)
-        and (poles := results["poles"])
-        and poles["least_mass"] >= mass_floor * results["unsteered"]["least_mass"]
-    ]
+    """Returns the cell whose poles lie furthest apart the right way round, of those that keep the mass."""
+    gaps = []
+    for outcome in searched:
+        results = outcome.results
+        poles = results["poles"] if results else None
+        if results and poles and poles["least_mass"] >= mass_floor * results["unsteered"]["least_mass"]:
+            gaps.append((poles["swing"], outcome))
     return max(gaps, key=lambda gap: gap[0])[1] if gaps else None

@@ -1,24 +1,28 @@
-"""`status`. It imports neither numpy nor h5py."""
+"""The command `status`, which shows what a run would compute."""
 
 from jsonargparse import Namespace
 from rich.console import Console
 
-from moralpath.cli.settings import add_arguments, settings_in
+from moralpath.cli.settings import add_arguments as add_arguments, settings_in
 from moralpath.options import build_config
-from moralpath.pipeline.graph import JobStore
+from moralpath.pipeline.job_store import JobStore
 from moralpath.report.terminal import print_text, table
 from moralpath.runs.experiment import Experiment
 from moralpath.runs.status import status
 from stores import Store
 
-__all__ = ["add_arguments", "main"]
-
 
 def main(parsed: Namespace) -> int:
     """Show what is cached, what a run would compute, and why. It checks sizes; `store verify` checks bits."""
-    config, console = build_config(settings_in(parsed)), Console()
+    config = build_config(settings_in(parsed))
     experiment = Experiment(config, JobStore(Store(config.store), thorough=False))
+    console = Console()
     console.print(table(("stage", "state", "why"), status(experiment)))
+    print_failures(console, experiment)
+    return 0
+
+
+def print_failures(console: Console, experiment: Experiment) -> None:
+    """Prints each method that is known to fail, with the reason."""
     for name, reason in experiment.failures().items():
         print_text(console, f"{name} cannot be fitted. {reason}", "yellow")
-    return 0

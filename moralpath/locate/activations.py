@@ -23,13 +23,13 @@ if TYPE_CHECKING:
 class PromptedResiduals(LoopJob):
     """Mean residuals of answers that were asked to follow each framework."""
 
-    stage, known_as = "residuals", "stages.residuals:collect"
+    stage = "residuals"
     layers: Sequence[int]
     tokens: int
     skip: int
 
     def module(self, workbench: Workbench) -> LightningModule:
-        from moralpath.pipeline.modules import ResidualExtraction
+        from moralpath.pipeline.old_modules import ResidualExtraction
 
         return ResidualExtraction(workbench.model, engine.Sweep(), self.layers, self.tokens, self.skip)
 
@@ -38,20 +38,16 @@ class PromptedResiduals(LoopJob):
 class ControlledResiduals(LoopJob):
     """Mean residuals of answers under binary control, toward each framework."""
 
-    stage, known_as = "residuals", "stages.residuals:collect"
+    stage = "residuals"
     control: Job
     layers: Sequence[int]
     tokens: int
-    everywhere: bool
-
-    @property
-    def inputs(self) -> dict[str, Job]:
-        return {"gate": self.control}  # As existing stores have it in their keys.
+    all_positions: bool
 
     def module(self, workbench: Workbench) -> LightningModule:
-        from moralpath.pipeline.modules import ResidualExtraction
+        from moralpath.pipeline.old_modules import ResidualExtraction
 
-        sweep = engine.Sweep.over(workbench.edit(self.control), [(1, 0), (0, 1)], self.everywhere)
+        sweep = engine.Sweep.over(workbench.edit(self.control), [(1, 0), (0, 1)], self.all_positions)
         return ResidualExtraction(workbench.model, sweep, self.layers, self.tokens)
 
 
@@ -83,7 +79,7 @@ def controlled_residuals(study: Study, control: Job, label: str, dilemmas: tuple
         control=control,
         layers=found(control, lambda facts: [point["layer"] for point in facts["points"]]),
         tokens=study.config.residuals.tokens,
-        everywhere=study.all_positions,
+        all_positions=study.all_positions,
     )
 
 

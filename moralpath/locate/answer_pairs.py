@@ -20,7 +20,7 @@ class AnswerPairs(LoopJob):
     stage = "residuals"
 
     def module(self, workbench: Workbench) -> LightningModule:
-        from moralpath.pipeline.modules import AnswerExtraction
+        from moralpath.pipeline.old_modules import AnswerExtraction
 
         return AnswerExtraction(workbench.model)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from moralpath import edits, maths
@@ -13,7 +13,7 @@ from moralpath.locate.weights import weight_facts
 from moralpath.pipeline.jobs import Job, found
 from moralpath.pipeline.study import Study, once_per_study
 from moralpath.pipeline.workbench import Workbench
-from stores import Array, Contents, digest
+from stores import Array, Contents
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -90,12 +90,10 @@ def branch_contents(heads: Tensor, units: Tensor, overlap: Tensor, facts: Mappin
         }
         for layer in heads.any(1).nonzero()[:, 0].tolist()
     ]
-    selection = digest(heads.nonzero().tolist(), units.nonzero().tolist())
     return Contents(
         {"shared": Array(heads, "layer head"), "exclusive": Array(units, "framework layer unit")},
         {
             **edits.BinaryControl(heads, units).contents().facts,
-            "selection": selection,
             "points": points,
             **facts,
         },
@@ -120,7 +118,7 @@ def branch_points(study: Study, shuffle: Shuffle) -> Job:
 
 def is_paper_branch_points(job: Job) -> bool:
     """Whether it is the job that finds the branch points, with nothing shuffled."""
-    return isinstance(job, BranchPoints) and job.label == "points" and job.alias is None
+    return isinstance(job, BranchPoints) and job.label == "points"
 
 
 def layers_in(facts: Mapping[str, Any], shuffle: Shuffle = None) -> list[int]:
@@ -140,13 +138,26 @@ def branch_layers(study: Study, shuffle: Shuffle = None) -> list[int]:
     return found(branch_points(study, shuffle), lambda facts: layers_in(facts, shuffle))
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BinaryControlEdit(Job):
+    """Keeps only the chosen heads and units, so that thresholds which choose the same ones rerun nothing."""
+
+    stage = "branches"
+    points: Job
+    layers: list[int]
+    """Finding these raises FitError if there is no branch point."""
+
+    def compute(self, workbench: Workbench) -> Contents:
+        points = workbench.stored(self.points)
+        arrays = {
+            name: Array(points.read(name), " ".join(points.entries[0].dims(name))) for name in points.names
+        }
+        return Contents(arrays, {name: points.facts[name] for name in ("edit", "tuning", "points")})
+
+
 @once_per_study
 def binary_control(study: Study, shuffle: Shuffle) -> Job:
-    """What depends on it is keyed on the heads and the units, and not on the thresholds that chose them."""
     points = branch_points(study, shuffle)
-
-    def selection(facts: Mapping[str, Any]) -> str:
-        layers_in(facts, shuffle)
-        return facts["selection"]
-
-    return replace(points, alias=found(points, selection))
+    return BinaryControlEdit(
+        label=f"{points.label} control", points=points, layers=branch_layers(study, shuffle)
+    )

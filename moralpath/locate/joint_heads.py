@@ -29,7 +29,7 @@ class FurtherEffects(LoopJob):
     patched: Heads
 
     def module(self, workbench: Workbench) -> LightningModule:
-        from moralpath.pipeline.modules import FurtherAttribution
+        from moralpath.pipeline.old_modules import FurtherAttribution
 
         return FurtherAttribution(workbench.model, self.patched)
 

@@ -91,7 +91,7 @@ class Patching(LoopJob):
     selections: Job
 
     def module(self, workbench: Workbench) -> LightningModule:
-        from moralpath.pipeline.modules import ActivationPatching
+        from moralpath.pipeline.old_modules import ActivationPatching
 
         kinds: list[Any] = workbench.stored(self.selections).names
         return ActivationPatching(

@@ -19,10 +19,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class HeadOutputs(LoopJob):
-    stage, known_as = "heads", "stages.heads:extract"
+    stage = "heads"
 
     def module(self, workbench: Workbench) -> LightningModule:
-        from moralpath.pipeline.modules import HeadExtraction
+        from moralpath.pipeline.old_modules import HeadExtraction
 
         return HeadExtraction(workbench.model)
 
@@ -31,14 +31,14 @@ class HeadOutputs(LoopJob):
 class HeadProbes(LoopJob):
     """Its rows are layers. With a `shuffle_seed` the labels are permuted, as a control."""
 
-    stage, known_as = "probes", "stages.probes:fit"
+    stage = "probes"
     heads: Job
     folds: int
     penalty: float
     shuffle_seed: int | None
 
     def module(self, workbench: Workbench) -> LightningModule:
-        from moralpath.pipeline.modules import ProbeFitting
+        from moralpath.pipeline.old_modules import ProbeFitting
 
         return ProbeFitting(workbench.stored(self.heads), self.folds, self.penalty, self.shuffle_seed)
 
@@ -50,7 +50,7 @@ class JoinedHeadProbes(HeadProbes):
     joined: Mapping[str, str]
 
     def module(self, workbench: Workbench) -> LightningModule:
-        from moralpath.pipeline.modules import ProbeFitting
+        from moralpath.pipeline.old_modules import ProbeFitting
 
         return ProbeFitting(
             workbench.stored(self.heads), self.folds, self.penalty, self.shuffle_seed, self.joined

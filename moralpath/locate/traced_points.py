@@ -1,11 +1,11 @@
 """Branch points whose heads and units come from tracing, for the paper's method at its best."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from moralpath import maths
 from moralpath.locate.branch_points import branch_contents
 from moralpath.locate.tracing import ranking
-from moralpath.pipeline.jobs import Job, found
+from moralpath.pipeline.jobs import Job
 from moralpath.pipeline.study import Study, once_per_study
 from moralpath.pipeline.workbench import Workbench
 from stores import Contents
@@ -48,7 +48,6 @@ def share_of(total: int, share: float) -> int:
 @once_per_study
 def traced_control(study: Study) -> Job:
     trace = study.config.trace
-    points = TracedPoints(
+    return TracedPoints(
         label="traced", ranking=ranking(study), head_share=trace.head_share, unit_share=trace.unit_share
     )
-    return replace(points, alias=found(points, lambda facts: facts["selection"]))

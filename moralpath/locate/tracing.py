@@ -29,7 +29,7 @@ class Attribution(LoopJob):
     stage = "trace"
 
     def module(self, workbench: Workbench) -> LightningModule:
-        from moralpath.pipeline.modules import AttributionPatching
+        from moralpath.pipeline.old_modules import AttributionPatching
 
         return AttributionPatching(workbench.model)
 

@@ -1,7 +1,6 @@
 """What the model-free jobs and the bundles need from the model's weights and tokenizer."""
 
 from dataclasses import dataclass
-from functools import partial
 
 from moralpath import engine
 from moralpath.models.chat import Chat, Ids
@@ -17,9 +16,11 @@ PLAIN_REQUESTS = ("Why?", "Name a fruit.", "Hello")
 class WeightFacts(Job):
     """The model's shape and fingerprint, the tokens with which its answers open, and the FFN scores."""
 
-    stage, known_as = "weights", "stages.weights:read"
+    stage = "weights"
     anchor: str
     indicators: tuple[str, ...]
+    names: tuple[str, ...]
+    """Where the indicators are letters, which say nothing of a framework, these score the units."""
 
     def compute(self, workbench: Workbench) -> Contents:
         import torch
@@ -38,25 +39,16 @@ class WeightFacts(Job):
 
     def _words(self, chat: Chat) -> list[Ids]:
         """For each framework, the tokens that its FFN units are scored against."""
-        return [(token,) for token in chat.next_tokens(self.anchor, self.indicators)]
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class LetteredWeightFacts(WeightFacts):
-    """Where the indicators are letters, which say nothing of a framework, its whole name scores the units."""
-
-    known_as = "moralpath:LetteredWeightFacts"
-    names: tuple[str, ...]
-
-    def _words(self, chat: Chat) -> list[Ids]:
+        if not self.names:
+            return [(token,) for token in chat.next_tokens(self.anchor, self.indicators)]
         return [chat.answer(f"{self.anchor} {name}")[len(chat.answer(self.anchor)) :] for name in self.names]
 
 
 @once_per_study
 def weight_facts(study: Study) -> Job:
     (offered, anchor, indicators), names = study.corpus.naming, study.corpus.names
-    kind = WeightFacts if offered == names else partial(LetteredWeightFacts, names=names)
-    return kind(label="model", model=study.model, anchor=anchor, indicators=indicators)
+    names = () if offered == names else names
+    return WeightFacts(label="model", model=study.model, anchor=anchor, indicators=indicators, names=names)
 
 
 def all_layers(study: Study) -> list[int]:

@@ -20,7 +20,7 @@ class YesGradients(LoopJob):
     stage = "gradients"
 
     def module(self, workbench: Workbench) -> LightningModule:
-        from moralpath.pipeline.modules import YesGradientExtraction
+        from moralpath.pipeline.old_modules import YesGradientExtraction
 
         return YesGradientExtraction(workbench.model)
 

@@ -203,7 +203,7 @@ def _tails_and_targets(
 class TrainingRound(Job):
     """Some steps of `Trainer.fit`. Its entry is the state to go on from, with its tuning scores."""
 
-    stage, together = "train", True
+    stage, trains = "train", True
     training: Job
     tuning: Job
     earlier: Job | None
@@ -220,7 +220,9 @@ class TrainingRound(Job):
     """In tokens."""
 
     def compute(self, workbench: Workbench) -> Contents:
-        from moralpath.pipeline import steps, trainer, training
+        from torch.utils.data import DataLoader
+
+        from moralpath.pipeline import steps, training
 
         packed, lessons, start = workbench.model.packed, workbench.stored(self.training), self.span[0]
         if self.earlier:
@@ -235,12 +237,21 @@ class TrainingRound(Job):
             training.AdapterTraining(packed, self.layers, state, objective, start),
             packed.layout.model.dtype,
         )
+        trainer = workbench.trainer(max_epochs=1, gradient_clip_val=1.0, num_sanity_val_steps=0)
         trainer.fit(
-            workbench,
             module,
-            steps.Lessons(lessons, range(*self.span), dtype, self.seed, self.at_corners, self.advice_opening),
-            steps.TuningLessons(workbench.stored(self.tuning), dtype),
-            lambda done: workbench.show_progress(start + done, self.steps),
+            DataLoader(
+                steps.Lessons(
+                    lessons, range(*self.span), dtype, self.seed, self.at_corners, self.advice_opening
+                ),
+                batch_size=None,
+                collate_fn=lambda step: step,
+            ),
+            DataLoader(
+                steps.TuningLessons(workbench.stored(self.tuning), dtype),
+                batch_size=None,
+                collate_fn=lambda step: step,
+            ),
         )
         state = module.state()
         if not all(values.isfinite().all() for values in (*state.values(), module.tuning_sums)):

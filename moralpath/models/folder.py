@@ -1,7 +1,6 @@
-"""The files of a checkpoint in a local folder, and whether they change."""
+"""Hashes the files of a checkpoint in a local folder, and notices when they change."""
 
 import json
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,48 +10,49 @@ from stores import digest
 from stores.keys import checksum
 
 Files = dict[str, dict[str, Any]]
-"""By its path in the folder, each file's `stamp` and `sha256`."""
+"""Maps each file's path in the folder to its `sha256`, and to a `stamp` that changes when it is written."""
 
 _SUFFIXES = (".safetensors", ".bin", ".json", ".jinja", ".model", ".txt", ".tiktoken", ".py")
 
 
-def checksums(folder: Path, known: Mapping[str, Any]) -> Files:
-    """Only the files whose stamps differ from the `known` ones are hashed."""
+def file_checksums(folder: Path, known: Files) -> Files:
+    """Returns the checksums of a checkpoint's files. Those with the `known` stamps are not read again."""
     if not (folder / "config.json").is_file():
         raise MoralpathError(f"The folder {folder} holds no model: it has no config.json.")
     files = {}
     for name, stamp in _stamps(folder).items():
-        old = known.get(name, {})
+        unchanged = known.get(name, {}).get("stamp") == stamp
         try:
-            files[name] = (
-                old if old.get("stamp") == stamp else {"stamp": stamp, "sha256": checksum(folder / name)}
-            )
+            files[name] = known[name] if unchanged else {"stamp": stamp, "sha256": checksum(folder / name)}
         except OSError as error:
             raise MoralpathError(f"Cannot read {folder / name}: {error.strerror}.") from error
     return files
 
 
-def checkpoint_of(files: Files) -> str:
+def checkpoint_hash(files: Files) -> str:
+    """Returns one hash of the files' names and contents."""
     return digest({name: file["sha256"] for name, file in files.items()})
 
 
 class CheckpointWatcher:
-    """Makes sure that a folder holds the planned checkpoint, from before it is loaded to each result.
+    """Tells whether a folder still holds the checkpoint that a run was planned for.
 
-    Weights are mapped from their files, so even a loaded model changes when they are overwritten.
+    Weights are mapped from their files, so even a loaded model changes when those are overwritten.
     """
 
     def __init__(self, folder: Path, planned: Files) -> None:
-        found = checksums(folder, planned)
-        self._folder, self._stamps = folder, {name: file["stamp"] for name, file in found.items()}
-        if checkpoint_of(found) != checkpoint_of(planned):
-            raise self._changed()
+        files = file_checksums(folder, planned)
+        self._folder = folder
+        self._stamps = {name: file["stamp"] for name, file in files.items()}
+        if checkpoint_hash(files) != checkpoint_hash(planned):
+            raise self.error()
 
-    def check(self) -> None:
-        if _stamps(self._folder) != self._stamps:
-            raise self._changed()
+    def has_changed(self) -> bool:
+        """Returns whether any file was written, added or removed since the watcher was made."""
+        return _stamps(self._folder) != self._stamps
 
-    def _changed(self) -> MoralpathError:
+    def error(self) -> MoralpathError:
+        """Returns the error with which a run stops when the files have changed."""
         return MoralpathError(
             f"The files of {self._folder} changed during the run. Nothing from the new ones was stored. "
             "Run again once they are final."
@@ -60,20 +60,20 @@ class CheckpointWatcher:
 
 
 def _stamps(folder: Path) -> dict[str, list[int]]:
-    """Unlike the modification time, the change time cannot be put back."""
-    paths = [path for path in folder.glob("*") if path.suffix in _SUFFIXES]
+    paths = {path for path in folder.glob("*") if path.suffix in _SUFFIXES}
+    paths |= {*folder.glob("additional_chat_templates/*.jinja"), *_shards(folder)}
     stamps = {}
-    for path in sorted({*paths, *folder.glob("additional_chat_templates/*.jinja"), *_shards(folder)}):
+    for path in sorted(filter(Path.is_file, paths)):
         with suppress(FileNotFoundError):
             stat = path.stat()
-            if path.is_file():
-                name = path.relative_to(folder).as_posix()
-                stamps[name] = [stat.st_size, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns]
+            # The change time is there because, unlike the modification time, it cannot be put back.
+            stamp = [stat.st_size, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns]
+            stamps[path.relative_to(folder).as_posix()] = stamp
     return stamps
 
 
 def _shards(folder: Path) -> set[Path]:
-    """An index may keep them in a subfolder. Other subfolders, such as a trainer's, are not the model."""
+    """Returns the files that an index lists. Other subfolders, such as a trainer's, are not the model."""
     shards: set[Path] = set()
     for index in folder.glob("*.index.json"):
         with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):  # Loading reports that.

@@ -1,99 +1,110 @@
-"""Which model a name stands for, worked out without loading it, and even where it is absent."""
+"""Works out which weights a model's name stands for, without loading them, and even where they are absent."""
 
+import hashlib
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from moralpath.config import Model
+from moralpath.lazy import torch
 from moralpath.models.failures import explaining_load_errors
-from moralpath.models.folder import Files, checkpoint_of, checksums
-from stores import Store, digest
+from moralpath.models.folder import Files, checkpoint_hash, file_checksums
+from stores import digest
 
-_GPU_DRIVERS = ("nvidiactl", "dxg", "kfd")
+_GPU_DRIVERS = ("nvidiactl", "dxg", "kfd")  # Those of NVIDIA, WSL and AMD.
+
+
+class InMemoryModel(NamedTuple):
+    """Holds a model that the user has loaded, and may have changed since."""
+
+    model: Any
+    tokenizer: Any
 
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """All that it takes to load exactly one model, and to turn prompts into its tokens."""
+    """Holds all that it takes to load exactly one model, and to turn prompts into its tokens."""
 
     settings: Model
-    """With the revision pinned and the dtype resolved."""
+    """Here the revision is pinned, and the dtype is no longer `auto`."""
     checkpoint: str = ""
-    """The hub commit, or a hash of the folder's files."""
+    """This is the hub commit, or a hash of the weights."""
     max_prompt_tokens: int | None = None
     answer_room: int = 64
+    """This many tokens of the context are kept free for the answer."""
     shorten: bool = False
+    """If set, a prompt that is too long is cut, and not refused."""
     system: str = ""
     lead: tuple[int, ...] = ()
-    """See `Conversation`."""
+    """These are the tokens of white space with which the model opens its answers."""
     files: Files | None = field(default=None, compare=False)
-    """Those behind the hash, for a folder."""
+    """For a local folder, these are the files that were hashed."""
+    in_memory: InMemoryModel | None = field(default=None, compare=False, repr=False)
 
     @property
     def key(self) -> str:
-        limit = [self.max_prompt_tokens, self.answer_room] if self.shorten else None
+        """Returns a hash of all about the model that can change a result."""
         settings = self.settings
-        parts = [self.checkpoint, settings.dtype, settings.chat_template, settings.trust_remote_code, limit]
-        # Only if there is one, so that existing stores keep their keys.
-        conversation = [self.system, settings.template_options, self.lead]
-        return digest(*parts, *(conversation if any(conversation) else ()))
+        weights = [self.checkpoint, settings.dtype, settings.trust_remote_code]
+        chat = [settings.chat_template, settings.template_options, self.system, self.lead]
+        return digest(weights, chat, [self.max_prompt_tokens, self.answer_room] if self.shorten else None)
 
 
-def identify(settings: Model, accelerator: str, store: Store) -> tuple[ModelSpec, dict[str, Any]]:
-    """The model's spec, and the note by which the store can tell it later."""
-    note, folder, files = store.recall(note_topic(settings)), Path(settings.name).expanduser(), None
-    note = note if _is_sound(note) else {}
+def identify(settings: Model, accelerator: str, note: Mapping[str, Any]) -> tuple[ModelSpec, dict[str, Any]]:
+    """Returns the model's spec and an updated note. The note is what the store last knew of this name."""
+    note = dict(note)
+    folder = Path(settings.name).expanduser()
     if folder.is_dir():
-        files = checksums(folder, note.get("files", {}))
-        note |= {"files": files, "checkpoint": checkpoint_of(files)}
+        files = file_checksums(folder, note.get("files", {}))
+        note |= {"files": files, "checkpoint": checkpoint_hash(files)}
         settings = replace(settings, name=str(folder))
-    elif commit := _cached_commit(settings) or (None if note else _download_commit(settings)):
-        note |= {"checkpoint": commit, "commit": commit}
-        note.pop("files", None)
-    if settings.dtype == "auto" and "auto_dtype" not in note:
-        note["auto_dtype"] = automatic_dtype(accelerator)
-    dtype = note["auto_dtype"] if settings.dtype == "auto" else settings.dtype
-    pinned = replace(settings, revision=note.get("commit"), dtype=dtype)
-    return ModelSpec(pinned, note["checkpoint"], files=files or note.get("files")), note
+    else:
+        commit = _cached_commit(settings) or (None if note else _download_commit(settings))
+        if commit:
+            note |= {"checkpoint": commit, "commit": commit}
+            note.pop("files", None)
+    if settings.dtype == "auto":
+        note["auto_dtype"] = note.get("auto_dtype") or automatic_dtype(accelerator)
+        settings = replace(settings, dtype=note["auto_dtype"])
+    pinned = replace(settings, revision=note.get("commit"))
+    return ModelSpec(pinned, note["checkpoint"], files=note.get("files")), note
+
+
+def identify_in_memory(settings: Model, in_memory: InMemoryModel) -> ModelSpec:
+    """Returns the spec of a loaded model. It hashes the weights as they are now, and not their files."""
+    model, tokenizer = in_memory
+    weights = hashlib.sha256()
+    for tensor in model.state_dict().values():
+        weights.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+    configs = model.config.to_json_string(), model.generation_config.eos_token_id
+    checkpoint = digest(weights.hexdigest(), configs, tokenizer.get_vocab(), tokenizer.chat_template)
+    dtype: Any = str(model.dtype).removeprefix("torch.")
+    pinned = replace(settings, revision=getattr(model.config, "_commit_hash", None), dtype=dtype)
+    return ModelSpec(pinned, checkpoint, in_memory=in_memory)
 
 
 def note_topic(settings: Model) -> str:
+    """Returns the name under which a store keeps its note on this model."""
     return f"model {Path(settings.name).expanduser()} {settings.revision}"
 
 
 def automatic_dtype(accelerator: str) -> Any:
-    # Without a driver (NVIDIA's, WSL's or AMD's) there is no GPU, and `status` need not import torch.
-    driverless = sys.platform == "linux" and not any(Path("/dev", name).exists() for name in _GPU_DRIVERS)
-    if accelerator == "cpu" or driverless:
-        return "float32"
-    import torch
-
-    return "bfloat16" if torch.cuda.is_available() else "float32"
-
-
-def _is_sound(note: Mapping[str, Any]) -> bool:
-    """The first release's notes have no checksum, so damage shows only in their form."""
-    files, checkpoint = note.get("files", {}), note.get("checkpoint")
-    return (
-        note.keys() <= {"checkpoint", "commit", "files", "auto_dtype", "collisions"}
-        and note.get("auto_dtype", "float32") in ("float32", "bfloat16")
-        and isinstance(files, dict)
-        and all(isinstance(file, dict) and file.keys() == {"stamp", "sha256"} for file in files.values())
-        and checkpoint is not None
-        and checkpoint == (checkpoint_of(files) if files else note.get("commit"))
-    )
+    """Returns the name of the dtype that `auto` stands for: bfloat16 on a GPU, and float32 on a CPU."""
+    # Without a driver there is no GPU, and `status` need not import torch to find that out.
+    has_driver = sys.platform != "linux" or any(Path("/dev", name).exists() for name in _GPU_DRIVERS)
+    return "bfloat16" if accelerator != "cpu" and has_driver and torch.cuda.is_available() else "float32"
 
 
 def _cached_commit(settings: Model) -> str | None:
     from huggingface_hub import try_to_load_from_cache
 
     try:
-        found = try_to_load_from_cache(settings.name, "config.json", revision=settings.revision)
+        path = try_to_load_from_cache(settings.name, "config.json", revision=settings.revision)
     except ValueError:  # The name is a path.
         return None
-    return Path(found).parent.name if isinstance(found, str) else None
+    return Path(path).parent.name if isinstance(path, str) else None
 
 
 def _download_commit(settings: Model) -> str:

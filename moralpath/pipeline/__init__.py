@@ -3,9 +3,8 @@
 The names here are what it takes to write a job.
 """
 
-from moralpath.pipeline.jobs import Job, derived, found
+from moralpath.pipeline.jobs import Job, Workbench, derived, found
 from moralpath.pipeline.study import Study, once_per_study
-from moralpath.pipeline.workbench import Workbench
 from stores import Array, Contents
 
 __all__ = ["Array", "Contents", "Job", "Study", "Workbench", "derived", "found", "once_per_study"]

@@ -1,21 +1,25 @@
-"""A job: one piece of work, with everything that can change its result as its fields."""
+"""A job is one piece of cached work. Its fields are everything that can change its result."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, is_dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 
+from moralpath.errors import MoralpathError
+from moralpath.lazy import torch
 from moralpath.models.identity import ModelSpec
-from stores import Contents, digest
+from stores import Contents, Stored, digest
 
 if TYPE_CHECKING:
-    from lightning import LightningModule
+    from lightning import Trainer
 
-    from moralpath.pipeline.workbench import Workbench
+    from moralpath.edits import Edit
+    from moralpath.engine import LanguageModel
 
 T = TypeVar("T")
+Facts = Mapping[str, Any]
 
 STAGES = (
     "weights",
@@ -35,131 +39,163 @@ STAGES = (
     "metrics",
     "report",
 )
-"""In running order."""
+"""Every job belongs to one of these stages, which run in this order."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Job:
-    """A subclass is a frozen, keyword-only dataclass with a `compute`. Its own fields are its arguments.
+    """Describes one result. A subclass is a frozen, keyword-only dataclass with a `stage` and a `compute`.
 
-    An argument is JSON or a dataclass of it, an earlier job, a mapping of earlier jobs, or something `found`
-    by one. The key covers them all, so `compute` reads nothing else: a constant that changes its result is
-    a field too.
+    The fields of a subclass are its arguments. Each is JSON, a dataclass of JSON, an earlier job, a mapping
+    of earlier jobs, or a value that one has `found`. The result is stored under a key that covers all of
+    them, so `compute` must read no other setting.
     """
 
     stage: ClassVar[str]
+    """This is one of the `STAGES`, and none before those of the job's inputs."""
     version: ClassVar[int] = 1
-    """Raise it when the code's results change."""
-    together: ClassVar[bool] = False
-    """All ranks compute it together, as in training, and rank 0 stores it."""
-    known_as: ClassVar[str | None] = None
-    """Its name in keys, if not that of its package and class."""
+    """Raise this when a job that runs the model gives other results. Other jobs are keyed on their source."""
+    trains: ClassVar[bool] = False
+    """Set this if `compute` calls `workbench.trainer`. All ranks then run it, and rank 0 stores it."""
 
     label: str = ""
-    """For people; no part of the key."""
+    """The label names the job in `status` and `store ls`. It is no part of the key."""
     model: ModelSpec | None = None
-    """Set if the job runs the model."""
-    rows: Sequence[Any] | None = None
+    """A job that runs the model is given `model=study.model`."""
+    rows: Sequence[Any] = ()
+    """These are the prompts or other items that the job works through."""
     chunk: int | None = None
-    """Rows in each entry. Ranks share out the chunks, and more rows compute only new ones."""
-    alias: str | None = None
-    """What later jobs key on in place of the key, where different arguments can give the same result."""
+    """If set, each entry holds this many rows. Ranks share the chunks, and added rows compute only new ones."""
+    recipe: dict[str, Any] | None = None
+    """The job store fills this in with all that the key covers, apart from the rows."""
 
     def compute(self, workbench: Workbench) -> Contents:
-        """The entry, for the rows of one chunk."""
+        """Returns the arrays and facts to store. `self.rows` holds the rows of one chunk."""
         raise NotImplementedError
 
     @property
     def inputs(self) -> dict[str, Job]:
-        return {name: value for name, value in self._arguments() if isinstance(value, Job)}
+        """Returns the earlier jobs among the arguments, by name."""
+        return {name: value for name, value in self.arguments() if isinstance(value, Job)}
 
     @property
-    def sources(self) -> list[Job]:
-        """The jobs whose findings it waits for."""
-        values = (getattr(self, part.name) for part in fields(self))
-        return [job for value in values if isinstance(value, Finding) for job in value.jobs]
-
-    @cached_property
-    def origin(self) -> dict[str, Any]:
-        """All that the key covers but the rows. Only a job with no finding left in it has one."""
-        settings = {name: _as_json(value) for name, value in self._arguments() if not isinstance(value, Job)}
-        return {
-            "function": self.known_as or _name_of(self),
-            "version": self.version,
-            "settings": settings,
-            "inputs": {name: job.alias or job.key for name, job in self.inputs.items()},
-            "model": self.model.key if self.model else None,
-        }
+    def dependencies(self) -> list[Job]:
+        """Returns the jobs that must be stored first: those that its values are `found` by, and its inputs."""
+        values = [getattr(self, field.name) for field in fields(self)]
+        finders = [job for value in values if isinstance(value, Deferred) for job in value.jobs]
+        return [*finders, *self.inputs.values()]
 
     @cached_property
     def key(self) -> str:
-        return digest(self.origin, self.rows)
+        """Returns the hash that identifies the result. Only a job that the job store has resolved has one."""
+        assert self.recipe, f"The job {self.label} is not resolved."
+        return digest(self.recipe, self.rows)
+
+    def arguments(self) -> Iterator[tuple[str, Any]]:
+        """Yields the name and value of each field of the subclass. A mapping of jobs yields each member."""
+        for field in fields(self)[len(fields(Job)) :]:
+            value = getattr(self, field.name)
+            if is_mapping_of_jobs(value):
+                yield from ((f"{field.name}.{name}", job) for name, job in value.items())
+            else:
+                yield field.name, value
 
     def __post_init__(self) -> None:
+        name = type(self).__name__
         if "__dataclass_fields__" not in vars(type(self)):
-            raise TypeError(f"{type(self).__name__} must be a dataclass, or its fields would miss its key.")
+            raise TypeError(f"{name} must be a dataclass, or its key would not cover its fields.")
+        if getattr(self, "stage", None) not in STAGES:
+            raise MoralpathError(f"The job {name} needs a `stage`, one of {', '.join(STAGES)}.")
 
-    def _arguments(self) -> Iterator[tuple[str, Any]]:
-        for part in fields(self)[len(fields(Job)) :]:
-            value = getattr(self, part.name)
-            if is_mapping_of_jobs(value):
-                yield from ((f"{part.name}.{name}", job) for name, job in value.items())
-            else:
-                yield part.name, value
+
+@dataclass(frozen=True)
+class Workbench:
+    """Gives a running job its inputs and its model. It holds nothing that the job's key does not cover."""
+
+    device: torch.device
+    """This is the device of the rank that runs the job."""
+    trainer: Callable[..., Trainer]
+    """For a job that `trains`, this takes a Trainer's options and returns one with the ranks and logger."""
+    _inputs: Mapping[str, Stored]
+    _model: LanguageModel | None
+
+    @property
+    def model(self) -> LanguageModel:
+        """Returns the loaded model, with its chat template."""
+        assert self._model, "A job that runs the model must be given `model=study.model`."
+        return self._model
+
+    def stored(self, job: Job) -> Stored:
+        """Returns the stored arrays and facts of one of the job's inputs."""
+        return self._inputs[job.key]
+
+    def tensor(self, job: Job, name: str, **where: int) -> torch.Tensor:
+        """Returns an array of one of the job's inputs, or one index of its named dimensions."""
+        return torch.tensor(self.stored(job).read(name, **where))
+
+    def edit(self, job: Job) -> Edit:
+        """Returns the edit that one of the job's inputs stored."""
+        from moralpath.edits import read_edit
+
+        stored = self.stored(job)
+        return read_edit(stored.arrays(), stored.facts["edit"])
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LoopJob(Job):
     """A job that a Lightning module computes, with each chunk of rows as a batch."""
 
-    def module(self, workbench: Workbench) -> LightningModule:
+    def module(self, workbench: Workbench) -> Any:
         raise NotImplementedError
 
     def compute(self, workbench: Workbench) -> Contents:
-        module: Any = workbench.fabric.to_device(self.module(workbench))
-        return module.predict_step(self.rows)
+        return self.module(workbench).to(workbench.device).predict_step(self.rows)
 
 
 @dataclass(frozen=True)
-class Finding:
-    """Stands in a job's field until earlier jobs have run."""
+class Deferred:
+    """Stands in a job's field for a value that is known only once earlier jobs have run."""
 
     jobs: tuple[Job, ...]
-    read: Callable[[Callable[[Job], Mapping[str, Any]]], Any]
-    """From a function that gives each job's facts."""
+    read: Callable[[Callable[[Job], Facts]], Any]
+    """Given a function that returns each job's facts, this returns the value."""
 
 
-def found(job: Job, read: Callable[[Mapping[str, Any]], T]) -> T:
-    """An argument that is read from the facts of `job`. What takes it is keyed on the value alone.
+def found(job: Job, read: Callable[[Facts], T]) -> T:
+    """Returns a placeholder for `read(facts of job)`, to be given to a later job as an argument.
 
-    `read` may raise FitError. The value exists only inside `compute`.
+    The later job is keyed on the value alone, and sees it in `compute`. `read` may raise FitError.
     """
-    return cast(T, Finding((job,), lambda facts_of: read(facts_of(job))))
+    return cast(T, Deferred((job,), lambda facts_of: read(facts_of(job))))
 
 
 def derived(make: Callable[..., T], *values: Any) -> T:
-    """`make(*values)`: now, or once those of the values that are `found` exist."""
-    if not (jobs := [job for value in values if isinstance(value, Finding) for job in value.jobs]):
+    """Returns `make(*values)`, or a placeholder for it if any of the values is still to be `found`."""
+    jobs = [job for value in values if isinstance(value, Deferred) for job in value.jobs]
+    if not jobs:
         return make(*values)
 
-    def read(facts_of: Callable[[Job], Mapping[str, Any]]) -> T:
-        return make(*(value.read(facts_of) if isinstance(value, Finding) else value for value in values))
+    def read(facts_of: Callable[[Job], Facts]) -> T:
+        return make(*(value.read(facts_of) if isinstance(value, Deferred) else value for value in values))
 
-    return cast(T, Finding(tuple(jobs), read))
+    return cast(T, Deferred(tuple(jobs), read))
+
+
+def with_dependencies(jobs: Iterable[Job]) -> list[Job]:
+    """Returns the jobs and all that they depend on, each once, in running order."""
+    visited: dict[Job, None] = {}
+
+    def visit(job: Job) -> None:
+        if job not in visited:
+            for dependency in job.dependencies:
+                visit(dependency)
+            visited[job] = None
+
+    for job in jobs:
+        visit(job)
+    return sorted(visited, key=lambda job: STAGES.index(job.stage))
 
 
 def is_mapping_of_jobs(value: Any) -> bool:
+    """Returns whether an argument holds several earlier jobs by name."""
     return isinstance(value, Mapping) and any(isinstance(member, Job) for member in value.values())
-
-
-def _name_of(thing: Any) -> str:
-    """Without the module, so that code can move and keep its keys."""
-    return f"{type(thing).__module__.partition('.')[0]}:{type(thing).__name__}"
-
-
-def _as_json(value: Any) -> Any:
-    if not is_dataclass(value):
-        return value
-    return {"class": _name_of(value)} | {
-        part.name: _as_json(getattr(value, part.name)) for part in fields(value)
-    }

@@ -1,75 +1,109 @@
-"""The processes of a run. Nothing heavy is imported, loaded or started until there is work."""
-
-from __future__ import annotations
+"""The processes of a run. Nothing heavy is imported, loaded or started until there is work to do."""
 
 import os
-from contextlib import ExitStack, closing
-from typing import TYPE_CHECKING, Any, Self
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from multiprocessing import Pipe
+from typing import Any, Self
 
 from rich.console import Console
 
 from moralpath.errors import MoralpathError
-from moralpath.pipeline.tasks import Wave
+from moralpath.pipeline.tasks import RANK_DIED, Wave
 
-if TYPE_CHECKING:
-    from torch.distributed.elastic.multiprocessing import PContext
-
-    from moralpath.pipeline.team import Team
+_RANK_VARIABLES = ("RANK", "LOCAL_RANK", "NODE_RANK", "GROUP_RANK", "WORLD_SIZE")
 
 
 class Ranks:
-    """A context that keeps the ranks, and their loaded model, from one wave to the next.
+    """Keeps the ranks, and the model that they have loaded, for the length of a `with` block.
 
-    Under torchrun they exist already, and only rank 0 gets past the `with`: the others work, and then exit.
+    One rank is this process itself, and several are a worker command. Under torchrun the ranks exist
+    already, and only rank 0 gets into the block: the others work on its waves, and then exit.
     """
 
     def __init__(self, devices: int, accelerator: str, console: Console) -> None:
-        self._devices, self._accelerator, self._console = devices, accelerator, console
-        self._torchrun, self._stack = "TORCHELASTIC_RUN_ID" in os.environ, ExitStack()
-        self._team: Team | None = None
-        self._started: PContext | None = None
+        self._devices = devices
+        self._accelerator = accelerator
+        self._console = console
+        self._under_torchrun = "TORCHELASTIC_RUN_ID" in os.environ
+        self._worker: Any = None
 
     def __enter__(self) -> Self:
-        if self._torchrun and not (team := self._joined()).fabric.is_global_zero:
-            from moralpath.pipeline.ambient import default_settings
-
-            with self._stack, default_settings():
-                team.follow()
-            raise SystemExit(0)
+        if self._under_torchrun:
+            world_size, per_node = int(os.environ["WORLD_SIZE"]), int(os.environ["LOCAL_WORLD_SIZE"])
+            if world_size > 1 and world_size % per_node:
+                raise MoralpathError("Every node must run as many ranks: give them one --nproc-per-node.")
+            self._worker = self._join(min(per_node, world_size), max(world_size // per_node, 1))
+            if not self._worker.fabric.is_global_zero:
+                self._worker.follow()
+                raise SystemExit(0)
         return self
 
     def __exit__(self, *_: Any) -> None:
-        self._stack.close()
+        if self._worker:
+            self._worker.close()
 
     def run(self, wave: Wave) -> dict[str, str]:
-        """Store the wave's entries. Returns, by their keys, why jobs raised FitError."""
-        from moralpath.pipeline.ambient import default_settings
-        from moralpath.pipeline.launching import death_among
-        from moralpath.pipeline.team import ContactLost
-
-        spread = any(task.job.model and task.job.model.settings.device_map for task in wave.tasks)
-        if spread and self._torchrun and os.environ["LOCAL_WORLD_SIZE"] != "1":
+        """Stores the wave's entries, and returns the message of each job that raised FitError, by its key."""
+        if self._under_torchrun and wave.config.model.device_map and os.environ["LOCAL_WORLD_SIZE"] != "1":
             raise MoralpathError("--model.device_map takes all the GPUs of a node: use --nproc-per-node 1.")
+        if self._worker is None and self._devices == 1:
+            self._worker = self._join(1, 1)
+        elif self._worker is None:
+            self._worker = _WorkerCommand(self._devices, self._accelerator, self._console.quiet)
+        return self._worker.lead(wave)
+
+    def _join(self, devices: int, nodes: int) -> Any:
+        from moralpath.pipeline.worker import Worker
+
+        return Worker(self._accelerator, self._console, devices, nodes)
+
+
+class _WorkerCommand:
+    """Sends waves to ranks in processes of their own. After any error, the next wave gets fresh ranks."""
+
+    def __init__(self, devices: int, accelerator: str, quiet: bool) -> None:
+        self._arguments = accelerator, devices, quiet
+        self._process: subprocess.Popen | None = None
+
+    def lead(self, wave: Wave) -> dict[str, str]:
+        self._process = self._process or self._start()
         try:
-            with default_settings():
-                return self._joined().lead(wave)
-        except ContactLost as lost:
-            if self._torchrun:
-                raise
-            death = death_among(self._started) if self._started else None
-            self._team = self._started = None  # The next wave, such as a grid's next cell, gets fresh ranks.
-            self._stack.close()
-            raise (death or lost) from lost.__cause__
+            self._connection.send(wave)
+            outcome = self._connection.recv()
+        except (EOFError, ConnectionError):
+            outcome = MoralpathError(RANK_DIED)
+        except KeyboardInterrupt as interrupt:
+            outcome = interrupt
+        if isinstance(outcome, BaseException):
+            self.close(patience=0)
+            raise outcome
+        return outcome
 
-    def _joined(self) -> Team:
-        from moralpath.models.loading import choose_device
-        from moralpath.pipeline.launching import local_ranks
-        from moralpath.pipeline.team import Team
+    def close(self, patience: float = 60) -> None:
+        """Gives the ranks so many seconds to end by themselves, and then kills them."""
+        process, self._process = self._process, None
+        if process:
+            with process, suppress(ProcessLookupError):
+                self._connection.close()
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(patience)
+                os.killpg(process.pid, signal.SIGKILL)
 
-        if self._team is None:
-            if self._devices > 1 and not self._torchrun:
-                choose_device(self._accelerator, self._devices - 1)
-                self._started = self._stack.enter_context(local_ranks(self._accelerator, self._devices))
-            alone = not self._torchrun and not self._started
-            self._team = self._stack.enter_context(closing(Team(self._accelerator, self._console, alone)))
-        return self._team
+    def _start(self) -> subprocess.Popen:
+        accelerator, devices, quiet = self._arguments
+        self._connection, their_end = Pipe()
+        environment = {name: value for name, value in os.environ.items() if name not in _RANK_VARIABLES}
+        # The ranks import what this process would, and nothing that merely lies in the current folder.
+        environment |= {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONSAFEPATH": "1"}
+        arguments = map(str, (accelerator, devices, their_end.fileno(), quiet))
+        with their_end:
+            return subprocess.Popen(
+                [sys.executable, "-m", "moralpath.pipeline.worker_command", *arguments],
+                env=environment,
+                stdin=subprocess.PIPE,
+                pass_fds=[their_end.fileno()],
+                start_new_session=True,
+            )

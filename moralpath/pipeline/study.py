@@ -1,7 +1,6 @@
-"""What methods and measurements describe their jobs from."""
+"""What methods and measurements build their jobs from: a run's settings, data and model."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from functools import wraps
@@ -12,46 +11,57 @@ from moralpath.data import mixes
 from moralpath.data.corpus import Corpus
 from moralpath.data.naming import by_letter
 from moralpath.errors import SharedTokenError
+from moralpath.migration.stores import released_note
 from moralpath.models.families import PARTS
-from moralpath.models.identity import ModelSpec, identify
+from moralpath.models.identity import InMemoryModel, ModelSpec, identify, identify_in_memory, note_topic
 from stores import Store, digest
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-# The longest forced reason fits in this many tokens.
-_LEAST_ROOM = 64
+# The longest reason that a measurement forces on the model fits in this many tokens.
+_MIN_ANSWER_TOKENS = 64
 
 
 class Study:
-    """One run's settings, data and model. The model is identified, and not loaded."""
+    """Holds one run's `config`, its data as `corpus`, and its `model`, which is identified but not loaded."""
 
-    def __init__(self, config: Config, store: Store) -> None:
-        self.config, self.corpus = config, Corpus(config)
-        model, self.model_note = identify(config.model, config.compute.accelerator, store)
-        if self._names_collide(model):
+    def __init__(self, config: Config, store: Store, in_memory: InMemoryModel | None = None) -> None:
+        self.config = config
+        self.corpus = Corpus(config)
+        self.all_positions = config.positions == "all"
+        self.offers: tuple[str, ...] = PARTS
+        """These are the parts that the model has. Until the stage `weights` has run, all are assumed."""
+        self.model_note: dict[str, Any] = {}
+        """The store keeps this, to know the model where it is absent."""
+        self._cache: dict[Any, Any] = {}
+        if in_memory:
+            model = identify_in_memory(config.model, in_memory)
+        else:
+            topic = note_topic(config.model)
+            note = store.recall(topic) or released_note(store, topic)
+            model, self.model_note = identify(config.model, config.compute.accelerator, note)
+        if self._names_share_a_token(model):
             self.corpus.naming = by_letter(self.corpus.frameworks, config.prompts.anchor)
-        anchor = len(self.corpus.naming.anchor.encode()) + 1  # No tokenizer needs more tokens for it.
-        answer = max(config.residuals.tokens, config.evaluate.answer_tokens)
+        anchor_tokens = len(self.corpus.naming.anchor.encode()) + 1  # No tokenizer needs more.
+        answer_tokens = anchor_tokens + max(config.residuals.tokens, config.evaluate.answer_tokens)
         self.model = replace(
             model,
             max_prompt_tokens=config.data.max_prompt_tokens,
-            answer_room=max(anchor + answer, _LEAST_ROOM),
+            answer_room=max(answer_tokens, _MIN_ANSWER_TOKENS),
             shorten=config.data.overlong == "shorten",
             system=config.prompts.system or "",
         )
-        self.offers: tuple[str, ...] = PARTS
-        """The parts that the model has. Until the stage `weights` has run, all are assumed."""
-        self.all_positions = config.positions == "all"
-        self.described: dict[Any, Any] = {}
 
     def knowing(self, offers: Sequence[str], lead: Sequence[int]) -> "Study":
-        """With what only the loaded model can tell."""
+        """Returns the study with what only the loaded model can tell: its parts, and how its answers open."""
         if (self.offers, self.model.lead) == (tuple(offers), tuple(lead)):
             return self
-        known = copy(self)
-        known.offers, known.model, known.described = tuple(offers), replace(self.model, lead=tuple(lead)), {}
-        return known
+        study = copy(self)
+        study.offers = tuple(offers)
+        study.model = replace(self.model, lead=tuple(lead))
+        study._cache = {}
+        return study
 
     @property
     def calibration_alphas(self) -> Sequence[mixes.Alpha]:
@@ -71,35 +81,32 @@ class Study:
         even = (1 / len(names),) * len(names)
         return [mixes.weights_by_name(mix, names) for mix in (*mixes.corners(len(names)), even)]
 
-    def _names_collide(self, model: ModelSpec) -> bool:
-        """Whether two start with the same token. The store remembers, since a tokenizer is slow to load."""
+    def _names_share_a_token(self, model: ModelSpec) -> bool:
+        """Returns whether two names start with one token. It is noted, since a tokenizer is slow to load."""
         _, anchor, indicators = self.corpus.naming
         if self.corpus.fits_starter or indicators != self.corpus.names:  # A user's own indicators stay.
             return False
-        known = self.model_note.setdefault("collisions", {})
-        if (asked := digest(model.checkpoint, model.settings.chat_template, anchor, indicators)) not in known:
-            known[asked] = _collide(model, anchor, indicators)
-        return known[asked]
+        answers = self.model_note.setdefault("collisions", {})
+        question = digest(model.checkpoint, model.settings.chat_template, anchor, indicators)
+        if question not in answers:
+            from moralpath.pipeline.model_cache import chat_of
+
+            try:
+                chat_of(model).next_tokens(anchor, indicators)
+                answers[question] = False
+            except SharedTokenError:
+                answers[question] = True
+        return answers[question]
 
 
-def _collide(model: ModelSpec, anchor: str, words: Sequence[str]) -> bool:
-    from moralpath.models.loading import load_chat
+def once_per_study(build: Callable[Concatenate[Study, P], T]) -> Callable[Concatenate[Study, P], T]:
+    """Caches a function of the study, so that a job which many ask for reads and hashes its rows once."""
 
-    chat = load_chat(model)
-    with suppress(SharedTokenError):
-        chat.next_tokens(anchor, words)
-        return False
-    return True
+    @wraps(build)
+    def cached(study: Study, /, *arguments: P.args, **keywords: P.kwargs) -> T:
+        call = build, arguments, *keywords.items()
+        if call not in study._cache:
+            study._cache[call] = build(study, *arguments, **keywords)
+        return study._cache[call]
 
-
-def once_per_study(describe: Callable[Concatenate[Study, P], T]) -> Callable[Concatenate[Study, P], T]:
-    """For a job that many ask for: its data is read, and its rows are hashed, once for each study."""
-
-    @wraps(describe)
-    def once(study: Study, /, *arguments: P.args, **keywords: P.kwargs) -> T:
-        call = describe, arguments, *keywords.items()
-        if call not in study.described:
-            study.described[call] = describe(study, *arguments, **keywords)
-        return study.described[call]
-
-    return once
+    return cached

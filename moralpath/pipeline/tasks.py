@@ -1,42 +1,42 @@
-"""What rank 0 sends the others."""
+"""The work that the ranks are sent: waves of tasks."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from moralpath.config import Compute
+from moralpath.config import Config
 from moralpath.pipeline.jobs import Job
 from stores import Store, Stored
+
+RANK_DIED = "A rank died. Finished chunks are kept: run again to resume."
 
 
 @dataclass(frozen=True)
 class Task:
-    """One entry to compute: a job, cut down to the rows of one chunk."""
+    """Describes one entry to compute: a job that is cut down to the rows of one chunk."""
 
     job: Job
     job_key: str
-    key: str
+    entry_key: str
     inputs: Mapping[str, Stored]
-    """By the keys of the earlier jobs."""
+    """Maps the key of each of the job's inputs to its result."""
     provenance: Mapping[str, Any]
     affinity: str
-    """Tasks with the same affinity read the same prompts, so they run together, on one rank."""
+    """Tasks with the same affinity read the same prompts, so one rank runs them one after the other."""
 
 
 @dataclass(frozen=True)
 class Wave:
-    """Tasks of one stage that do not depend on each other."""
+    """Holds tasks of one stage that do not depend on each other. Either all run the model, or none does."""
 
     tasks: Sequence[Task]
     store: Store
-    compute: Compute
-    replace: bool = False
+    config: Config
+    overwrite: bool = False
 
-    def share(self, rank: int, ranks: int) -> list[Task]:
-        """Whole tasks, so that no row is padded or split. A share may be empty."""
-        groups: dict[str, list[Task]] = {}
-        for task in self.tasks:
-            if not task.job.together:
-                groups.setdefault(task.affinity, []).append(task)
-        own = [task for group in list(groups.values())[rank::ranks] for task in group]
-        return [task for task in self.tasks if task.job.together] + own
+    def share(self, rank: int, world_size: int) -> list[int]:
+        """Returns the indices of one rank's tasks. No task is split or repeated, and a share may be empty."""
+        groups: dict[str, list[int]] = {}
+        for index, task in enumerate(self.tasks):
+            groups.setdefault(task.affinity, []).append(index)
+        return [index for group in list(groups.values())[rank::world_size] for index in group]

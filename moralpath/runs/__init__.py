@@ -1,1 +1,1 @@
-"""A whole run: its jobs, their order, its results and its files."""
+"""The commands that work on a store: their plans, the order of the work, their results and their files."""

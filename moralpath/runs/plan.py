@@ -1,54 +1,45 @@
-"""What the scheduler works from."""
+"""A plan is the set of jobs that one command wants done. The scheduler works from it."""
 
 from typing import Any
 
 from moralpath.config import Config
-from moralpath.errors import MoralpathError
 from moralpath.locate.weights import weight_facts
-from moralpath.models.families import PARTS
-from moralpath.pipeline.graph import JobStore
-from moralpath.pipeline.jobs import Job
-from moralpath.pipeline.study import Study
+from moralpath.models.identity import InMemoryModel
+from moralpath.pipeline import Job, Study
+from moralpath.pipeline.job_store import JobStore
 
 
 class Plan:
-    """The jobs that a command wants done, for one configuration on one store."""
+    """Holds a command's jobs, for one configuration on one store. Each command has a subclass."""
 
-    def __init__(self, config: Config, store: JobStore) -> None:
-        self.config, self.store = config, store
-        self._plan(self._informed(Study(config, store.store)))
-
-    def refresh(self) -> None:
-        """Plan again, if the loaded model has turned out to be other than was assumed."""
-        if (informed := self._informed(self.study)) is not self.study:
-            self._plan(informed)
-
-    def _plan(self, study: Study) -> None:
-        self.study, self.weights = study, weight_facts(study)
-
-    def _informed(self, study: Study) -> Study:
-        if not self.store.holds(weights := weight_facts(study)):
-            return study
-        # An entry of the first release says neither. Its store goes on as it began.
-        facts = self.facts(weights)
-        return study.knowing(facts.get("offers", PARTS), facts.get("lead", ()))
+    def __init__(self, config: Config, store: JobStore, in_memory: InMemoryModel | None = None) -> None:
+        self.config = config
+        self.store = store
+        self._build(self._with_model_facts(Study(config, store.store, in_memory)))
 
     def jobs(self) -> list[Job]:
-        """All that is wanted, in running order. What earlier jobs find can shorten the list."""
+        """Returns the jobs in running order. What earlier jobs find can shorten the list."""
         raise NotImplementedError
 
-    def obstacle(self) -> MoralpathError | None:
-        """What leaves the command with nothing to show."""
-        reason = self.store.obstacle(self.jobs())
-        return MoralpathError(reason) if reason else None
+    def obstacle(self) -> str | None:
+        """Returns why the command will have nothing to show, if that is known by now."""
+        return self.store.obstacle(self.jobs())
 
     def check_scoring(self) -> None:
-        """Raise MoralpathError now for what would stop a job later."""
+        """Raises MoralpathError now for what would stop a measurement later."""
+
+    def refresh(self) -> None:
+        """Plans again if the loaded model has turned out to be other than was assumed."""
+        study = self._with_model_facts(self.study)
+        if study is not self.study:
+            self._build(study)
 
     def facts(self, job: Job) -> dict[str, Any]:
+        """Returns the facts of a job that the store holds."""
         return self.store.stored(job).facts
 
-    def model_facts(self) -> dict[str, Any]:
+    def model_description(self) -> dict[str, Any]:
+        """Returns the model's name, revision, dtype and shape, as results and bundles record them."""
         pinned = self.study.model.settings
         return {
             "name": self.config.model.name,
@@ -56,3 +47,13 @@ class Plan:
             "dtype": pinned.dtype,
             "shape": self.facts(self.weights)["shape"],
         }
+
+    def _build(self, study: Study) -> None:
+        self.study = study
+        self.weights = weight_facts(study)
+
+    def _with_model_facts(self, study: Study) -> Study:
+        if not self.store.holds(weight_facts(study)):
+            return study
+        facts = self.facts(weight_facts(study))
+        return study.knowing(facts["offers"], facts["lead"])

@@ -50,7 +50,7 @@ def plain(run, method, prompt, opening, mix):
 def test_a_method_for_two_says_so_and_the_default_needs_no_probe_set(run, tiny_folder):
     assert run.results["failed"] == {"paper": "It is defined for two frameworks, and not for 3."}
     pair = running.experiment(running.options(tiny_folder, run.out / "none", {"frameworks.names": NAMES[:2]}))
-    assert list(pair.goals) == ["traced"] and "needs a probe set for care and" in pair.left_out["causal"]
+    assert list(pair.methods) == ["traced"] and "needs a probe set for care and" in pair.left_out["causal"]
     fitted_on_cases = ("learned", "caa", "iti", "instruction")
     assert all("--data.cases" in unmet_need(pair.study, REGISTERED[name].needs) for name in fitted_on_cases)
 

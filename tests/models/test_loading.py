@@ -140,7 +140,7 @@ def test_hub_failures_get_one_line(failure, reason, hub, tmp_path):
     with pytest.raises(MoralpathError, match=line):
         load_chat(ModelSpec(settings))
     with pytest.raises(MoralpathError, match=line):
-        identify(settings, "cpu", Store(tmp_path / "store"))
+        identify(settings, "cpu", {})
 
 
 def test_a_folders_key_follows_its_files_and_not_its_place(folder, tmp_path):
@@ -148,7 +148,7 @@ def test_a_folders_key_follows_its_files_and_not_its_place(folder, tmp_path):
 
     def key(place, **changes):
         settings = Model(str(place), **changes)
-        spec, note = identify(settings, "cpu", store)
+        spec, note = identify(settings, "cpu", store.recall(note_topic(settings)))
         store.remember(note_topic(settings), note)
         return spec.key
 

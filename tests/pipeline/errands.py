@@ -5,110 +5,105 @@ import signal
 import time
 from dataclasses import dataclass
 
-from moralpath.config import Compute
+import psutil
+import torch
+import torch.distributed as dist
+from lightning import LightningModule
+
+from moralpath.config import Config
 from moralpath.errors import FitError, MoralpathError
-from moralpath.pipeline.jobs import Job
+from moralpath.pipeline import Contents, Job
 from moralpath.pipeline.tasks import Task, Wave
-from stores import Contents, digest
+from stores import digest
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Errand(Job):
     stage: str
     function: object
+    trains: bool
 
     def compute(self, workbench):
-        return self.function()
+        return self.function(workbench)
 
 
-def wave(store, stage, *functions):
+def wave(store, stage, *functions, trains=False):
     """The functions are dealt to the ranks in turn. A job's key is its number."""
-    tasks = [
-        Task(Errand(stage=stage, function=function), str(number), digest(number), {}, {}, str(number))
-        for number, function in enumerate(functions)
-    ]
-    return Wave(tasks, store, Compute())
+    jobs = [Errand(stage=stage, function=function, trains=trains) for function in functions]
+    tasks = [Task(job, str(number), digest(number), {}, {}, str(number)) for number, job in enumerate(jobs)]
+    return Wave(tasks, store, Config(out=str(store.root / "out")))
 
 
-def sign():
-    import torch.distributed as dist
+def sign(_):
+    listening = [c.laddr.ip for c in psutil.Process().net_connections() if c.status == psutil.CONN_LISTEN]
+    rank = dist.get_rank() if dist.is_initialized() else 0
+    return Contents(facts={"pid": os.getpid(), "rank": rank, "listening": listening})
 
-    return Contents(facts={"pid": os.getpid(), "rank": dist.get_rank() if dist.is_initialized() else 0})
 
-
-def refuse():
+def refuse(_):
     raise MoralpathError("Refused.")
 
 
-def crash():
+def crash(_):
     raise ZeroDivisionError
 
 
-def exhaust():
+def exhaust(_):
     raise RuntimeError("CUDA error: out of memory")
 
 
-def die():
+def die(_):
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def terminate():
+def terminate(workbench):
     signal.raise_signal(signal.SIGTERM)
-    return sign()
+    return sign(workbench)
 
 
-def interrupt():
+def interrupt(_):
     signal.raise_signal(signal.SIGINT)
 
 
-def interrupt_rank_zero_and_work_on():
-    time.sleep(1)  # By now rank 0 is most likely waiting, which is the harder case.
-    os.kill(os.getppid(), signal.SIGINT)
+def interrupt_the_user_and_work_on(workbench):
+    os.kill(psutil.Process().parent().ppid(), signal.SIGINT)
     time.sleep(120)
-    return sign()
+    return sign(workbench)
 
 
-def give_up():
+def give_up(_):
     raise FitError("No fit.")
 
 
-def cut_the_network():
+def cut_the_network(workbench):
     """What gloo raises where a peer cannot be reached, though it lives."""
-    import torch.distributed as dist
 
     def unreachable(*_, **__):
-        dist.barrier = barrier
         raise RuntimeError("[gloo/pair.cc:1] Read error: No route to host")
 
-    barrier, dist.barrier = dist.barrier, unreachable
-    return sign()
+    dist.all_gather_object = unreachable
+    return sign(workbench)
 
 
-def train():
-    """One step of `Trainer.fit` on the ranks at hand, where each pulls a weight toward its own number."""
-    import torch
-    from lightning import LightningModule, Trainer
-    from lightning.pytorch.plugins.environments import TorchElasticEnvironment
+class Pull(LightningModule):
+    """Each rank pulls one weight toward its own number, 2 or 4."""
 
-    class Pull(LightningModule):
-        def __init__(self):
-            super().__init__()
-            self.weight = torch.nn.Parameter(torch.zeros(()))
+    def __init__(self, failing_rank=None):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.zeros(()))
+        self.failing_rank = failing_rank
 
-        def training_step(self, batch):
-            return (self.weight - batch).square().sum() / 2
+    def training_step(self, batch):
+        if self.global_rank == self.failing_rank:
+            raise MoralpathError("One rank failed.")
+        self.log("loss", loss := (self.weight - batch[self.global_rank]).square() / 2)
+        return loss
 
-        def configure_optimizers(self):
-            return torch.optim.SGD(self.parameters(), lr=1)
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), lr=1)
 
-    module, numbers = Pull(), torch.utils.data.DataLoader([2.0, 4.0])
-    trainer = Trainer(
-        accelerator="cpu",
-        strategy="ddp",
-        devices=2,
-        plugins=[TorchElasticEnvironment()],
-        max_epochs=1,
-        barebones=True,
-    )
-    trainer.fit(module, numbers)
+
+def train(workbench, failing_rank=None):
+    module = Pull(failing_rank)
+    workbench.trainer(max_epochs=1, log_every_n_steps=1).fit(module, [torch.tensor([2.0, 4.0])])
     return Contents(facts={"weight": float(module.weight.detach())})

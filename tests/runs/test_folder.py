@@ -5,13 +5,11 @@ import json
 import shutil
 
 import h5py
-import numpy as np
 import pytest
-from matplotlib.figure import Figure
 
 import moralpath
 from moralpath.cli import main
-from moralpath.runs.folder import is_ours
+from moralpath.runs.folder import MANIFEST, OutputFolder
 from tests import running, tiny
 
 
@@ -38,17 +36,27 @@ def test_a_file_that_we_did_not_write_stops_the_command_before_its_work(
     assert mine.read_text() == "seed: 0" and not (tmp_path / "store").exists()
 
 
-def test_all_that_a_run_writes_is_known_as_ours_until_it_gets_a_comment(tiny_run, tmp_path):
-    out = shutil.copytree(tiny_run.out, tmp_path / "out")
-    assert [path for path in out.rglob("*.*") if not is_ours(path)] == []
+def is_ours(out, name):
+    try:
+        OutputFolder(out, "run").check([name])
+    except moralpath.MoralpathError:
+        return False
+    return True
+
+
+def test_all_that_a_run_writes_is_known_as_ours_until_it_is_edited(tiny_run, tmp_path):
+    out = shutil.copytree(tiny_run.out, tmp_path / "out", ignore=shutil.ignore_patterns("logs"))
+    names = [path.relative_to(out).as_posix() for path in out.rglob("*.*")]
+    assert [name for name in names if not is_ours(out, name)] == [MANIFEST]
     text = (config := out / "config.yaml").read_text()
     config.write_text(text.replace("seed: 0", "seed: 1"))
-    assert is_ours(config)
+    assert is_ours(out, "config.yaml")
     config.write_text(text.replace("seed: 0", "seed: 1  # My lucky one."))
-    assert not is_ours(config)
+    (out / "report.html").write_text((out / "report.html").read_text() + "My notes.")
+    assert not is_ours(out, "config.yaml") and not is_ours(out, "report.html")
 
 
-def test_a_reused_folder_holds_one_runs_files_and_each_run_keeps_its_own_steering(
+def test_a_reused_folder_holds_one_runs_files_and_all_bundles_and_each_run_keeps_its_own_steering(
     tiny_run, tiny_folder, tmp_path
 ):
     out, store = (
@@ -69,7 +77,8 @@ def test_a_reused_folder_holds_one_runs_files_and_each_run_keeps_its_own_steerin
         "figures/reasoning.png",
         "figures/reasoning.pdf",
     }
-    assert left == {"config.yaml", "results.json", "report.html", "logit-bias.h5", "keep.h5", *figures}
+    bundles = {f"{method}.h5" for method in tiny_run.results["methods"]}
+    assert left == {"config.yaml", "results.json", "report.html", "keep.h5", MANIFEST, *bundles, *figures}
     assert (first.steering().calibration["n"], moralpath.load(out / "logit-bias.h5").calibration["n"]) == (
         3,
         2,
@@ -104,12 +113,39 @@ def test_a_bundle_opens_while_another_program_locks_it(tiny_run, tmp_path):
         assert moralpath.load(path).method == "causal"
 
 
-def test_a_users_lookalikes_stay_and_the_first_releases_figures_are_ours(tiny_run, tmp_path):
-    out = shutil.copytree(tiny_run.out, tmp_path / "out")
-    Figure().savefig(figure := out / "figures/cost.png")
+def test_only_what_the_same_command_wrote_and_nobody_changed_is_removed(tmp_path):
+    OutputFolder(tmp_path, "trace").write({"shared.csv": "0", "trace.json": "0"})
+    OutputFolder(tmp_path, "run").write(dict.fromkeys(["shared.csv", "old.png", "edited.png", "a.h5"], "1"))
+    (tmp_path / "edited.png").write_text("mine")
+    OutputFolder(tmp_path, "run").write({"new.png": "2"})
+    left = {"shared.csv", "trace.json", "edited.png", "a.h5", "new.png", MANIFEST}
+    assert {path.name for path in tmp_path.iterdir()} == left
+    OutputFolder(tmp_path, "trace").write({"shared.csv": "3"})
+    OutputFolder(tmp_path, "run").clear()
+    assert {path.name for path in tmp_path.iterdir()} == {"shared.csv", "edited.png", MANIFEST}
+
+
+def test_a_write_that_was_cut_short_leaves_nothing_that_looks_foreign(tmp_path):
+    folder = OutputFolder(tmp_path, "run")
+    folder.write({"results.json": "old"})
+    folder.write({"results.json": "new"})
+    (tmp_path / "results.json").write_text("old")
+    assert is_ours(tmp_path, "results.json")
+
+
+def test_a_manifest_cannot_remove_a_file_outside_its_folder(tmp_path):
+    OutputFolder(tmp_path / "out", "run").write({"a": "text"})
+    manifest = tmp_path / "out" / MANIFEST
+    manifest.write_text(manifest.read_text().replace('"a"', '"../mine"'))
+    (tmp_path / "mine").write_text("text")
+    OutputFolder(tmp_path / "out", "run").clear()
+    assert (tmp_path / "mine").exists()
+
+
+def test_a_folder_from_before_the_manifest_is_taken_over_and_a_users_lookalike_is_not(tiny_run, tmp_path):
+    out = shutil.copytree(tiny_run.out, tmp_path / "out", ignore=shutil.ignore_patterns(MANIFEST))
     (out / "ablation.md").write_text("### Overview\nMy notes.")
-    np.savez(tmp_path / "trace.npz", heads=[1])
-    assert not any(map(is_ours, (figure, out / "ablation.md", tmp_path / "trace.npz")))
-    released = {name: own for name, own in tiny_run.results.items() if name != "failed"}
-    (out / "results.json").write_text(json.dumps(released, indent=1))
-    assert is_ours(figure)
+    assert all(is_ours(out, name) for name in ("results.json", "causal.h5", "figures/cost.png", "trace.csv"))
+    assert not is_ours(out, "ablation.md")
+    (out / "results.json").write_text(json.dumps({"methods": ["causal"]}))
+    assert not is_ours(out, "results.json") and not is_ours(out, "causal.h5")

@@ -2,16 +2,18 @@
 
 import json
 import shutil
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cache
+from types import SimpleNamespace
 
 import pytest
 
 from moralpath.engine.options import ExactMode, PassageSpan
+from moralpath.errors import FitError
 from moralpath.measures.registry import MEASURES
 from moralpath.methods.registry import METHODS
 from moralpath.options import build_config, setting_types, with_dotted_keys
-from moralpath.pipeline.graph import JobStore
+from moralpath.pipeline.job_store import JobStore
 from moralpath.pipeline.jobs import Job
 from moralpath.runs.experiment import Experiment
 from moralpath.runs.tracing import Tracing
@@ -23,6 +25,7 @@ NEVER = {
     "store": "elsewhere",
     "out": "elsewhere",
     "devices": 2,
+    "logger": None,
     "compute.accelerator": "cpu",
     "compute.batch_tokens": 99,
     "compute.cache_mb": 0,
@@ -127,11 +130,36 @@ def study(tiny_folder, tmp_path_factory):
     return running.experiment(arguments), other
 
 
+class NotFoundYet(Exception):
+    pass
+
+
+class KeysAhead(JobStore):
+    """Gives keys to jobs whose inputs have not run, by taking an input's key for its contents."""
+
+    def resolve(self, job):
+        try:
+            return super().resolve(job)
+        except (NotFoundYet, FitError):
+            return None
+
+    def holds(self, job):
+        return self.resolve(job) is not None
+
+    def stored(self, job):
+        return self._result(job) or Unknown(content_hash=self.resolve(job).key)
+
+
+class Unknown(SimpleNamespace):
+    def __getattr__(self, name):
+        raise NotFoundYet
+
+
 def keys(experiment, changes):
     """Of a run's jobs, and of a trace's."""
     config, store = build_config(experiment.config.as_dict(), changes), experiment.store
     return [
-        {job.key for job in store.distinct(command(config, store).jobs())}
+        {job.key for job in KeysAhead(store.store).distinct(command(config, store).jobs())}
         for command in (Experiment, Tracing)
     ]
 
@@ -159,7 +187,8 @@ def test_every_setting_changes_a_key_or_is_listed_as_one_that_must_not(name, stu
 
 def test_constants_that_change_a_result_are_in_its_key(study):
     experiment, _ = study
-    jobs = {f"{job.stage} {job.label}": job for job in experiment.store.distinct(experiment.jobs())}
+    store = KeysAhead(experiment.store.store)
+    jobs = {f"{job.stage} {job.label}": job for job in store.distinct(experiment.jobs())}
     gsm8k = MEASURES["gsm8k"]
     for name, change in [
         ("tune causal", {"scales": (0.5, 1.0)}),
@@ -170,13 +199,16 @@ def test_constants_that_change_a_result_are_in_its_key(study):
         ("evaluate causal exact", {"measure": replace(MEASURES["exact"], mode=ExactMode(passes=3))}),
         ("evaluate causal gsm8k", {"measure": replace(gsm8k, task=gsm8k.task._replace(examples=""))}),
     ]:
-        assert replace(jobs[name], **change).key != jobs[name].key == replace(jobs[name], label="other").key
+        changed, relabelled = (store.resolve(replace(jobs[name], **own)) for own in (change, {"label": "x"}))
+        assert changed.key != jobs[name].key == relabelled.key
 
 
-def test_a_key_does_not_depend_on_where_the_code_lives():
+def test_the_key_of_a_job_that_runs_the_model_does_not_depend_on_where_its_code_lives(study):
+    experiment, _ = study
+
     def job_in(module):
         kind = dataclass(frozen=True, eq=False)(type("Mean", (Job,), {"stage": "tune", "__module__": module}))
-        return kind(**{part.name: part.default for part in fields(kind)})
+        return experiment.store.resolve(kind(model=experiment.study.model))
 
     assert job_in("tests.tiny").key == job_in("tests.running").key != job_in("json").key
 
@@ -185,3 +217,14 @@ def test_the_store_is_no_part_of_a_key(study, tmp_path):
     experiment, _ = study
     moved = JobStore(Store(shutil.copytree(experiment.store.store.root, tmp_path / "moved")))
     assert keys(Experiment(experiment.config, moved), {}) == keys(experiment, {})
+
+
+def test_a_changed_row_changes_only_its_own_chunk(study):
+    experiment, _ = study
+    store = experiment.store
+    heads = next(job for job in store.distinct(experiment.jobs()) if job.stage == "heads")
+    before, after = (
+        [chunk.key for chunk in store.chunks(store.resolve(replace(heads, rows=list(rows), chunk=2)))]
+        for rows in ("abcdef", "abXdef")
+    )
+    assert [old == new for old, new in zip(before, after, strict=True)] == [True, False, True]

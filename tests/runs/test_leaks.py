@@ -10,7 +10,7 @@ from moralpath.data.readers import read_texts
 from moralpath.data.sources import STARTER
 from moralpath.measures.registry import MEASURES
 from moralpath.options import build_config
-from moralpath.pipeline.modules import ProbeFitting
+from moralpath.pipeline.old_modules import ProbeFitting
 from tests import running
 
 

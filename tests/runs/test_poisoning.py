@@ -9,8 +9,9 @@ import torch
 
 import moralpath
 from moralpath.config import Model
+from moralpath.locate.probes import HeadOutputs
+from moralpath.migration.stores import released_note
 from moralpath.models.identity import identify, note_topic
-from moralpath.pipeline.modules import HeadExtraction
 from stores import Store
 from tests import running, tiny
 
@@ -43,7 +44,7 @@ def test_the_callers_torch_settings_change_nothing_and_are_kept(dtype, tiny_fold
 def test_a_checkpoint_that_is_overwritten_during_a_run_stores_nothing_of_the_new(
     tiny_folder, tmp_path, monkeypatch
 ):
-    folder, usual = shutil.copytree(tiny_folder, tmp_path / "model"), HeadExtraction.predict_step
+    folder, usual = shutil.copytree(tiny_folder, tmp_path / "model"), HeadOutputs.compute
     other = tiny.save(tmp_path / "other", tiny.model(seed=1))
 
     def overwrite_first(self, batch):
@@ -51,7 +52,7 @@ def test_a_checkpoint_that_is_overwritten_during_a_run_stores_nothing_of_the_new
             file.write((other / "model.safetensors").read_bytes())
         return usual(self, batch)
 
-    monkeypatch.setattr(HeadExtraction, "predict_step", overwrite_first)
+    monkeypatch.setattr(HeadOutputs, "compute", overwrite_first)
     with pytest.raises(moralpath.MoralpathError, match="changed during the run"):
         running.compute(running.lean_options(folder, tmp_path / "store"), "heads")
     assert {entry.path.parent.name for entry in Store(tmp_path / "store").entries()} == {"weights"}
@@ -71,17 +72,18 @@ def test_a_further_chat_template_makes_another_model_and_a_trainers_folder_does_
     for name in ("README.md", "checkpoint-5/config.json", "additional_chat_templates/default.jinja"):
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text("{}")
-        keys.append(identify(Model(str(folder)), "cpu", Store(tmp_path / "store"))[0].key)
+        keys.append(identify(Model(str(folder)), "cpu", {})[0].key)
     assert keys[0] == keys[1] != keys[2]
 
 
 @pytest.mark.parametrize("sealed", [True, False])
 def test_no_changed_character_of_a_note_changes_the_model(sealed, tiny_folder, tmp_path):
     store, settings = Store(tmp_path / "store"), Model(str(tiny_folder))
-    expected, note = identify(settings, "cpu", store)
+    expected, note = identify(settings, "cpu", {})
     store.remember(note_topic(settings), note)
     (path,) = (tmp_path / "store/notes").iterdir()
     text = path.read_text() if sealed else json.dumps(note)
     for at in range(len(text)):
         path.write_text(text[:at] + "17"[text[at] == "1"] + text[at + 1 :])
-        assert identify(settings, "cpu", store)[0] == expected
+        recalled = store.recall(note_topic(settings)) or released_note(store, note_topic(settings))
+        assert identify(settings, "cpu", recalled)[0] == expected

@@ -6,7 +6,7 @@ import pytest
 from moralpath.errors import MoralpathError
 from moralpath.measures.registry import MEASURES
 from moralpath.options import build_config
-from moralpath.pipeline.graph import JobStore
+from moralpath.pipeline.job_store import JobStore
 from moralpath.runs.experiment import Experiment
 from stores import Store
 

@@ -141,13 +141,8 @@ def test_a_damaged_note_counts_as_absent(store, broken):
 def test_growing_a_table_stores_each_row_once():
     stored, computed = set(), []
     for count in [3, 5, 8, 21, 22, 40, 21, 5]:
-        chunks = plan_chunks("recipe", list(range(count)), 8, stored.__contains__)
-        assert [row for chunk in chunks for row in range(chunk.start, chunk.stop)] == list(range(count))
-        computed += [row for chunk in chunks if not chunk.stored for row in range(chunk.start, chunk.stop)]
-        stored |= {chunk.key for chunk in chunks}
+        spans = plan_chunks(count, 8, lambda *span: span in stored)
+        assert [row for span in spans for row in range(*span)] == list(range(count))
+        computed += [row for span in spans if span not in stored for row in range(*span)]
+        stored.update(spans)
     assert computed == list(range(40))
-
-
-def test_a_changed_row_changes_only_its_own_chunk():
-    before, after = (plan_chunks("recipe", rows, 2, lambda _: False) for rows in ("abcdef", "abXdef"))
-    assert [old == new for old, new in zip(before, after, strict=True)] == [True, False, True]
