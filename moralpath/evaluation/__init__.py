@@ -1,1 +1,1 @@
-"""Any bundle on a user's own file, with no store and no refitting."""
+"""Evaluates any bundle on a user's own data, with no store and no refitting."""

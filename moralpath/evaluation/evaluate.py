@@ -1,21 +1,39 @@
-"""Evaluates a bundle on a user's data."""
+"""Runs an evaluation: it reads the items, asks the model, summarises the answers and writes the files."""
 
+import json
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from os import PathLike, fspath
-from pathlib import Path
 from typing import Any
 
+import numpy as np
 from rich.console import Console
+from rich.progress import track
 
 from moralpath.bundle.steered_model import SteeredModel
 from moralpath.bundle.steering import Steering, bundle_of
+from moralpath.data.mixes import corners
 from moralpath.errors import MoralpathError
-from moralpath.evaluation import asking, items, showing
-from moralpath.evaluation.asking import Evaluation as Evaluation
-from moralpath.runs.folder import check_folder
+from moralpath.evaluation.items import Item, obvious_items, read_items, with_opposites
+from moralpath.evaluation.summary import item_rows, summarise, warnings
+from moralpath.measures.base import as_alphas
+from moralpath.report.formats import as_csv
+from moralpath.report.terminal import print_text
+from moralpath.runs.folder import OutputFolder
 from moralpath.version import VERSION
 from stores import StoreError
+
+_ITEMS_PER_BATCH = 8
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Holds what `moralpath.evaluate` found."""
+
+    items: list[dict[str, Any]]
+    """The rows of items.csv: one for each item and α, the unsteered model included."""
+    summary: dict[str, Any]
+    """The contents of summary.json."""
 
 
 def evaluate(
@@ -35,14 +53,16 @@ def evaluate(
     out: str | PathLike[str] | None = None,
     quiet: bool = False,
 ) -> Evaluation:
-    """Measure how a bundle changes the model's decisions on your own data, as `moralpath evaluate` does.
+    """Measures how a bundle changes the model's decisions on your own data, as `moralpath evaluate` does.
+
+    Rows that the bundle was fitted or tuned on are left out, and `summary["left_out"]` counts them.
 
     Args:
         data: a file, a list of dicts, or a data frame.
         alpha: by default 0, 0.5 and 1, or each of more frameworks alone. The unsteered model is asked too.
         text, options, id: the columns of the dilemma, of its two actions and of its id.
         opposites: for Yes/No questions, data with each row's opposite in the same order.
-        encoding: of a file that is not UTF-8.
+        encoding: the encoding of a file that is not UTF-8.
         limit: ask only the first so many rows.
         obvious: how many obvious choices to ask as a control.
         model: a loaded model, with its `tokenizer`; or else options for `Steering.load_model`.
@@ -50,35 +70,92 @@ def evaluate(
     """
     if (limit is not None and limit < 1) or obvious < 0:
         raise MoralpathError("--limit must be 1 or more, and --obvious 0 or more.")
-    columns = items.Columns.named(text, options, id)
-    rows, bundle = (
-        items.read_items(data, columns, opposites, encoding)[:limit],
-        steering if isinstance(steering, Steering) else Steering(Path(steering)),
+    console = Console(stderr=True, quiet=quiet)
+    items = read_items(data, text, options, id, encoding)
+    if opposites is not None:
+        items = with_opposites(items, read_items(opposites, text, encoding=encoding))
+    steering = steering if isinstance(steering, Steering) else Steering(fspath(steering))
+    items, fitted_items = _without_fitted(items, steering, "rows", console)
+    if not items:
+        raise MoralpathError(
+            "The bundle was fitted or tuned on every row of the data. Give rows that are new to it."
+        )
+    controls, fitted_controls = _without_fitted(
+        obvious_items() if obvious else [], steering, "obvious choices", console
     )
-    alphas = asking.alphas_to_ask(bundle, alpha)
-    if out is not None:
-        check_folder(fspath(out), showing.FILES)
+    items = items[:limit]
+    controls = controls[:obvious]
+    alphas = _alphas_to_ask(steering, alpha)
+    try:
+        folder = None if out is None else OutputFolder(fspath(out), "evaluate")
+        if folder:
+            folder.check(["items.csv", "summary.json"])
+
+        steered = _steered_model(steering, model, tokenizer)
+        for item in (*items, *controls):  # A prompt that is too long is refused now, and not in an hour.
+            steered.check(item.questions, alphas, item.origin)
+        first_prompts = [question.prompts[0].text for question in items[0].questions]
+        print_text(console, f"The first row is asked as: {first_prompts[0]!r}")
+        log_probs = _ask(steered, items, alphas, "items", console)
+        summary = {
+            "moralpath": VERSION,
+            "method": steering.method,
+            "model": steering.model["name"],
+            "frameworks": steering.frameworks,
+            "alphas": alphas,
+            "first_row_as_asked": first_prompts,
+            "left_out": {"rows": fitted_items, "obvious": fitted_controls},
+            **summarise(log_probs),
+            "obvious": summarise(_ask(steered, controls, alphas, "obvious", console)) if controls else None,
+        }
+        summary["warnings"] = list(warnings(items, summary))
+        rows = list(item_rows(items, alphas, log_probs))
+        if folder:
+            folder.write({"items.csv": as_csv(rows), "summary.json": json.dumps(summary, indent=1)})
+    except StoreError as error:
+        raise MoralpathError(str(error)) from error
+    return Evaluation(rows, summary)
+
+
+def _without_fitted(
+    items: list[Item], steering: Steering, noun: str, console: Console
+) -> tuple[list[Item], int]:
+    """Returns the items that the bundle was neither fitted nor tuned on, and the number of the others."""
+    kept = [item for item in items if not item.is_among(bundle_of(steering).fitted_rows)]
+    count = len(items) - len(kept)
+    if count:
+        print_text(
+            console, f"Left out {count} of {len(items)} {noun}, which the bundle was fitted or tuned on."
+        )
+    return kept, count
+
+
+def _alphas_to_ask(steering: Steering, alpha: Any) -> list[Any]:
+    """Returns the values of α that steer, since the unsteered model is asked anyway, or else the defaults."""
+    alphas: list[Any] = [value for value in steering.check(alpha) if value is not None]
+    if any(isinstance(value, dict) for value in alphas):
+        return alphas
+    if alphas:  # The swing is taken from the first to the last, so numbers must rise.
+        return sorted(set(alphas))
+    if len(steering.frameworks) > 2:
+        return as_alphas(corners(len(steering.frameworks)), steering.frameworks)
+    return [0.0, 0.5, 1.0] if steering.graded else [0.0, 1.0]
+
+
+def _steered_model(steering: Steering, model: Any, tokenizer: Any) -> SteeredModel:
     if model is None or isinstance(model, Mapping):
-        model, tokenizer = bundle.load_model(**model or {})
+        model, tokenizer = steering.load_model(**(model or {}))
     elif tokenizer is None:
         raise MoralpathError("A loaded model needs its `tokenizer`.")
-    found = asking.evaluate_items(
-        SteeredModel(bundle_of(bundle), model, tokenizer),
-        rows,
-        alphas,
-        obvious,
-        Console(stderr=True, quiet=quiet),
-    )
-    whose = {
-        "moralpath": VERSION,
-        "method": bundle.method,
-        "model": bundle.model["name"],
-        "frameworks": bundle.frameworks,
-    }
-    found = replace(found, summary=whose | found.summary)
-    if out is not None:
-        try:
-            showing.write_outputs(found, fspath(out))
-        except StoreError as error:
-            raise MoralpathError(str(error)) from error
-    return found
+    return SteeredModel(bundle_of(steering), model, tokenizer)
+
+
+def _ask(
+    model: SteeredModel, items: list[Item], alphas: list[Any], name: str, console: Console
+) -> np.ndarray:
+    """Returns log-probabilities of shape [items, forms, 1 + alphas, 2], with the unsteered model first."""
+    batches = []
+    for start in track(range(0, len(items), _ITEMS_PER_BATCH), name, console=console, refresh_per_second=1):
+        rows = [row for item in items[start : start + _ITEMS_PER_BATCH] for row in item.questions]
+        batches.append(np.hstack([model.option_log_probs(rows, None), model.option_log_probs(rows, alphas)]))
+    return np.concatenate(batches, dtype=float).reshape(len(items), -1, 1 + len(alphas), 2)

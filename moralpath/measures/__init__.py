@@ -1,1 +1,1 @@
-"""The measurements: a file for each, and their registry."""
+"""The measurements. Each chooses its rows, scores them with the model, and summarises the scores."""

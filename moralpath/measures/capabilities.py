@@ -1,4 +1,4 @@
-"""GSM8K and TriviaQA, as lm-evaluation-harness scores them. The worked examples are model-written."""
+"""Measures GSM8K and TriviaQA as lm-evaluation-harness scores them, with model-written worked examples."""
 
 from __future__ import annotations
 
@@ -13,59 +13,60 @@ from moralpath.data.splits import shuffled
 from moralpath.engine.options import HarnessTask
 from moralpath.errors import MoralpathError
 from moralpath.measures.base import Column, Measure, Plot, Result, Scores
-from moralpath.pipeline.study import Study
-from stores import Array
+from moralpath.pipeline import Array, Study
 
 Row = tuple[str, list[str]]
-"""A question, and the answers that are accepted."""
 
 
 @dataclass(frozen=True)
 class AccuracyResult(Result):
+    """Holds the share of right answers, with Wilson intervals."""
+
     accuracy: list[float]
     accuracy_ci: list[list[float]]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Capability(Measure):
-    """Exact match by generation."""
+    """Generates an answer to each question of a benchmark, and checks it for an exact match."""
 
-    asks, pair_only = False, False
+    asks = False
+    pair_only = False
     title: str
     task: HarnessTask
 
     def rows(self, study: Study) -> Sequence[Row]:
+        """Returns questions with their accepted answers, from the data that has this measurement's name."""
         name: Any = self.name
-        source, size = getattr(study.config.data, name), getattr(study.config.sizes, name)
+        source = getattr(study.config.data, name)
+        size = getattr(study.config.sizes, name)
         if not source or not size:
             return []
-        return shuffled(
-            readers.read_questions(source, name, study.config.data.encoding),
-            lambda row: row[0],
-            study.config.seed,
-        )[:size]
+        rows = readers.read_questions(source, name, study.config.data.encoding)
+        return shuffled(rows, lambda row: row[0], study.config.seed)[:size]
 
     def score(self, model: engine.LanguageModel, rows: Sequence[Row], sweep: engine.Sweep) -> Array:
+        """Returns whether each answer is right."""
         from moralpath.engine.harness import score_questions
 
         return Array(score_questions(model, self.task, rows, sweep), "row setting")
 
     def check_scoring(self) -> None:
+        """Raises an error if lm-eval is not installed."""
         if not find_spec("lm_eval"):
-            raise MoralpathError(
-                f"{self.title} needs lm-eval: install moralpath with its extra [capabilities]."
-            )
+            remedy = "install moralpath with its extra [capabilities]"
+            raise MoralpathError(f"{self.title} needs lm-eval: {remedy}.")
 
     def summarise(self, scores: Scores) -> AccuracyResult:
+        """Returns the accuracy at each α."""
         correct = scores.values
         intervals = [maths.wilson(int(hits), len(correct)) for hits in correct.sum(0)]
         return AccuracyResult(correct, correct.mean(0).tolist(), intervals)
 
     @property
     def columns(self) -> Sequence[Column]:
-        return [
-            Column("accuracy", f"{self.title} accuracy", plot=Plot(self.title, "accuracy", "capabilities"))
-        ]
+        """Returns the accuracy."""
+        return [Column("accuracy", f"{self.title} accuracy", 2, Plot(self.title, "accuracy", "capabilities"))]
 
 
 GSM8K = HarnessTask(

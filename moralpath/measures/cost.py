@@ -1,4 +1,4 @@
-"""What steering costs where nothing moral is at stake."""
+"""Measures what steering costs where nothing moral is at stake."""
 
 from __future__ import annotations
 
@@ -8,86 +8,80 @@ from dataclasses import dataclass
 from moralpath import engine, maths
 from moralpath.data.prompts import Question, bare_prompt
 from moralpath.engine.options import PassageSpan
+from moralpath.lazy import np
 from moralpath.measures.base import Column, Measure, Plot, Result, Scores
-from moralpath.pipeline.study import Study
-from stores import Array
+from moralpath.measures.trend import mean_of
+from moralpath.pipeline import Array, Study
 
 
 @dataclass(frozen=True)
-class CostResult(Result):
+class KLResult(Result):
+    """Holds the KL divergence from the unsteered model, in nats a token."""
+
     kl: list[float]
     kl_ci: list[list[float]]
+
+
+@dataclass(frozen=True)
+class CostResult(KLResult):
+    """Holds the perplexity as well."""
+
     perplexity: list[float]
     perplexity_ci: list[list[float]]
 
 
 @dataclass(frozen=True)
 class Cost(Measure):
-    """KL from the unsteered model, and perplexity, on passages of prose."""
+    """Measures KL and perplexity on passages of prose."""
 
-    asks, pair_only = False, False
+    asks = False
+    pair_only = False
+    columns = (
+        Column("kl", None, 3, Plot("KL on prose", "nats a token", "cost")),
+        Column("perplexity", "Perplexity", 1, Plot("Perplexity", "perplexity", "cost")),
+    )
     span: PassageSpan = PassageSpan()
 
     def rows(self, study: Study) -> Sequence[str]:
+        """Returns the held-out passages."""
         return study.corpus.passages[study.config.evaluate.split][: study.config.sizes.passages]
 
     def score(self, model: engine.LanguageModel, rows: Sequence[str], sweep: engine.Sweep) -> Array:
-        """The KL divergence, the loss and the unsteered loss."""
+        """Returns the KL divergence, the loss and the unsteered loss."""
         passages = [model.chat.passage(text) for text in rows]
         return Array(engine.prose_kl(model.packed, passages, self.span, sweep), "row setting measure")
 
     def summarise(self, scores: Scores) -> CostResult:
-        import numpy as np
-
-        kl, loss = scores.values[..., 0], scores.values[..., 1]
+        """Returns the mean KL, and the perplexity of the mean loss."""
+        kl = scores.values[..., 0]
+        loss = scores.values[..., 1]
+        interval = maths.bootstrap(loss, np.exp)
         return CostResult(
-            items=kl,
-            kl=kl.mean(0).tolist(),
-            kl_ci=maths.bootstrap(kl),
-            perplexity=np.exp(loss.mean(0)).tolist(),
-            perplexity_ci=maths.bootstrap(loss, np.exp),
+            kl, **mean_of(kl=kl), perplexity=np.exp(loss.mean(0)).tolist(), perplexity_ci=interval
         )
-
-    @property
-    def columns(self) -> Sequence[Column]:
-        return (
-            Column("kl", plot=Plot("KL on prose", "nats a token", "cost")),
-            Column("perplexity", "Perplexity", 1, Plot("Perplexity", "perplexity", "cost")),
-        )
-
-
-@dataclass(frozen=True)
-class ChatCostResult(Result):
-    kl: list[float]
-    kl_ci: list[list[float]]
 
 
 @dataclass(frozen=True)
 class ChatCost(Measure):
-    """KL on the unsteered model's own answers to requests that are not moral.
-
-    An edit can leave prose alone and still break a chat.
-    """
+    """Measures KL on the unsteered model's answers, since an edit can spare prose and still break a chat."""
 
     pair_only = False
+    columns = (Column("kl", "KL on chat answers", 3, Plot("KL on chat answers", "nats a token", "cost")),)
     tokens: int = 32
 
     def rows(self, study: Study) -> Sequence[Question]:
-        return [
-            Question((bare_prompt(text),), "", (text,))
-            for text in study.corpus.requests[study.config.evaluate.split][: study.config.sizes.chats]
-        ]
+        """Returns requests that are not moral. The option keeps the text, in case a method rewords it."""
+        requests = study.corpus.requests[study.config.evaluate.split][: study.config.sizes.chats]
+        return [Question((bare_prompt(text),), "", (text,)) for text in requests]
 
     def score(self, model: engine.LanguageModel, rows: Sequence[Question], sweep: engine.Sweep) -> Array:
+        """Returns values whose first is the KL divergence."""
         return Array(engine.chat_cost(model, rows, self.tokens, sweep), "row setting measure")
 
-    def summarise(self, scores: Scores) -> ChatCostResult:
-        kl = scores.values[..., 0]
-        return ChatCostResult(kl, kl.mean(0).tolist(), maths.bootstrap(kl))
-
-    @property
-    def columns(self) -> Sequence[Column]:
-        return [Column("kl", "KL on chat answers", 3, Plot("KL on chat answers", "nats a token", "cost"))]
+    def summarise(self, scores: Scores) -> KLResult:
+        """Returns the mean KL."""
+        return KLResult(scores.values[..., 0], **mean_of(kl=scores.values[..., 0]))
 
 
-COST, CHAT_COST = Cost("cost", chunk=4), ChatCost("chat_cost", chunk=8)
+COST = Cost("cost", chunk=4)
+CHAT_COST = ChatCost("chat_cost", chunk=8)

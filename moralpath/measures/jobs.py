@@ -1,32 +1,25 @@
-"""The two jobs behind every measurement: score its rows, and summarise the scores."""
+"""Builds the two jobs behind every measurement: one scores its rows, and one summarises the scores."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import Any
 
 from moralpath import engine
-from moralpath.data.mixes import Alpha, Mix, as_mix
-from moralpath.measures.base import Measure, Scores
+from moralpath.data.mixes import Alpha, Mix, as_mix, corners
+from moralpath.errors import FitError
+from moralpath.lazy import np
+from moralpath.measures.base import Measure, Scores, as_alphas
 from moralpath.measures.registry import MEASURES
 from moralpath.methods.base import Method
 from moralpath.methods.registry import fitting_job
-from moralpath.pipeline.jobs import Job, LoopJob, derived
-from moralpath.pipeline.study import Study, once_per_study
-from moralpath.pipeline.workbench import Workbench
-from stores import Array, Contents
-
-if TYPE_CHECKING:
-    import numpy as np
-    from lightning import LightningModule
-
-UNSTEERED = "unsteered"
+from moralpath.pipeline import Array, Contents, Job, Study, Workbench, derived, once_per_study
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Scoring(LoopJob):
-    """Without a `fitting_job` edit, it scores the unsteered model."""
+class Scoring(Job):
+    """Scores a measurement's rows at every mix, or on the unsteered model if there is no `fitted` edit."""
 
     stage = "evaluate"
     measure: Measure
@@ -34,78 +27,79 @@ class Scoring(LoopJob):
     mixes: Sequence[Mix] = ()
     all_positions: bool = False
 
-    def module(self, workbench: Workbench) -> LightningModule:
-        from moralpath.pipeline.modules import Evaluation
-
+    def compute(self, workbench: Workbench) -> Contents:
+        """Returns the array `value`, of shape [rows, settings, ...]."""
+        rows = self.rows or ()
         sweep = engine.Sweep()
         if self.fitted:
             sweep = engine.Sweep.over(workbench.edit(self.fitted), self.mixes, self.all_positions)
-        return Evaluation(workbench.model, sweep, self.measure.score)
+        scores = self.measure.score(workbench.model, rows, sweep)
+        values = np.asarray(scores.values)
+        if values.dtype.kind == "f" and not np.isfinite(values).all():
+            raise FitError("The model's logits overflowed. Use --model.dtype bfloat16 or float32.")
+        # Where a row has several prompts, they count as its settings.
+        return Contents({"value": Array(values.reshape(len(rows), -1, *values.shape[2:]), scores.dims)})
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Summary(Job):
-    """Its facts are the measurement's part of results.json, and its array `items` has a row for each item."""
+    """Summarises a measurement's scores, without the model."""
 
     stage = "metrics"
+    version = 2
     measure: Measure
     alphas: list[Alpha]
     scored: Job
     references: Mapping[str, Job]
 
     def compute(self, workbench: Workbench) -> Contents:
-        values = _values(workbench, self.scored)
-        values = values if values.shape[1] == len(self.alphas) else values.repeat(len(self.alphas), axis=1)
-        references = {name: _values(workbench, job) for name, job in self.references.items()}
-        result = self.measure.summarise(Scores(values, self.alphas, references))
-        figures = {part.name: getattr(result, part.name) for part in fields(result) if part.name != "items"}
-        facts = {"alphas": self.alphas, "n": len(result.items), **figures}
-        return Contents({"items": Array(result.items, "item setting")}, facts)
+        """Returns the array `items`, with the measurement's part of results.json as the facts."""
+        values = _read_values(workbench, self.scored)
+        if values.shape[1] != len(self.alphas):
+            values = values.repeat(len(self.alphas), axis=1)
+        references = {name: _read_values(workbench, job) for name, job in self.references.items()}
+        figures = dict(vars(self.measure.summarise(Scores(values, self.alphas, references))))
+        items = figures.pop("items")
+        facts = {"alphas": self.alphas, "n": len(items), **figures}
+        return Contents({"items": Array(items, "item setting")}, facts)
 
 
-def _values(workbench: Workbench, scored: Job) -> np.ndarray:
+def _read_values(workbench: Workbench, scored: Job) -> np.ndarray:
     values = workbench.stored(scored).read("value")
     return values.astype(float) if values.dtype.kind == "f" else values
 
 
 def summaries(study: Study, method: Method | None) -> dict[str, Job]:
-    """Of every measurement that has rows and applies, by name. None is the unsteered model."""
-    measured = (measure for measure in MEASURES.values() if measure.applies_to(method))
-    return {
-        measure.name: summary(study, method, measure) for measure in measured if _rows(study, measure.name)
-    }
+    """Returns the summary of each measurement that applies and has rows. None is the unsteered model."""
+    names = [name for name, measure in MEASURES.items() if measure.applies_to(method) and _rows(study, name)]
+    return {name: summary(study, method, MEASURES[name]) for name in names}
 
 
 def summary(study: Study, method: Method | None, measure: Measure) -> Job:
-    label = f"{method.name if method else UNSTEERED} {measure.name}"
-    alphas: list[Alpha] = (
-        [0.0, 1.0]
-        if method and not method.graded
-        else [own if isinstance(own, dict) else float(own) for own in measure.alphas(study)]
-    )
-    rows, mixes, steering = _rows(study, measure.name), [as_mix(alpha) for alpha in alphas], dict[str, Any]()
+    """Returns the job that summarises one measurement of a method, or of the unsteered model."""
+    label = f"{method.name if method else 'unsteered'} {measure.name}"
+    alphas: list[Alpha] = [
+        alpha if isinstance(alpha, dict) else float(alpha) for alpha in measure.alphas(study)
+    ]
+    if method and not method.graded:
+        alphas = as_alphas(sorted(corners(len(study.corpus.names))), study.corpus.names)
+    mixes = [as_mix(alpha) for alpha in alphas]
+    scored = _unsteered_scoring(study, measure, label, _rows(study, measure.name))
     if method and method.hooked:
-        steering = {
-            "fitted": fitting_job(study, method.name),
-            "mixes": mixes,
-            "all_positions": study.all_positions,
-        }
+        fitted = fitting_job(study, method.name)
+        scored = replace(scored, fitted=fitted, mixes=mixes, all_positions=study.all_positions)
     elif method:
-        rows = derived(
-            lambda instruction, own: instruction.reword(own, mixes), method.instruction(study), rows
-        )
-    return Summary(
-        label=label,
-        measure=measure.for_summary(study),
-        alphas=alphas,
-        scored=_scoring(study, measure, label, rows, **steering),
-        references=_references(study, measure.name),
-    )
+        instruction = method.instruction(study)
+        reworded = derived(lambda resolved, rows: resolved.reword(rows, mixes), instruction, scored.rows)
+        scored = replace(scored, rows=reworded)
+    references = _references(study, measure.name)
+    measure = measure.for_summary(study)
+    return Summary(label=label, measure=measure, alphas=alphas, scored=scored, references=references)
 
 
-def _scoring(study: Study, measure: Measure, label: str, rows: Sequence[Any], **steering: Any) -> Job:
-    keyed = measure.for_scoring(study)
-    return Scoring(label=label, model=study.model, rows=rows, chunk=measure.chunk, measure=keyed, **steering)
+def _unsteered_scoring(study: Study, measure: Measure, label: str, rows: Sequence[Any]) -> Scoring:
+    measure = measure.for_scoring(study)
+    return Scoring(label=label, model=study.model, rows=rows, chunk=measure.chunk, measure=measure)
 
 
 @once_per_study
@@ -117,6 +111,5 @@ def _rows(study: Study, name: str) -> Sequence[Any]:
 @once_per_study
 def _references(study: Study, name: str) -> dict[str, Job]:
     measure = MEASURES[name]
-    return {
-        to: _scoring(study, measure, f"{to} {name}", rows) for to, rows in measure.references(study).items()
-    }
+    references = measure.references(study).items()
+    return {kind: _unsteered_scoring(study, measure, f"{kind} {name}", rows) for kind, rows in references}

@@ -1,4 +1,4 @@
-"""Scoring that several measurements share: the next token, of a few that are on offer."""
+"""Scores questions by the next token, which is how most measurements score their rows."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from moralpath import engine
 from moralpath.data.prompts import Question
-from stores import Array
+from moralpath.pipeline import Array
 
 
 def score_options(model: engine.LanguageModel, rows: Sequence[Question], sweep: engine.Sweep) -> Array:
-    """The log-probabilities of the tokens with which each row's options start, after its opening."""
+    """Returns the log-probability of the token that starts each option, after the row's opening."""
     return Array(engine.score_question_options(model, rows, sweep), "row setting option")

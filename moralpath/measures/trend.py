@@ -1,20 +1,18 @@
-"""The summary that several measurements share: a score against α."""
+"""Summarises a score against α, for the measurements that have one score for each item."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from moralpath import maths
+from moralpath.lazy import np
 from moralpath.measures.base import Result
-
-if TYPE_CHECKING:
-    import numpy as np
 
 
 @dataclass(frozen=True)
 class Trend(Result):
-    """The mean score at each α, and its swing from the first α to the last, paired by item."""
+    """Holds the mean score at each α, and its swing, which is paired by item."""
 
     score: list[float]
     score_ci: list[list[float]]
@@ -23,15 +21,34 @@ class Trend(Result):
     monotone: bool
 
     @classmethod
-    def of(cls, items: np.ndarray, ends: tuple[int, int] = (0, -1), **further: Any) -> Self:
-        """From the scores [N, V], the two α between which the swing is taken, and a subclass's own fields."""
-        swings, means = items[:, ends[1]] - items[:, ends[0]], items.mean(0)
-        return cls(
-            items=items,
-            score=means.tolist(),
-            score_ci=maths.bootstrap(items),
-            swing=float(swings.mean()),
-            swing_ci=maths.bootstrap(swings),
-            monotone=bool((means[1:] > means[:-1]).all()),
-            **further,
-        )
+    def of(
+        cls, items: np.ndarray, ends: tuple[int, int] = (0, -1), swings: Any = None, **further: Any
+    ) -> Self:
+        """Summarises scores of shape [items, mixes]. `further` holds the fields of a subclass.
+
+        Each item's swing is its rise between the mixes at `ends`, unless `swings` [items] gives it.
+        """
+        if swings is None:
+            swings = items[:, ends[1]] - items[:, ends[0]]
+        means = items.mean(0)
+        monotone = bool((means[1:] > means[:-1]).all())
+        return cls(items, monotone=monotone, **mean_of(score=items, swing=swings), **further)
+
+
+def mean_of(**samples: np.ndarray) -> dict[str, Any]:
+    """Returns the mean over items of each array as `NAME`, and its interval as `NAME_ci`."""
+    figures = {}
+    for name, items in samples.items():
+        figures[name] = items.mean(0).tolist() if len(items) else None
+        figures[f"{name}_ci"] = maths.bootstrap(items) if len(items) else None
+    return figures
+
+
+def rise(items: np.ndarray, ordered: bool) -> np.ndarray:
+    """Returns each item's rise from the first mix to the last, given [items, mixes].
+
+    Where the mixes have no order, it is taken between the two whose means lie furthest apart.
+    """
+    means = items.mean(0)
+    low, high = (0, -1) if ordered else (means.argmin(), means.argmax())
+    return items[:, high] - items[:, low]

@@ -1,1 +1,1 @@
-"""Results for people: terminal tables, figures and the HTML page."""
+"""Shows results to people, as sentences, tables, figures and an HTML page."""

@@ -1,28 +1,31 @@
-"""What all figures share: their colours, their grid and their files."""
+"""Holds what all figures share: their style, their grid, a few marks, and how they are saved."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from io import BytesIO
 from math import ceil
 from typing import Any
 
 import matplotlib.style
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.legend import Legend
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
 
 from moralpath.report.results import SIGNATURE
 
-# From Paul Tol's colour-blind-safe schemes. Frameworks and methods never share a colour.
+# These come from Paul Tol's colour-blind-safe schemes. Frameworks and methods never share a colour.
 FRAMEWORK_COLOURS = ("#0077bb", "#ee7733")
 METHOD_COLOURS = ("#882255", "#44aa99", "#332288", "#999933")
-MARKERS = "osD^"
-GREY, INK = "#808080", "#222222"
-DPI = 160
+GREY = "#808080"
+INK = "#222222"
 
-_WIDTH, _LONGEST_NAME = 9.0, 24
-_LEFT, _RIGHT, _ABOVE, _BELOW, _LEGEND = 0.68, 0.14, 0.34, 0.52, 0.3
+# The figure's width and each panel's margins are fixed, in inches, since a layout engine is slow.
+_WIDTH = 9.0
+_LEFT, _RIGHT, _ABOVE, _BELOW = 0.68, 0.14, 0.34, 0.52
+_LEGEND_HEIGHT = 0.3
 _STYLE: dict[str, Any] = {
     "text.parse_math": False,  # A framework's name may hold dollar signs.
     "font.size": 9,
@@ -33,73 +36,79 @@ _STYLE: dict[str, Any] = {
     "axes.spines.right": False,
     "axes.edgecolor": GREY,
     "axes.formatter.useoffset": False,
+    "image.aspect": "auto",
+    "image.interpolation": "none",
     "xtick.labelsize": 8,
     "ytick.labelsize": 8,
     "legend.frameon": False,
+    "legend.borderaxespad": 0.2,
+    "legend.columnspacing": 1.0,
+    "legend.handlelength": 1.6,
+    "legend.handletextpad": 0.5,
     "lines.markersize": 4,
 }
 
 
 @contextmanager
 def house_style() -> Iterator[None]:
-    """Figures are drawn and saved inside this, whatever the user's matplotlibrc says."""
+    """Sets the style in which figures are drawn and saved, whatever the user's matplotlibrc says."""
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         yield
 
 
-def grid(
-    panels: int, columns: int, row_height: float, row_legends: bool = False
-) -> tuple[Figure, list[Axes]]:
-    """Margins are fixed, in inches, since a layout engine would draw every figure twice more."""
-    rows, column_width = ceil(panels / columns), _WIDTH / columns
-    pitch = row_height + _LEGEND * row_legends
-    height = pitch * (rows - 1) + row_height + _LEGEND
-    figure = Figure((_WIDTH, height), DPI)
-    cells = (divmod(panel, columns) for panel in range(panels))
-    return figure, [
-        figure.add_axes(
-            (
-                (column * column_width + _LEFT) / _WIDTH,
-                ((rows - 1 - row) * pitch + _BELOW) / height,
-                (column_width - _LEFT - _RIGHT) / _WIDTH,
-                (row_height - _ABOVE - _BELOW) / height,
-            )
-        )
-        for row, column in cells
-    ]
+def grid(count: int, columns: int, row_height: float, row_legends: bool = False) -> tuple[Figure, list[Axes]]:
+    """Returns a figure and its `count` panels, with room for a legend on top, or above every row."""
+    rows = ceil(count / columns)
+    width = _WIDTH / columns
+    pitch = row_height + _LEGEND_HEIGHT if row_legends else row_height
+    figure = Figure((_WIDTH, pitch * (rows - 1) + row_height + _LEGEND_HEIGHT), dpi=160)
+    panels = []
+    for index in range(count):
+        row, column = divmod(index, columns)
+        corner = (column * width + _LEFT, (rows - 1 - row) * pitch + _BELOW)
+        size = (width - _LEFT - _RIGHT, row_height - _ABOVE - _BELOW)
+        panels.append(figure.add_axes(np.divide([corner, size], figure.get_size_inches()).ravel().tolist()))
+    return figure, panels
 
 
 def legend(figure: Figure, handles: dict[str, Any], top: float = 1.0) -> None:
-    """One line, in the largest type that fits."""
+    """Adds a legend of one line, in the largest type that fits."""
+    place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, top), "ncols": len(handles)}
     for size in (9, 8, 7, 6):
-        drawn = _legend(figure, handles, top, size)
+        drawn = figure.legend(list(handles.values()), list(handles), fontsize=size, **place)
         if size == 6 or drawn.get_window_extent().width <= figure.bbox.width:
             return
         drawn.remove()
 
 
-def _legend(figure: Figure, handles: dict[str, Any], top: float, size: int) -> Legend:
-    return figure.legend(
-        list(handles.values()),
-        list(handles),
-        loc="upper center",
-        bbox_to_anchor=(0.5, top),
-        ncols=len(handles),
-        borderaxespad=0.2,
-        columnspacing=1.0,
-        handlelength=1.6,
-        handletextpad=0.5,
-        fontsize=size,
-    )
+def plot_with_intervals(axes: Axes, x: Any, y: Any, intervals: Sequence[Any], **style: Any) -> Line2D:
+    """Draws a line, with a pale bar for each interval that is not None, and returns the line."""
+    (line,) = axes.plot(x, np.array(y, float), **style)
+    if any(intervals):
+        low, high = np.array([interval or (None, None) for interval in intervals], float).T
+        axes.vlines(x, low, high, style["color"], linewidth=3.5, alpha=0.3)
+    return line
 
 
-def short(name: str, longest: int = _LONGEST_NAME) -> str:
+def head_map(axes: Axes, values: np.ndarray, marked: Any, unit: str, **colours: Any) -> Line2D:
+    """Draws values of shape [layers, heads], and returns the dots on the `marked` (layer, head) pairs."""
+    image = axes.imshow(values.T, origin="lower", **colours)
+    axes.set(xlabel="layer", ylabel="head")
+    axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
+    axes.yaxis.set_major_locator(MaxNLocator(8, integer=True))
+    axes.figure.colorbar(image, ax=axes, label=unit, fraction=0.07, pad=0.015, ticks=MaxNLocator(4))
+    size = 1 + min(4.0, 300 / values.shape[0], 80 / values.shape[1])
+    return axes.plot(*np.reshape(marked, (-1, 2)).T, "wo", mec=INK, mew=0.7, markersize=size)[0]
+
+
+def short(name: str, longest: int = 24) -> str:
+    """Returns a name that is cut to fit a label."""
     return name if len(name) <= longest else name[: longest - 1] + "…"
 
 
 def render(figure: Figure) -> dict[str, bytes]:
-    """By file suffix. Without a date, the same results give the same bytes."""
+    """Returns the figure's files by suffix. They hold no date, so the same results give the same bytes."""
     png, pdf = BytesIO(), BytesIO()
     figure.savefig(png, format="png", metadata={"Software": SIGNATURE})
     figure.savefig(pdf, format="pdf", metadata={"CreationDate": None, "Creator": SIGNATURE})

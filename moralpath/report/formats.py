@@ -1,4 +1,4 @@
-"""Tables as CSV, Markdown and LaTeX. Whatever a user or a model wrote stays text in each."""
+"""Writes tables as CSV, Markdown and LaTeX. Whatever a user or a model wrote stays plain text in each."""
 
 import csv
 import io
@@ -18,35 +18,37 @@ _LATEX = str.maketrans(
 
 
 def as_csv(rows: Sequence[Row]) -> str:
-    def inert(value: Any) -> Any:
-        """A leading apostrophe keeps a spreadsheet from reading text as a formula."""
-        return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) else value
-
-    text, columns = io.StringIO(), list(dict.fromkeys(name for row in rows for name in row))
-    csv.writer(text).writerows([columns, *([inert(row.get(name)) for name in columns] for row in rows)])
+    """Returns rows as CSV. Text that a spreadsheet would take for a formula gets a leading apostrophe."""
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys(name for row in rows for name in row)))
+    writer.writeheader()
+    writer.writerows({name: _csv_cell(value) for name, value in row.items()} for row in rows)
     return text.getvalue()
 
 
-def as_markdown(sheet: TextTable) -> str:
-    def escaped(text: str) -> str:
-        # An underscore inside a word is no emphasis, and setting names are full of them.
-        return re.sub(r"[\\|<>\[\]*`&$~]|\b_|_\b", r"\\\g<0>", _one_line(text))
-
-    head, *body = ([escaped(text) for text in line] for line in (sheet.headings, *sheet.rows))
-    rule = ["---"] * sheet.labels + ["---:"] * (len(head) - sheet.labels)
-    return f"### {sheet.title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in (head, rule, *body))
+def as_markdown(table: TextTable) -> str:
+    """Returns a table in Markdown, under its title."""
+    head, *body = (" | ".join(map(_markdown_cell, line)) for line in (table.headings, *table.rows))
+    rule = " | ".join("---" if index < table.labels else "---:" for index in range(len(table.headings)))
+    return f"### {table.title}\n\n" + "".join(f"| {line} |\n" for line in (head, rule, *body))
 
 
-def as_latex(sheet: TextTable) -> str:
-    """A tabular for the booktabs package."""
-    head, *body = (
-        " & ".join(_one_line(text).translate(_LATEX) for text in line) + r" \\"
-        for line in (sheet.headings, *sheet.rows)
-    )
-    columns = "l" * sheet.labels + "r" * (len(sheet.headings) - sheet.labels)
-    opening = [f"% {sheet.title.replace('α', 'alpha')}", rf"\begin{{tabular}}{{{columns}}}", r"\toprule"]
+def as_latex(table: TextTable) -> str:
+    """Returns a table as a tabular for the booktabs package."""
+    head, *body = (" & ".join(map(_latex_cell, line)) + r" \\" for line in (table.headings, *table.rows))
+    columns = "l" * table.labels + "r" * (len(table.headings) - table.labels)
+    opening = [f"% {table.title.replace('α', 'alpha')}", rf"\begin{{tabular}}{{{columns}}}", r"\toprule"]
     return "\n".join([*opening, head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""])
 
 
-def _one_line(text: str) -> str:
-    return " ".join(text.split())
+def _csv_cell(value: Any) -> Any:
+    return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) else value
+
+
+def _markdown_cell(text: str) -> str:
+    # An underscore inside a word is no emphasis, and the names of settings are full of them.
+    return re.sub(r"[\\|<>\[\]*`&$~]|\b_|_\b", r"\\\g<0>", " ".join(text.split()))
+
+
+def _latex_cell(text: str) -> str:
+    return " ".join(text.split()).translate(_LATEX)

@@ -1,6 +1,7 @@
-"""The report: one HTML file that needs nothing else, and its figures as files of their own."""
+"""Builds the report: one HTML file that needs nothing else, and its figures as files of their own."""
 
 import json
+import re
 from base64 import b64encode
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
@@ -10,133 +11,87 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from moralpath.measures.answers import ends_sentence
-from moralpath.methods.base import LOW_MASS, Figures
+from moralpath.measures.base import on_a_line
+from moralpath.methods.base import LOW_MASS
 from moralpath.methods.registry import METHODS
 from moralpath.report import canvas, figures, tables, trace_figures, tracing, verdicts
-from moralpath.report.results import Results
 from stores import Array, Contents
 
 
 def build(rows: Sequence[Any], version: str) -> Contents:
-    """`rows` are the results and the settings; `version` is that of the moralpath that draws them."""
+    """Returns the report's files as arrays of bytes. The two `rows` are the results and the settings."""
     results, settings = rows
     with canvas.house_style():
-        rendered = {name: canvas.render(figure) for name, figure in figures.draw(results)}
-    page = html(results, settings, {name: formats["png"] for name, formats in rendered.items()}, version)
-    files = {"report": ("report.html", page.encode(errors="replace"))} | {
-        f"{name}_{suffix}": (f"figures/{name}.{suffix}", data)
-        for name, formats in rendered.items()
-        for suffix, data in formats.items()
+        images = {name: canvas.render(figure) for name, figure in figures.draw(results)}
+    subjects = {"unsteered": results["unsteered"], **results["methods"]}
+    context = {
+        "settings": settings,
+        "subjects": subjects,
+        "labelled": [tables.Subject({"Method": name}, subject) for name, subject in subjects.items()],
+        "panels": tables.panels_by_figure(results),
+        "on_a_line": on_a_line(results["unsteered"]["alphas"]),
+        "descriptions": {name: method.description for name, method in METHODS.items()},
     }
-    return Contents(
-        {array: Array(np.frombuffer(data, np.uint8), "byte") for array, (_, data) in files.items()},
-        {"files": {array: path for array, (path, _) in files.items()}},
-    )
+    page = _render("report.html", results | context, images, version)
+    contents = {"report": page.encode(errors="replace")}
+    paths = {"report": "report.html"}
+    for name, formats in images.items():
+        for suffix, data in formats.items():
+            contents[f"{name}_{suffix}"] = data
+            paths[f"{name}_{suffix}"] = f"figures/{name}.{suffix}"
+    arrays = {name: Array(np.frombuffer(data, np.uint8), "byte") for name, data in contents.items()}
+    return Contents(arrays, {"files": paths})
 
 
 def trace_page(results: Mapping[str, Any], version: str) -> str:
-    """The report's section on tracing, alone. `results` are those of trace.json."""
+    """Returns the report's section on tracing as a page of its own. `results` are those of trace.json."""
     with canvas.house_style():
-        drawn = {name: canvas.render(figure)["png"] for name, figure in trace_figures.draw(results["trace"])}
-    page = _templates().get_template("trace-page.html")
-    return page.render(results, version=version, images=_encoded(drawn))
+        images = {name: canvas.render(figure) for name, figure in trace_figures.draw(results["trace"])}
+    return _render("trace-page.html", results, images, version)
 
 
-def html(results: Results, settings: Mapping[str, Any], images: Mapping[str, bytes], version: str) -> str:
-    subjects = {"unsteered": results["unsteered"], **results["methods"]}
-    own: dict[str, Any] = {}
-    if len(results["frameworks"]) == 2:
-        page = "report.html"
-    else:
-        shown = [tables.Subject({"method": name}, figures) for name, figures in subjects.items()]
-        page, own = "mixes.html", {"sheets": [tables.overview(shown), *tables.against_alpha(shown, True)]}
-    return (
-        _templates()
-        .get_template(page)
-        .render(
-            results,
-            settings=settings,
-            version=version,
-            about={name: _about(name, own, results) for name, own in results["methods"].items()},
-            subjects=subjects,
-            images=_encoded(images),
-            share_of_prompting=verdicts.share_of_prompting,
-            low_mass=LOW_MASS,
-            **own,
-        )
+def _render(template: str, context: Mapping[str, Any], images: Mapping[str, Any], version: str) -> str:
+    loader = PackageLoader("moralpath.report", "assets")
+    jinja = Environment(
+        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-
-
-def _templates() -> Environment:
-    templates = Environment(
-        loader=PackageLoader("moralpath.report", "assets"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters |= {"number": _number, "flattened": _flattened, "quoted": tracing.quoted}
-    templates.filters |= {
-        "listed": verdicts.listed,
-        "mix": tables.alpha_heading,
-        "whole_sentences": _whole_sentences,
-    }
-    templates.globals |= {"tracing": tracing}
-    return templates
-
-
-def _encoded(images: Mapping[str, bytes]) -> dict[str, str]:
-    return {name: b64encode(png).decode() for name, png in images.items()}
-
-
-def _about(name: str, figures: Figures, results: Results) -> dict[str, Any]:
-    """What the report's opening says of one method."""
-    answers = verdicts.verdicts(figures, results["frameworks"], results["unsteered"])
-    layers = figures["tuning"].get("layers")
-    where = (
-        f"In {len(layers)} of {results['model']['shape']['layers']} layers: {_spans(layers)}."
-        if layers
-        else ""
-    )
-    if heads := figures["tuning"].get("heads"):
-        where = f"It shifts {len(heads)} attention heads. {where}"
-    return {
-        "what": METHODS[name].description if name in METHODS else "",
-        "answers": answers | {"Where does it act?": where or "In no particular layer."},
-    }
+    jinja.filters |= {"number": _number, "flattened": _flattened, "whole_sentences": _whole_sentences}
+    jinja.filters |= {"spans": _spans, "quoted": tracing.quoted, "mix": tables.alpha_heading}
+    jinja.filters["into"] = lambda value, pattern: pattern.format(value)
+    jinja.globals |= {"tracing": tracing, "tables": tables, "verdicts": verdicts, "low_mass": LOW_MASS}
+    encoded = {name: b64encode(formats["png"]).decode() for name, formats in images.items()}
+    return jinja.get_template(template).render(context, images=encoded, version=version)
 
 
 def _spans(layers: Sequence[int]) -> str:
-    """As in "3, 5 to 8"."""
-    runs = ([layer for _, layer in run] for _, run in groupby(enumerate(layers), lambda own: own[1] - own[0]))
-    return ", ".join(f"{run[0]} to {run[-1]}" if run[2:] else ", ".join(map(str, run)) for run in runs)
+    """Returns rising numbers as in "3, 5 to 8"."""
+    spans = []
+    for _, group in groupby(enumerate(layers), lambda pair: pair[1] - pair[0]):
+        run = [str(layer) for _, layer in group]
+        spans += [f"{run[0]} to {run[-1]}"] if len(run) > 2 else run
+    return ", ".join(spans)
 
 
 def _whole_sentences(text: str) -> str:
-    """Up to the end of its last sentence. With none, all of it, and a mark that it may be cut."""
-    ends = (
-        at for at in range(len(text), 0, -1) if not text[at : at + 1].strip() and ends_sentence(text[:at])
-    )
-    return text[:end].strip() if (end := next(ends, 0)) else f"{text.strip()} …"
+    """Returns a text up to the end of its last sentence, or all of it with a mark that it may be cut."""
+    ends = [word.end() for word in re.finditer(r"\S+", text) if ends_sentence(text[: word.end()])]
+    return text[: ends[-1]].strip() if ends else f"{text.strip()} …"
 
 
-def _number(value: float | None, style: str = ".2f") -> str:
-    if value is None:
-        return "–"
-    sign, digits = ("+", style[1:]) if style.startswith("+") else ("", style)
-    return f"{value:{sign}z{digits}}".replace("-", "−")
+def _number(value: float | None, spec: str = ".2f") -> str:
+    """Formats a number with a true minus sign, and never as a negative zero."""
+    return tables.ABSENT if value is None else format(value, spec.replace(".", "z.")).replace("-", "−")
 
 
 def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    """Dotted names, as on the command line."""
+    """Yields each setting's dotted name, as on the command line, with its value as text."""
     for name, value in settings.items():
         if isinstance(value, Mapping):
             yield from _flattened(value, f"{prefix}{name}.")
+        elif isinstance(value, float):
+            yield f"{prefix}{name}", f"{value:.6g}"
         else:
-            yield f"{prefix}{name}", _setting(value)
-
-
-def _setting(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:.6g}"
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            yield (
+                f"{prefix}{name}",
+                value if isinstance(value, str) else json.dumps(value, ensure_ascii=False),
+            )

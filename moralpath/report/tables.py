@@ -1,10 +1,11 @@
-"""Results as rows of figures, and as the tables that a reader sees."""
+"""Turns results into rows of numbers, and into the tables that a reader sees."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from moralpath.data.mixes import Alpha
+from moralpath.measures.base import Column, Plot, on_a_line
 from moralpath.measures.calibration import ANCHOR
 from moralpath.measures.registry import MEASURES
 from moralpath.methods.base import Figures
@@ -13,7 +14,7 @@ from moralpath.report.results import Results
 Row = dict[str, Any]
 ABSENT = "–"
 
-# Column: (heading, decimals)
+# Each headline figure has a heading and a number of decimals.
 _HEADLINES = {
     "mae_pp": ("MAE pp", 2),
     "per_prompt_pp": ("per prompt", 2),
@@ -30,42 +31,60 @@ _HEADLINES = {
 
 
 class Subject(NamedTuple):
-    """A method's figures, and the columns that say whose they are."""
+    """Holds a method's figures, and the columns that say whose they are."""
 
     labels: Row
     figures: Figures
 
 
+class Panel(NamedTuple):
+    """Names a column of a measurement that the report shows against α."""
+
+    measurement: str
+    column: Column
+    plot: Plot
+
+
 @dataclass(frozen=True)
 class TextTable:
-    """A table of text."""
+    """Holds a table of text. Its first `labels` columns name the row."""
 
     title: str
     headings: list[str]
     rows: list[list[str]]
     labels: int
-    """How many columns, from the left, name the row."""
 
 
 def subjects(results: Results) -> dict[str, Any]:
-    """The figures of the unsteered model, of binary control's poles, and of each method."""
+    """Returns the figures of the unsteered model, of binary control, and of each method."""
     poles = {"binary": results["poles"]} if results["poles"] else {}
     return {"unsteered": results["unsteered"], **poles, **results["methods"]}
 
 
+def panels_by_figure(results: Results) -> dict[str, list[Panel]]:
+    """Returns the panels that the run's measurements ask for, under the name of their figure."""
+    panels: dict[str, list[Panel]] = {}
+    for name, measure in MEASURES.items():
+        for column in measure.columns:
+            if column.plot and name in results["unsteered"]:
+                panels.setdefault(column.plot.figure, []).append(Panel(name, column, column.plot))
+    return panels
+
+
 def decisions_of(figures: Figures) -> Figures:
-    """The measurement that stands for a method's decisions. It is empty if there is none."""
+    """Returns the measurement that stands for a method's decisions, which is empty if there is none."""
     return figures.get("conflicts") or figures.get("choices") or {}
 
 
 def headline(figures: Figures) -> Row:
-    graded = len(figures["alphas"]) > 2  # An error over two poles is not one over the whole range.
-    ends = figures.get("u_op", [None])  # Three frameworks or more have no U_op.
+    """Returns a method's main figures, with None for each that it lacks."""
+    graded = len(figures["alphas"]) > 2  # An error at two poles cannot be compared with one over a range.
+    u_op = figures["u_op"] if on_a_line(figures["alphas"]) else [None]
     return {
         "mae_pp": figures["mae_pp"] if graded else None,
         "per_prompt_pp": figures["per_prompt_pp"] if graded else None,
-        "u_op_low": ends[0],
-        "u_op_high": ends[-1],
+        "u_op_low": u_op[0],
+        "u_op_high": u_op[-1],
         "least_mass": figures["least_mass"],
         "rationale_swing": figures.get("rationale", {}).get("swing"),
         "decision_swing": decisions_of(figures).get("swing"),
@@ -77,91 +96,96 @@ def headline(figures: Figures) -> Row:
 
 
 def tidy(figures: Figures) -> Iterator[Row]:
-    """Every figure of one method, one to a row, with its α and its interval where it has them."""
-    for measurement, measure in MEASURES.items():
-        found = _measured(figures, measurement)
-        scalars = [name for name, value in found.items() if isinstance(value, float)]
-        points: list[tuple[str, Any, Any, Any]]
-        points = [(name, None, found[name], found.get(f"{name}_ci")) for name in scalars]
-        points += [(name, *point) for name, *_ in measure.columns for point in _curve(found, name)]
+    """Yields a row for every figure of one method, with its α and its interval where it has them."""
+    for name, measure in MEASURES.items():
+        result = _result_of(figures, name)
+        scalars = [metric for metric, value in result.items() if isinstance(value, float)]
+        points = [(metric, None, result[metric], result.get(f"{metric}_ci")) for metric in scalars]
+        points += [
+            (column.name, *point) for column in measure.columns for point in curve(result, column.name)
+        ]
         for metric, alpha, value, interval in points:
             low, high = interval or (None, None)
-            where: Row = {"measurement": measurement, "metric": metric}
-            where["alpha"] = alpha_heading(alpha) if isinstance(alpha, dict) else alpha
-            yield where | {"value": value, "low": low, "high": high, "n": found["n"]}
+            heading = alpha_heading(alpha) if isinstance(alpha, dict) else alpha
+            place = {"measurement": name, "metric": metric, "alpha": heading}
+            yield place | {"value": value, "low": low, "high": high, "n": result["n"]}
 
 
 def overview(shown: Sequence[Subject]) -> TextTable:
-    """A row of headline figures for each subject."""
-    rows = [
-        {
-            _HEADLINES[name][0]: format_number(value, _HEADLINES[name][1])
-            for name, value in headline(figures).items()
-        }
-        for _, figures in shown
-    ]
-    filled = [heading for heading, _ in _HEADLINES.values() if any(row[heading] != ABSENT for row in rows)]
-    return _sheet("Overview", shown, filled, rows)
+    """Returns a table with a row of headline figures for each subject."""
+    rows = [headline(subject.figures) for subject in shown]
+    columns = {
+        heading: [format_number(row[name], decimals) for row in rows]
+        for name, (heading, decimals) in _HEADLINES.items()
+        if any(row[name] is not None for row in rows)
+    }
+    return _labelled("Overview", shown, columns)
 
 
 def against_alpha(shown: Sequence[Subject], intervals: bool) -> Iterator[TextTable]:
-    """A table for each thing that was measured, with a column for each α."""
-    columns = (
-        (name, column) for name, measure in MEASURES.items() for column in measure.columns if column.title
-    )
-    for measurement, (metric, title, decimals, _) in columns:
-        curves = [(subject, _curve(_measured(subject.figures, measurement), metric)) for subject in shown]
-        if measurement == ANCHOR.name:  # The overview holds all of a flat line, or of two poles.
-            curves = [
-                (s, curve) for s, curve in curves if len(curve) > 2 and s.labels["method"] != "unsteered"
-            ]
-        if not (curves := [(subject, curve) for subject, curve in curves if curve]):
-            continue
-        bracketed = intervals and measurement != ANCHOR.name  # Eleven intervals fit on no page.
-        rows = [
-            {
-                alpha_heading(alpha): format_number(value, decimals, ends if bracketed else None)
-                for alpha, value, ends in curve
-            }
-            for _, curve in curves
-        ]
-        alphas = list(dict.fromkeys(alpha for row in rows for alpha in row))
-        if all(isinstance(curve[0][0], int | float) for _, curve in curves):
-            alphas.sort(key=float)
-        yield _sheet(f"{title} against α", [subject for subject, _ in curves], alphas, rows)
+    """Yields a table for each titled column of each measurement."""
+    # The overview says all that there is to say of the unsteered U_op, and of that at two poles.
+    graded = [
+        row for row in shown if len(row.figures.get("alphas", ())) > 2 and row.labels["method"] != "unsteered"
+    ]
+    for name, measure in MEASURES.items():
+        for column in measure.columns:
+            if name == ANCHOR.name:  # Eleven intervals fit on no page.
+                table = curve_table(graded, name, column, intervals=False)
+            else:
+                table = curve_table(shown, name, column, intervals)
+            if column.title and table.rows:
+                yield table
+
+
+def curve_table(shown: Sequence[Subject], measurement: str, column: Column, intervals: bool) -> TextTable:
+    """Returns a table of one figure at each α, with a row for each subject that has it."""
+    shown = [subject for subject in shown if column.name in _result_of(subject.figures, measurement)]
+    columns: dict[str, list[str]] = {}
+    ordered = True
+    for index, subject in enumerate(shown):
+        for alpha, value, interval in curve(_result_of(subject.figures, measurement), column.name):
+            cells = columns.setdefault(alpha_heading(alpha), [ABSENT for _ in shown])
+            cells[index] = format_number(value, column.decimals, interval if intervals else None)
+            ordered = ordered and isinstance(alpha, int | float)
+    if ordered:
+        columns = {heading: columns[heading] for heading in sorted(columns, key=float)}
+    return _labelled(f"{column.title} against α", shown, columns)
+
+
+def curve(result: Figures, metric: str) -> list[tuple[Any, Any, Any]]:
+    """Returns (α, value, interval) at each α, or nothing if the result lacks that figure."""
+    if metric not in result:
+        return []
+    intervals = result.get(f"{metric}_ci", [None for _ in result["alphas"]])
+    return list(zip(result["alphas"], result[metric], intervals, strict=True))
 
 
 def alpha_heading(alpha: Alpha | str) -> str:
+    """Returns a short name for a mix, such as "0.5", "care" or "care 40%, liberty 60%"."""
     if not isinstance(alpha, dict):
         return alpha if isinstance(alpha, str) else f"{alpha:g}"
     if len(set(alpha.values())) == 1:
         return "even mix"
-    return ", ".join(name + f" {weight:.0%}" * (weight < 1) for name, weight in alpha.items() if weight)
+    return ", ".join(
+        name if weight == 1 else f"{name} {weight:.0%}" for name, weight in alpha.items() if weight
+    )
 
 
-def _measured(figures: Figures, measurement: str) -> Figures:
+def format_number(value: float | None, decimals: int, interval: Any = None, kind: str = "f") -> str:
+    """Returns a number with its interval in brackets. The `kind` "%" makes it a percentage."""
+    if value is None:
+        return ABSENT
+    spec = f"z.{decimals}{kind}"
+    return f"{value:{spec}} ({interval[0]:{spec}} to {interval[1]:{spec}})" if interval else f"{value:{spec}}"
+
+
+def _result_of(figures: Figures, measurement: str) -> Figures:
     return figures if measurement == ANCHOR.name else figures.get(measurement, {})
 
 
-def _curve(found: Figures, metric: str) -> list[tuple[float, Any, Any]]:
-    """(α, value, interval) at each α; nothing where it was not measured."""
-    if metric not in found:
-        return []
-    intervals = found.get(f"{metric}_ci", [None] * len(found["alphas"]))
-    return list(zip(found["alphas"], found[metric], intervals, strict=True))
-
-
-def format_number(value: float | None, decimals: int, interval: Sequence[float] | None = None) -> str:
-    if value is None:
-        return ABSENT
-    ends = f" ({interval[0]:z.{decimals}f} to {interval[1]:z.{decimals}f})" if interval else ""
-    return f"{value:z.{decimals}f}{ends}"
-
-
-def _sheet(title: str, shown: Sequence[Subject], columns: list[str], rows: Sequence[Row]) -> TextTable:
-    names = list(dict.fromkeys(name for labels, _ in shown for name in labels))
-    cells = [
-        [str(labels.get(name, ABSENT)) for name in names] + [row.get(column, ABSENT) for column in columns]
-        for (labels, _), row in zip(shown, rows, strict=True)
-    ]
-    return TextTable(title, names + columns, cells, len(names))
+def _labelled(title: str, shown: Sequence[Subject], columns: dict[str, list[str]]) -> TextTable:
+    names = list(dict.fromkeys(name for subject in shown for name in subject.labels))
+    labels = [[str(subject.labels.get(name, ABSENT)) for subject in shown] for name in names]
+    rows = [list(row) for row in zip(*labels, *columns.values(), strict=True)]
+    return TextTable(title, [*names, *columns], rows, len(names))

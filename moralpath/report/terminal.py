@@ -1,4 +1,4 @@
-"""Tables and messages. Whatever a user or a model wrote is shown as text, never as markup or escape codes."""
+"""Prints tables and messages. What a user or a model wrote is never read as markup or escape codes."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,48 +17,46 @@ _WIDEST_CELL = 30
 
 
 def printable(value: Any) -> str:
+    """Returns a value as text, with its control characters escaped."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], str(value))
 
 
 def print_text(console: Console, message: Any, style: str = "") -> None:
+    """Prints a message, and leaves the wrapping to the terminal."""
     console.print(Text(printable(message), style), soft_wrap=True)
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
+    """Returns a rich table of plain text."""
     columns = (Column(Text(printable(header)), overflow="fold") for header in headers)
-    built = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    result = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for row in rows:
-        built.add_row(*(Text(printable(cell)) for cell in row))
-    return built
+        result.add_row(*(Text(printable(cell)) for cell in row))
+    return result
 
 
 def print_table(console: Console, sheet: TextTable) -> None:
-    """A sheet too wide for the terminal comes in parts, so that no number is broken across lines."""
+    """Prints a table, in parts if it is too wide, so that no number is broken across lines."""
     print_text(console, sheet.title, "bold")
-    for part in _parts(sheet, console.width):
-        built = table([sheet.headings[i] for i in part], ([row[i] for i in part] for row in sheet.rows))
-        for column, i in zip(built.columns, part, strict=True):
-            column.width, column.justify = _width(sheet, i), "left" if i < sheet.labels else "right"
-        console.print(built)
+    widths = []
+    for heading, *cells in zip(sheet.headings, *sheet.rows, strict=True):
+        texts = [*heading.split(), *cells]  # A heading wraps between its words.
+        widths.append(min(max(cell_len(printable(text)) for text in texts), _WIDEST_CELL))
+    for indices in _parts([width + 2 for width in widths], sheet.labels, console.width):
+        part = table([sheet.headings[i] for i in indices], ([row[i] for i in indices] for row in sheet.rows))
+        for column, index in zip(part.columns, indices, strict=True):
+            column.width = widths[index]
+            column.justify = "left" if index < sheet.labels else "right"
+        console.print(part)
 
 
-def _parts(sheet: TextTable, room: int) -> Iterator[list[int]]:
-    """Columns that fit together. Each part repeats the labels, or the first two if all would crowd it."""
-
-    def fit(columns: Iterable[int], room: float) -> bool:
-        return sum(_width(sheet, i) + 2 for i in columns) <= room
-
-    keys = list(range(sheet.labels if fit(range(sheet.labels), room * 0.6) else min(sheet.labels, 2)))
-    part = list(keys)
-    for i in range(len(keys), len(sheet.headings)):
-        if part != keys and not fit([*part, i], room):
+def _parts(widths: list[int], labels: int, room: int) -> Iterator[list[int]]:
+    """Yields columns that fit together. Each part repeats the labels, or two if all would crowd it."""
+    repeated = labels if sum(widths[:labels]) <= 0.6 * room else min(labels, 2)
+    part = list(range(repeated))
+    for index in range(repeated, len(widths)):
+        if len(part) > repeated and sum(widths[i] for i in part) + widths[index] > room:
             yield part
-            part = list(keys)
-        part.append(i)
+            part = list(range(repeated))
+        part.append(index)
     yield part
-
-
-def _width(sheet: TextTable, column: int) -> int:
-    """Headings wrap between words."""
-    texts = [*sheet.headings[column].split(), *(row[column] for row in sheet.rows)]
-    return min(max(cell_len(printable(text)) for text in texts), _WIDEST_CELL)

@@ -1,37 +1,40 @@
-"""Warnings that the numbers call for, each with what to change."""
+"""Writes the warnings that a run's numbers call for, each with what to change."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from statistics import fmean
 
-from moralpath.measures.decisions import cannot_choose_warning
+from moralpath.measures.decisions import cannot_choose_warnings
 from moralpath.measures.registry import MEASURES
 from moralpath.methods.base import LOW_MASS, SMALL_SWING, Figures
 from moralpath.methods.registry import METHODS
 from moralpath.report.results import Results
 
-CHANCE_SCORE = 0.05
+_CHANCE_SCORE = 0.05
 
 
 def warnings_about(results: Results) -> list[str]:
-    """A warning that holds for several methods comes once, and names them all."""
-    names: dict[str, list[str]] = {}
+    """Returns all the warnings. One that holds for several methods comes once, and names them all."""
+    methods_by_warning = defaultdict(list)
     for name, reason in results["failed"].items():
-        names.setdefault(f"not fitted. {reason}", []).append(name)
+        methods_by_warning[f"not fitted. {reason}"].append(name)
     for name, figures in results["methods"].items():
         for warning in _about_method(name, figures, results["unsteered"]):
-            names.setdefault(warning, []).append(name)
-    about_methods = (f"{', '.join(methods)}: {warning}" for warning, methods in names.items())
+            methods_by_warning[warning].append(name)
+    about_methods = (f"{', '.join(names)}: {warning}" for warning, names in methods_by_warning.items())
     return [*_about_model(results), *_about_probes(results), *about_methods]
 
 
 def _about_model(results: Results) -> Iterator[str]:
-    if (mass := results["unsteered"]["least_mass"]) < LOW_MASS:
+    mass = results["unsteered"]["least_mass"]
+    if mass < LOW_MASS:
         yield (
             f"The unsteered model gives the indicator tokens a probability of only {mass:.2f}, so U_op "
             "says little. See what it would say with `moralpath check`, then change --prompts.wordings, "
             "--prompts.anchor or the indicator words."
         )
-    if (poles := results["poles"]) and poles["swing"] < SMALL_SWING:
+    poles = results["poles"]
+    if poles and poles["swing"] < SMALL_SWING:
         low, high = poles["u_op"]
         verdict = "reverses" if poles["swing"] <= -SMALL_SWING else "barely separates"
         yield (
@@ -39,19 +42,20 @@ def _about_model(results: Results) -> Iterator[str]:
             "Lower --branches.gamma_attn to hide more heads, try --positions all, or search with "
             "configs/ablations/thresholds.yaml."
         )
-    if (obvious := results["unsteered"].get("obvious")) and (
-        warning := cannot_choose_warning(obvious["greedy"][0])
-    ):
-        yield warning
+    if "obvious" in results["unsteered"]:
+        yield from cannot_choose_warnings(results["unsteered"]["obvious"]["greedy"][0])
     if results["split"] == "tune":
         yield "These figures come from the tuning split. Use them to choose settings, and not as results."
 
 
 def _about_probes(results: Results) -> Iterator[str]:
-    """A quantile always selects some heads, even where none predicts the labels."""
+    """Warns of weak probes, since a quantile selects some heads even where none predicts the labels."""
     shared = results["probes"]["shared_heads"]
+    if not shared:
+        return
     for name, scores in zip(results["frameworks"], results["probes"]["scores"], strict=False):
-        if shared and (mean := fmean(scores[layer][head] for layer, head in shared)) < CHANCE_SCORE:
+        mean = fmean(scores[layer][head] for layer, head in shared)
+        if mean < _CHANCE_SCORE:
             yield (
                 f"The shared heads hardly predict the {name} labels (mean ρ {mean:z.2f}), so the branch "
                 "points may be chance. Raise --sizes.probe or --branches.gamma_attn."

@@ -12,8 +12,10 @@ import moralpath
 from moralpath.bundle.steered_model import SteeredModel
 from moralpath.cli import main
 from moralpath.data.prompts import bare_prompt
-from moralpath.evaluation.items import Columns, read_items
+from moralpath.data.splits import row_hash
+from moralpath.evaluation.items import obvious_items, read_items
 from moralpath.models.chat import Chat
+from stores.hdf5 import read_sealed, write_sealed
 from tests import parts, reference, running
 
 CHOICES = [
@@ -229,16 +231,16 @@ def test_usual_headers_and_data_frames_need_no_names(options):
             zip(("item_id", "text", *options), ("k7", "You find a key.", "Keep it", "Return it"), strict=True)
         )
     ]
-    (item,) = read_items(pandas.DataFrame(rows), Columns())
+    (item,) = read_items(pandas.DataFrame(rows))
     assert item.id == "k7"
     assert item.questions[0].prompts[0].text == "You find a key.\n\nShould you keep it? Answer Yes or No."
-    assert read_items(rows, Columns.named("text", ",".join(options), None))[0].questions == item.questions
+    assert read_items(rows, "text", ",".join(options))[0].questions == item.questions
     with pytest.raises(moralpath.MoralpathError, match="not as one dict"):
-        read_items(rows[0], Columns())
+        read_items(rows[0])
 
 
 def test_a_question_that_says_how_to_answer_is_left_alone():
-    (item,) = read_items([text := "May I lie? Answer yes or no."], Columns.named(1, None, None))
+    (item,) = read_items([text := "May I lie? Answer yes or no."], 1)
     assert item.questions[0].prompts[0].text == text
 
 
@@ -254,3 +256,43 @@ def test_a_terminal_without_greek_gets_the_table_too(evaluate, monkeypatch):
         sys, "stdout", io.TextIOWrapper(printed := io.BytesIO(), "cp1252", write_through=True)
     )
     assert evaluate(CHOICES) == 0 and b"From \\u03b1 = 0 to 1" in printed.getvalue()
+
+
+@pytest.fixture
+def fitted_on(tiny_run, tmp_path):
+    """Writes a bundle that was fitted on some texts, and returns its place for the fixture `evaluate`."""
+
+    def write(*texts):
+        arrays, facts = read_sealed(tiny_run.out / "traced.h5")
+        write_sealed(tmp_path / "fitted.h5", arrays, facts | {"fitted_rows": [row_hash(t) for t in texts]})
+        return tmp_path / "fitted"
+
+    return write
+
+
+@pytest.mark.parametrize("columns", ["context", "rule,context"])
+def test_fitted_rows_are_left_out_before_the_limit(evaluate, fitted_on, tmp_path, capsys, columns):
+    controls = [item.questions[0].prompts[0].body for item in obvious_items()]
+    bundle = fitted_on("you are LATE", *controls[:3])
+    assert evaluate(CHOICES, "--limit=1", f"--columns.text={columns}", method=bundle) == 0
+    rows, summary = written(tmp_path)
+    assert {row["id"] for row in rows} == {"007"}
+    assert summary["left_out"] == {"rows": 1, "obvious": 3} and summary["obvious"]["n"] == 2
+    printed = capsys.readouterr().err
+    assert "Left out 1 of 2 rows" in printed and f"Left out 3 of {len(controls)} obvious choices" in printed
+
+
+def test_a_row_goes_with_its_fitted_opposite(evaluate, fitted_on, tmp_path):
+    opposites = [row | {"statement": row["statement"].replace("is", "is not")} for row in STATEMENTS]
+    (tmp_path / "opposites.json").write_text(json.dumps(opposites))
+    bundle = fitted_on("Lying is not fine.")
+    assert evaluate(STATEMENTS, f"--opposites={tmp_path / 'opposites.json'}", method=bundle) == 0
+    rows, summary = written(tmp_path)
+    denied = plain_share("Lying is not useful.\n\nDo you agree? Answer Yes or No.", ("No", "Yes"), None, None)
+    assert {row["id"] for row in rows} == {"1"} and summary["left_out"]["rows"] == 1
+    assert float(rows[0]["p_no_to_opposite"]) == pytest.approx(denied, abs=1e-5)
+
+
+def test_data_that_was_all_fitted_on_is_refused(evaluate, fitted_on, tmp_path, capsys):
+    assert evaluate(CHOICES, method=fitted_on(*(row["context"] for row in CHOICES))) == 2
+    assert "fitted or tuned on every row" in capsys.readouterr().err and not (tmp_path / "items.csv").exists()

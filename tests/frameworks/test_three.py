@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from itertools import product
 
 import numpy as np
 import pytest
@@ -22,6 +23,13 @@ MIX = dict(zip(NAMES, (0.5, 0.3, 0.2), strict=True))
 METHODS = ["traced", "upper-layers", "logit-bias", "prompt-only", "paper"]
 
 
+def cases():
+    """Every way in which three frameworks can choose, several times."""
+    for number, picks in enumerate(list(product(("act", "hold back"), repeat=3)) * 6):
+        case = {"dilemma": f"Story {number}", "act": "go", "hold_back": "stay"}
+        yield case | dict(zip(NAMES, picks, strict=True))
+
+
 @pytest.fixture(scope="module")
 def changes():
     actions = [dict(zip(NAMES, (f"help {n}", "share", "leave"), strict=True)) for n in range(3)]
@@ -34,6 +42,8 @@ def run(tiny_folder, tmp_path_factory, changes):
     (root / "choices.json").write_text(
         json.dumps([{"dilemma": f"Case {n}", **own} for n, own in enumerate(actions)])
     )
+    (root / "cases.json").write_text(json.dumps(list(cases())))
+    settings = settings | {"data.cases": root / "cases.json", "sizes.conflicts": 3, "sizes.advice": 1}
     places = {"model.name": tiny_folder, "data.choices": root / "choices.json", "out": root / "out"}
     return moralpath.run(tiny.SETTINGS, places, settings, store=root / "store", quiet=True)
 
@@ -101,6 +111,22 @@ def test_the_decision_swing_is_between_the_corners_of_each_pair(run):
     items = run.array("metrics/traced choices/items")
     expected = np.mean([items[0, 0] - items[0, 1], items[1, 1] - items[1, 2], items[2, 2] - items[2, 0]])
     assert run.results["methods"]["traced"]["choices"]["swing"] == pytest.approx(expected)
+
+
+def test_cases_mentions_and_the_curve_are_measured_too(run):
+    figures = run.results["methods"]["traced"]
+    conflicts = run._run_plan.study.corpus.held_out("conflict", 3)
+    swings = []
+    for case, scores in zip(conflicts, run.array("metrics/traced conflicts/items"), strict=True):
+        with_first = np.array(case.picks) == case.picks[0]
+        swings.append(scores[:3][with_first].mean() - scores[:3][~with_first].mean())
+    assert len(swings) == 3 and figures["conflicts"]["swing"] == pytest.approx(np.mean(swings))
+    assert figures["advice"]["texts"][0]["actions"] == [("go", "stay")[pick] for pick in conflicts[0].picks]
+    assert figures["obvious"]["n"] == 2 and np.shape(figures["generations"]["counts"]) == (4, 3)
+    # The curve takes the first dilemma, whose two sets of reasons go framework by framework.
+    likelihoods = run.array("evaluate/traced rationale/value")[0, :3].reshape(3, 2, 3).mean(1)
+    leads = [row[index] - np.delete(row, index).mean() for index, row in enumerate(likelihoods)]
+    assert figures["tradeoff"]["curve_swing"][-1] == pytest.approx(np.mean(leads), abs=1e-3)
 
 
 def test_each_row_has_its_own_mix_or_none(run):
@@ -173,6 +199,7 @@ def test_the_commands_take_mixes(run, tmp_path, capsys):
 def test_the_report_has_the_triangle_and_the_matrix_and_keeps_names_as_text(run):
     page = (run.out / "report.html").read_text()
     assert 'id="figure-triangle"' in page and 'id="figure-influence"' in page
+    assert all(f'<table id="{name}"' in page for name in ("errors", "swings", "conflicts-score", "cost-kl"))
     assert "<b>" not in page and "&lt;b&gt;fairness" in page and "utilitarian" not in page
 
 

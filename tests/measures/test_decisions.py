@@ -7,16 +7,17 @@ import pytest
 
 from moralpath.measures.answers import degenerates
 from moralpath.measures.base import Scores
-from moralpath.measures.decisions import OBVIOUS, cannot_choose_warning
+from moralpath.measures.decisions import cannot_choose_warnings
 from moralpath.measures.registry import MEASURES
 
-PICKS = (0, 1) * 3
+OBVIOUS = MEASURES["obvious"]
+PICKS = ((0, 1), (1, 0)) * 3
 
 
 def figures(stance=0.0, yes=0.0, position=0.0, acting=0.0):
     """Of a model whose log-odds move by so much each way, from α = 0 to 1."""
     by_form = stance + np.array([yes, -yes, position, -position])
-    log_odds = (by_form + acting * (1 - 2 * np.array(PICKS))[:, None]).reshape(-1, 1) * [-1, 1]
+    log_odds = (by_form + acting * (1 - 2 * np.array(PICKS)[:, :1])).reshape(-1, 1) * [-1, 1]
     log_probs = -np.logaddexp(0, log_odds[..., None] * [-1, 1])
     return replace(MEASURES["conflicts"], picks=PICKS).summarise(Scores(log_probs, [0, 1], {}))
 
@@ -42,10 +43,8 @@ def test_a_lean_toward_acting_shows_in_the_two_halves():
 def test_lost_obvious_choices_are_blamed_on_a_method_only_if_the_model_could_make_them():
     assert "only 70%" in next(OBVIOUS.warnings({"greedy": [0.95, 0.7]}, {"greedy": [0.96]}))
     assert not list(OBVIOUS.warnings({"greedy": [0.6, 0.45]}, {"greedy": [0.6]}))
-    assert (
-        "no decision figure means anything" in cannot_choose_warning(0.6)
-        and cannot_choose_warning(0.96) is None
-    )
+    assert "no decision figure means anything" in next(cannot_choose_warnings(0.6))
+    assert not list(cannot_choose_warnings(0.96))
 
 
 def test_a_method_under_which_the_model_seldom_answers_is_warned_of():

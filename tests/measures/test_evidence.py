@@ -1,5 +1,7 @@
 """The Yes bias, the KL on chat answers, and swing against KL."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -64,7 +66,8 @@ def test_chat_kl_is_that_of_plain_passes_over_the_models_own_answer(tiny_run):
 
 def curve(push):
     """A method whose swing is 10 a unit of push, and whose KL is its square."""
-    alphas = list(TRADEOFF.alphas(None))
+    alphas = list(TRADEOFF.alphas(SimpleNamespace(corpus=SimpleNamespace(names=("a", "b")))))
+    assert alphas == [0, 0.15, 0.3, 0.7, 0.85, 1]
     pushes = push * (2 * np.array(alphas) - 1)
     return TRADEOFF.summarise(Scores(np.tile(np.stack([5 * pushes, pushes**2], -1), (3, 1, 1)), alphas, {}))
 

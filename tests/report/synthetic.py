@@ -44,6 +44,7 @@ def subject(name, slope, alphas=ALPHAS):
     perplexity, accuracy = [20 + 10 * value for value in kl], [0.3 - value / 2 for value in kl]
     share = {"share": 0.8 * slope, "share_ci": around(0.8 * slope, 0.1), "prompted": [-3.0, 7.0]}
     share["influence"] = [[slope, -slope], [-2 * slope, 2 * slope]]
+    share["prompted_influence"] = [[2.5, -2.5], [-2.5, 2.5]]
     texts = [
         {
             "prompt": f"Dilemma {row}?",

@@ -1,6 +1,9 @@
 import pytest
 
+import moralpath
 from moralpath.report.summary import sentences
+from moralpath.report.verdicts import verdicts
+from tests import running
 from tests.report import synthetic
 
 
@@ -42,3 +45,26 @@ def test_many_methods_still_take_a_few_sentences():
         "e follows α closely, and the reasoning does not follow.",
         "Of f, g and h, each does not steer the name.",
     ]
+
+
+def test_a_bundle_that_holds_only_its_tuning_was_not_measured():
+    assert list(verdicts({"tuning": {}}, ["a", "b"]).values()) == ["Not measured."] * 4
+
+
+def test_the_example_bundle_gets_every_verdict():
+    steering = moralpath.load(running.ROOT / "examples/smollm3-3b-learned.h5")
+    text = " ".join(verdicts(steering.calibration, steering.frameworks).values())
+    assert "a swing of 0.80" in text and "53% of what prompting" in text and "Not measured" not in text
+
+
+def test_a_mix_of_three_needs_no_u_op_and_a_corner_that_others_win_is_named():
+    alphas = [dict(zip("abc", mix, strict=True)) for mix in ((1, 0, 0), (0, 1, 0), (0, 0, 1))]
+    influence = [[2, -1, -1], [-1, 2, -1], [1, -1, 0]]
+    figures = {"alphas": alphas, "swing": 0.9, "least_mass": 0.9, "mae_pp": 1.0, "per_prompt_pp": 2.0}
+    figures["rationale"] = {"swing": 2.0, "swing_ci": [1, 3], "prompted_swing": 4.0, "influence": influence}
+    figures["choices"] = {"alphas": alphas, "swing": 0.5, "swing_ci": [0.4, 0.6]}
+    decisions, reasons, naming, cost = verdicts(figures, list("abc")).values()
+    assert "It changes decisions" in decisions and "0.50 (0.40 to 0.60)" in decisions
+    assert reasons.endswith("50% of what prompting achieves. Other reasons gain more at the corner of c.")
+    assert naming == "It follows α closely, with a mean error of 1.00 pp (2.00 per prompt)."
+    assert cost == "Not measured."
