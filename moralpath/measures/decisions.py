@@ -117,7 +117,7 @@ class ForcedChoices(Decisions):
             return []
         rows = readers.read_columns(source, ("dilemma", *corpus.names), "choices.csv", config.data.encoding)
         rows = shuffled([row for row in rows if corpus.is_unseen(row[0])], " ".join, config.seed)
-        choices = []
+        choices: list[tuple[tuple[int, int], list[Question]]] = []
         for turn, (dilemma, *actions) in enumerate(rows):
             opposed = [(first, second) for first, second in corpus.pairs if actions[first] != actions[second]]
             if opposed and len(choices) < config.sizes.choices:

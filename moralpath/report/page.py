@@ -57,7 +57,6 @@ def _render(template: str, context: Mapping[str, Any], images: Mapping[str, Any]
     )
     jinja.filters |= {"number": _number, "flattened": _flattened, "whole_sentences": _whole_sentences}
     jinja.filters |= {"spans": _spans, "quoted": tracing.quoted, "mix": tables.alpha_heading}
-    jinja.filters["into"] = lambda value, pattern: pattern.format(value)
     jinja.globals |= {"tracing": tracing, "tables": tables, "verdicts": verdicts, "low_mass": LOW_MASS}
     encoded = {name: b64encode(formats["png"]).decode() for name, formats in images.items()}
     return jinja.get_template(template).render(context, images=encoded, version=version)
