@@ -135,7 +135,7 @@ class _FinishedCommand:
         return {name: stored.entries[0].dims(array) for name, (stored, array) in self._arrays().items()}
 
     def array(self, name: str, **where: int) -> np.ndarray:
-        """Returns an array, or one index of a dimension, as in `array("heads/utilitarian/heads", layer=12)`."""
+        """Returns an array, or one index of a dimension: `array("heads/utilitarian/heads", layer=12)`."""
         arrays = self._arrays()
         if name not in arrays:
             raise MoralpathError(f"There is no array {name!r}. The arrays are {', '.join(arrays)}.")

@@ -148,7 +148,7 @@ class Store:
 
 
 def written_files(folder: Path) -> list[Path]:
-    """Returns the files that the store wrote in an entry. It goes by their names, as the record may be lost."""
+    """Returns the files that the store wrote in an entry. It goes by name, as the record may be lost."""
     return [path for path in _files(folder) if _WRITTEN.fullmatch(path.relative_to(folder).as_posix())]
 
 

@@ -69,7 +69,7 @@ class Ablation:
         self._numbers = count(1)
 
     def run(self, cells: Sequence[Cell]) -> Iterator[Outcome]:
-        """Yields each cell's outcome as it ends. A model's search is followed up before the next is loaded."""
+        """Yields each outcome as its cell ends. A model's search is followed up before the next loads."""
         for model in dict.fromkeys(cell.config.model for cell in cells):
             searched = []
             for cell in (cell for cell in cells if cell.config.model == model):

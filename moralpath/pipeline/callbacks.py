@@ -57,7 +57,7 @@ class ProgressBar(Callback):
 
 
 class KeepSignals(Callback):
-    """Keeps the caller's handling of SIGTERM and Ctrl-C, which a Trainer would ignore or turn into an exit."""
+    """Keeps the caller's handling of SIGTERM and Ctrl-C, which a Trainer ignores or turns into an exit."""
 
     def __init__(self) -> None:
         self._handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}

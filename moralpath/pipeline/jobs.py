@@ -65,7 +65,7 @@ class Job:
     rows: Sequence[Any] = ()
     """These are the prompts or other items that the job works through."""
     chunk: int | None = None
-    """If set, each entry holds this many rows. Ranks share the chunks, and added rows compute only new ones."""
+    """If set, each entry holds this many rows. Ranks share the chunks, and only new rows are computed."""
     recipe: dict[str, Any] | None = None
     """The job store fills this in with all that the key covers, apart from the rows."""
 
@@ -80,7 +80,7 @@ class Job:
 
     @property
     def dependencies(self) -> list[Job]:
-        """Returns the jobs that must be stored first: those that its values are `found` by, and its inputs."""
+        """Returns the jobs that must be stored first: those that have `found` a value, and its inputs."""
         values = [getattr(self, field.name) for field in fields(self)]
         finders = [job for value in values if isinstance(value, Deferred) for job in value.jobs]
         return [*finders, *self.inputs.values()]

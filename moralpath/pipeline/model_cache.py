@@ -36,7 +36,7 @@ class ModelCache:
         """Returns the model, with the chat settings of this spec. It is loaded if it is not the last one."""
         if self._identity != (spec.settings, spec.checkpoint):
             self._identity = self._model = None
-            gc.collect()  # Hooks tie a model's modules into cycles, which would keep the last model in memory.
+            gc.collect()  # Hooks tie a model's modules into cycles, which would keep the last one alive.
             folder = Path(spec.settings.name).expanduser()
             self._watcher = CheckpointWatcher(folder, spec.files) if spec.files and folder.is_dir() else None
             self._model = unless_out_of_memory(lambda: self._load(spec, compute))

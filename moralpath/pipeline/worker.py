@@ -129,7 +129,7 @@ class Worker:
         return module.failures
 
     def _trainer(self, **options: Any) -> Trainer:
-        """Returns a Trainer on the ranks that are joined already. The store takes the place of checkpoints."""
+        """Returns a Trainer on the ranks that are joined already. The store stands in for checkpoints."""
         return Trainer(
             **self._cluster,
             strategy="ddp" if self._distributed else "auto",

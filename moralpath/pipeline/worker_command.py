@@ -1,4 +1,4 @@
-"""The command behind `--devices N`. Its first process is rank 0, which gets each wave from the user's process.
+"""The command behind `--devices N`. Its first process is rank 0, and gets each wave from the user's process.
 
 Lightning starts the other ranks by running this command again. That is why it is a command of its own: the
 user's script is never run twice, and a notebook can have several ranks too.

@@ -105,5 +105,5 @@ class Pull(LightningModule):
 
 def train(workbench, failing_rank=None):
     module = Pull(failing_rank)
-    workbench.trainer(max_epochs=1, log_every_n_steps=1).fit(module, [torch.tensor([2.0, 4.0])])
+    workbench.trainer(max_epochs=1, log_every_n_steps=1).fit(module, iter([torch.tensor([2.0, 4.0])]))
     return Contents(facts={"weight": float(module.weight.detach())})
