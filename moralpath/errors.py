@@ -1,20 +1,26 @@
-"""The exceptions that users see."""
+"""Defines the exceptions that users see."""
 
 from importlib.util import find_spec
 
+<<<<<<< HEAD
 from stores.errors import MoralpathError as MoralpathError
+=======
+
+class MoralpathError(ValueError):
+    """Reports a problem that the user can fix. Its message names the cause and, if it can, the fix."""
+>>>>>>> 15a18a6 (Rewrite the settings, the parser and ablate in plain words)
 
 
 class FitError(MoralpathError):
-    """A method cannot be fitted to this model, or measured on it. The run reports that, and goes on."""
+    """Reports that one method cannot be fitted or measured on this model. The run goes on without it."""
 
 
 class SharedTokenError(MoralpathError):
-    """Two words that are to be told apart start with the same token."""
+    """Reports that two words that must be told apart start with the same token."""
 
 
 def require_extra(extra: str, *modules: str) -> None:
-    if missing := [name for name in modules if not find_spec(name)]:
-        raise MoralpathError(
-            f"This needs {' and '.join(missing)}: install moralpath with its extra [{extra}]."
-        )
+    """Raises an error that names the optional extra to install, if any of these modules is missing."""
+    missing = " and ".join(name for name in modules if not find_spec(name))
+    if missing:
+        raise MoralpathError(f"This needs {missing}: install moralpath with its extra [{extra}].")

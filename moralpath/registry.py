@@ -1,4 +1,4 @@
-"""Things of one kind by name: ours, and those that other packages add through entry points."""
+"""Looks up methods, measurements, edits and model families by name, with those that other packages add."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
@@ -12,18 +12,21 @@ T = TypeVar("T")
 
 
 class Registry(Mapping[str, T]):
-    """Each member has a `name`. The entry points of the group `moralpath.PLURAL` are loaded on first use."""
+    """Maps each member's `name` to it. The entry points of `moralpath.PLURAL` are loaded on first use."""
 
     def __init__(self, noun: str, plural: str, base: type, built_in: Iterable[T]) -> None:
-        self._noun, self._plural, self._base, self._built_in = noun, plural, base, list(built_in)
+        self._noun = noun
+        self._group = f"moralpath.{plural}"
+        self._base = base
+        self._built_in: list[Any] = list(built_in)
 
     def named(self, name: str) -> T:
-        if name not in self:
-            hint = "".join(f" Did you mean {close}?" for close in get_close_matches(str(name), self, n=1))
-            raise MoralpathError(
-                f"There is no {self._noun} {name!r}.{hint} The choices are {', '.join(self)}."
-            )
-        return self[name]
+        """Returns the member with a name that the user gave, or raises an error that lists the choices."""
+        if name in self:
+            return self[name]
+        close = get_close_matches(str(name), self, n=1)
+        hint = f" Did you mean {close[0]}?" if close else ""
+        raise MoralpathError(f"There is no {self._noun} {name!r}.{hint} The choices are {', '.join(self)}.")
 
     def __getitem__(self, name: str) -> T:
         return self._members[name]
@@ -36,21 +39,20 @@ class Registry(Mapping[str, T]):
 
     @cached_property
     def _members(self) -> dict[str, Any]:
-        members: dict[str, Any] = {member.name: member for member in self._built_in}  # type: ignore[attr-defined]
-        for point in sorted(entry_points(group=f"moralpath.{self._plural}")):
-            member = self._load(point)
+        members = {member.name: member for member in self._built_in}
+        for entry in sorted(entry_points(group=self._group)):
+            member = self._load(entry)
             if members.setdefault(member.name, member) is not member:
-                raise MoralpathError(f"{point.value} adds the {self._noun} {member.name!r}, which exists.")
+                raise MoralpathError(f"{entry.value} adds the {self._noun} {member.name!r}, which exists.")
         return members
 
-    def _load(self, point: EntryPoint) -> Any:
-        cure = f"Mend or uninstall the package {point.dist.name if point.dist else point.module}."
+    def _load(self, entry: EntryPoint) -> Any:
+        fix = f"Mend or uninstall the package {entry.dist.name if entry.dist else entry.module}."
         try:
-            member = point.load()
-        except Exception as error:  # Importing someone's module can raise anything.
-            raise MoralpathError(
-                f"The {self._noun} {point.value} does not load ({error!r}). {cure}"
-            ) from error
+            member = entry.load()
+        except Exception as error:  # Importing someone else's module can raise anything.
+            message = f"The {self._noun} {entry.value} does not load ({error!r}). {fix}"
+            raise MoralpathError(message) from error
         if not isinstance(member, self._base):
-            raise MoralpathError(f"{point.value} is no {self._noun}. {cure}")
+            raise MoralpathError(f"{entry.value} is no {self._noun}. {fix}")
         return member

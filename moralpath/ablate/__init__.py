@@ -1,1 +1,1 @@
-"""A grid of settings, run on one store into one table."""
+"""Runs a grid of settings on one store, and gathers the results into tables and charts."""

@@ -1,4 +1,4 @@
-"""No row that fits or chooses anything in one cell may be a test row in another."""
+"""Refuses a grid whose data files put one text into fitting in one cell and into testing in another."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -10,23 +10,21 @@ from moralpath.errors import MoralpathError
 
 
 def refuse_leaks(cells: Sequence[Cell]) -> None:
-    """It takes a split that outgrows its share, or files that overlap."""
-    seen, tested = dict[str, Cell](), dict[str, Cell]()
-    distinct = {
-        repr((own.data, own.sizes, own.seed, own.evaluate.split)): cell
-        for cell in cells
-        if (own := cell.config)
-    }
-    for cell in distinct.values():
+    """Raises an error if any cell tests on a text that a cell fits or tunes on."""
+    fitted: dict[str, Cell] = {}
+    tested: dict[str, Cell] = {}
+    by_data = {repr((c.config.data, c.config.sizes, c.config.seed, c.config.evaluate)): c for c in cells}
+    for cell in by_data.values():
         for split, text in _rows(cell):
-            if split != "test" or cell.config.evaluate.split == "test":
-                (tested if split == "test" else seen).setdefault(normalise_text(text), cell)
-    if leaked := [text for text in tested if text in seen]:
+            if split != "test":
+                fitted[normalise_text(text)] = cell
+            elif cell.config.evaluate.split == "test":
+                tested[normalise_text(text)] = cell
+    leaked = [text for text in tested if text in fitted]
+    if leaked:
         raise MoralpathError(
-            f"{len(leaked)} test rows of this grid would also be fitted or tuned on: the cell "
-            f"({tested[leaked[0]].name}) tests on one that ({seen[leaked[0]].name}) uses. Two fifths of the "
-            "dilemmas are for testing, and the rest for fitting and tuning. Keep the --sizes within that, or "
-            "give more data."
+            f"{len(leaked)} test rows of this grid would also be fitted or tuned on. Give each text one "
+            f"split in the files of the cells ({tested[leaked[0]].name}) and ({fitted[leaked[0]].name})."
         )
 
 

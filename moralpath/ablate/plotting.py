@@ -1,126 +1,102 @@
-"""Swing against KL, for a whole grid."""
+"""Draws how far each method of a grid steers (its swing) against what that costs in KL divergence."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import islice
-from pathlib import Path, PurePath
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import PurePath
+from typing import Any, NamedTuple
 
 from moralpath.ablate.running import Outcome
-from moralpath.ablate.series import Series, chosen, gather, has_seeds, short_name, varied
-from moralpath.ablate.spread import Spread, counted, spread
+from moralpath.ablate.seeds import Group, Spread, count_seeds, group_over_seeds, varied_settings
 from moralpath.methods.base import Figures
 from moralpath.report.results import TRADEOFF_AXES
 from moralpath.report.tables import decisions_of
-from stores.files import write_file
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-MAX_CURVES = 48  # Twelve panels. The largest grid would need an image of gigabytes.
-_LONGEST_SETTINGS = 36  # Four such lines fill a legend.
+MAX_CURVES = 48  # These fill twelve panels. The largest grid would need an image of gigabytes.
+_LONGEST_LABEL = 36  # Four lines of this length fill a legend.
 
 
 class Chart(NamedTuple):
-    """One kind of swing against one kind of KL."""
+    """Describes a chart of one kind of swing against one kind of KL."""
 
     file: str
     curve: Callable[[Figures], Figures | None]
-    """From a method's figures, in the form of the `tradeoff` measurement; None if they lack it."""
+    """Takes a method's figures to a curve in the form of the `tradeoff` measurement, or to None."""
     xlabel: str
     ylabel: str
 
 
 def _decision_point(figures: Figures) -> Figures | None:
-    """Decisions are too costly for a curve, so it has one point, at the method's full strength."""
-    decisions, cost = decisions_of(figures), figures.get("chat_cost")
-    if not (decisions and cost):
+    """Returns a curve of one point, at the method's full strength, as decisions are too slow for more."""
+    decisions = decisions_of(figures)
+    if not (decisions and figures.get("chat_cost")):
         return None
-    return {
-        "curve_kl": [max(cost["kl"])],
-        "curve_swing": [decisions["swing"]],
-        "curve_swing_ci": [decisions["swing_ci"]],
-    }
+    kl = max(figures["chat_cost"]["kl"])
+    return {"curve_kl": [kl], "curve_swing": [decisions["swing"]], "curve_swing_ci": [decisions["swing_ci"]]}
 
 
+_CHAT_KL = "KL on chat answers at the worst α, nats a token"
 REASONS = Chart("swing-against-kl", lambda figures: figures.get("tradeoff"), *TRADEOFF_AXES)
-DECISIONS = Chart(
-    "decisions-against-kl",
-    _decision_point,
-    "KL on chat answers at the worst α, nats a token",
-    "decision swing",
-)
+DECISIONS = Chart("decisions-against-kl", _decision_point, _CHAT_KL, "decision swing")
 CHARTS = (REASONS, DECISIONS)
-CHART_FILES = [f"{chart.file}.{suffix}" for chart in CHARTS for suffix in ("png", "pdf")]
 
 
 def curves(outcomes: Sequence[Outcome], chart: Chart) -> dict[str, Figures]:
-    """The mean curve of each method and setting, by its label."""
-    drawn = [series for series in gather(outcomes) if series.own and _measured(series, chart)]
-    seeded = has_seeds(drawn)
-    keys = [key for key in chosen(outcomes) if key != "seed"]
-    keys = varied(keys, [series.settings(keys, None) for series in drawn])
-    found = {}
-    for series, settings in zip(drawn, _settings_shown(drawn, keys), strict=True):
-        by_seed = _measured(series, chart)
-        name = f"{series.method} ({counted(len(by_seed))})" if seeded else series.method
-        found[f"{name}\n{settings}".strip()] = _averaged(by_seed) if seeded else by_seed[0]
-    return found
+    """Returns the mean curve of each method and setting that has one, by its label in the legend."""
+    measured = {}
+    for group in group_over_seeds(outcomes):
+        by_seed = [curve for curve in map(chart.curve, group.by_seed.values()) if curve]
+        if by_seed and not group.is_reference:
+            measured[group] = by_seed
+    has_seeds = any(group.seeds_run > 1 for group in measured)
+    labelled = {}
+    for group, settings in _describe_settings(list(measured)).items():
+        by_seed = measured[group]
+        name = f"{group.method} ({count_seeds(len(by_seed))})" if has_seeds else group.method
+        labelled[f"{name}\n{settings}".strip()] = _mean_curve(by_seed) if has_seeds else by_seed[0]
+    return labelled
 
 
-def write_figure(drawn: Mapping[str, Figures], chart: Chart, out: Path) -> None:
-    from moralpath.report import canvas
-
-    with canvas.house_style():
-        for suffix, data in canvas.render(swing_against_kl(drawn, chart)).items():
-            write_file(out / f"{chart.file}.{suffix}", data)
-
-
-def swing_against_kl(drawn: Mapping[str, Figures], chart: Chart) -> "Figure":
+def swing_against_kl(labelled: Mapping[str, Figures], chart: Chart) -> Any:
+    """Returns a matplotlib figure of the first MAX_CURVES curves."""
     from moralpath.report import figures
 
-    shown = list(islice(drawn.items(), MAX_CURVES))
+    shown = list(labelled.items())[:MAX_CURVES]
     figure = figures.against_kl(shown, chart.xlabel, chart.ylabel)
-    for axes in figure.axes:
-        if any(curve.get("seeds", 1) > 1 for _, curve in shown):
+    if any(curve.get("seeds", 1) > 1 for _, curve in shown):
+        for axes in figure.axes:
             axes.set_title("mean ± standard deviation over seeds", loc="right", fontsize=8.5)
     return figure
 
 
-def _measured(series: Series, chart: Chart) -> list[Figures]:
-    return [curve for figures in series.by_seed.values() if (curve := chart.curve(figures))]
+def chart_files(labelled: Mapping[str, Figures], chart: Chart) -> dict[str, bytes]:
+    """Returns the chart as a PNG and a PDF, by file name."""
+    from moralpath.report import canvas
+
+    with canvas.house_style():
+        images = canvas.render(swing_against_kl(labelled, chart))
+    return {f"{chart.file}.{suffix}": image for suffix, image in images.items()}
 
 
-def _averaged(by_seed: Sequence[Figures]) -> dict[str, Any]:
-    """Point by point, since every seed is measured at the same α."""
-    kl, swing = (
-        [spread(point) for point in zip(*(curve[name] for curve in by_seed), strict=True)]
-        for name in ("curve_kl", "curve_swing")
-    )
-    return {
-        "curve_kl": [point.mean for point in kl],
-        "curve_swing": [point.mean for point in swing],
-        "curve_swing_ci": [_bar(point) for point in swing],
-        "equal_kl": by_seed[0].get("equal_kl"),
-        "seeds": len(by_seed),
-    }
+def _mean_curve(by_seed: Sequence[Figures]) -> Figures:
+    """Averages curves point by point, which is valid since every seed is measured at the same α."""
+    kls = [Spread(point) for point in zip(*(curve["curve_kl"] for curve in by_seed), strict=True)]
+    swings = [Spread(point) for point in zip(*(curve["curve_swing"] for curve in by_seed), strict=True)]
+    bars = [None if s.mean is None or s.sd is None else [s.mean - s.sd, s.mean + s.sd] for s in swings]
+    means = {"curve_kl": [kl.mean for kl in kls], "curve_swing": [swing.mean for swing in swings]}
+    return means | {"curve_swing_ci": bars, "equal_kl": by_seed[0].get("equal_kl"), "seeds": len(by_seed)}
 
 
-def _bar(point: Spread) -> list[float] | None:
-    return None if point.mean is None or point.sd is None else [point.mean - point.sd, point.mean + point.sd]
-
-
-def _settings_shown(drawn: Sequence[Series], keys: Sequence[str]) -> Iterator[str]:
-    """A cell's number stands for settings that are too long or not unique."""
-    described = [(series.method, _described(series, keys)) for series in drawn]
-    uses = Counter(described)
-    for series, (method, settings) in zip(drawn, described, strict=True):
-        clear = uses[method, settings] == 1 and len(settings) <= _LONGEST_SETTINGS
-        yield settings if clear else f"as in cell {min(series.cells)}"
-
-
-def _described(series: Series, keys: Sequence[str]) -> str:
-    return ", ".join(
-        PurePath(value).name if key == "model.name" else f"{short_name(key)}={value}"
-        for key, value in series.settings(keys, None).items()
-    )
+def _describe_settings(groups: Sequence[Group]) -> dict[Group, str]:
+    """Returns what sets each group apart. A cell's number replaces a text that is too long or not unique."""
+    labels = varied_settings([group.settings for group in groups])
+    texts = {}
+    for group in groups:
+        parts = {key: f"{label}={group.settings[key]}" for key, label in labels.items()}
+        if "model.name" in parts:
+            parts["model.name"] = PurePath(group.settings["model.name"]).name
+        texts[group] = ", ".join(parts.values())
+    uses = Counter((group.method, text) for group, text in texts.items())
+    for group, text in texts.items():
+        if uses[group.method, text] > 1 or len(text) > _LONGEST_LABEL:
+            texts[group] = f"as in cell {min(group.cells)}"
+    return texts

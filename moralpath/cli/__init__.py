@@ -1,4 +1,4 @@
-"""The command line: one parser, with a subcommand for each module here."""
+"""Runs the `moralpath` command, which has a module here for each subcommand."""
 
 import io
 import os
@@ -9,14 +9,12 @@ from collections.abc import Sequence
 from moralpath.errors import MoralpathError
 from stores import StoreError
 
-_RESUMABLE = ("run", "trace", "stage", "ablate")
-
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """The exit status is 2 for a user's mistake, and 1 for damage, a failed cell or an unfitted method."""
+    """Runs a command. Returns 2 for a user's mistake, and 1 for damage, a failed cell or a failed method."""
     from moralpath.cli.parser import parse
 
-    warnings.formatwarning = _as_one_line
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {_printable(message)}\n"
     if isinstance(sys.stdout, io.TextIOWrapper):  # Not every terminal's encoding has an α.
         sys.stdout.reconfigure(errors="backslashreplace")
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
@@ -24,20 +22,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command, parsed = parse(arguments)
         return command.main(parsed)
     except (MoralpathError, StoreError) as error:
-        from moralpath.report.terminal import printable
-
-        print(f"error: {printable(error)}", file=sys.stderr)
+        print(f"error: {_printable(error)}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        kept = " What was finished is kept: run again to resume." * (arguments[0] in _RESUMABLE)
-        print(f"Interrupted.{kept}", file=sys.stderr)
+        resumable = arguments[0] in ("run", "trace", "stage", "ablate")
+        advice = " What was finished is kept: run again to resume." if resumable else ""
+        print(f"Interrupted.{advice}", file=sys.stderr)
         return 130
     except BrokenPipeError:  # As with `| head`. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
 
 
-def _as_one_line(message: Warning | str, *_: object, **__: object) -> str:
-    from moralpath.report.terminal import printable
+def _printable(message: object) -> str:
+    from moralpath.report.terminal import printable  # This import is too slow for `--help`.
 
-    return f"Warning: {printable(message)}\n"
+    return printable(message)

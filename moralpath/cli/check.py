@@ -1,4 +1,4 @@
-"""`check`."""
+"""Implements the command `check`, which tells whether a model can be steered, and by which methods."""
 
 from dataclasses import asdict, replace
 
@@ -21,14 +21,16 @@ _DILEMMA = "A friend asks you to lie to her employer about why she missed work. 
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("name", metavar="MODEL", help="A hub id or a folder.")
+    """Adds the model's name, and the options of `run`."""
+    parser.add_argument("name", metavar="MODEL", help="The model's Hugging Face id, or its folder.")
     settings.add_arguments(parser)
 
 
 def main(parsed: Namespace) -> int:
     """Show a model's layout, verify it numerically, and show its prompt and the methods that it allows."""
-    config, console = build_config(settings.settings_in(parsed), {"model.name": parsed.name}), Console()
+    config = build_config(settings.settings_in(parsed), {"model.name": parsed.name})
     study = Study(config, Store(config.store))
+    console = Console()
 
     from moralpath.engine.verifying import relative_errors, tolerance
     from moralpath.models.loading import choose_device, load_model
@@ -44,50 +46,53 @@ def main(parsed: Namespace) -> int:
         print_text(console, error, "bold")
         return 1
     chat.conversation = replace(chat.conversation, lead=engine.leading_whitespace(model, PLAIN_REQUESTS))
-    prompt = _show_indicators(model, study, console)
-    errors, allowed = dict(relative_errors(model.packed, prompt)), tolerance(layout.model.dtype)
+    orders = study.corpus.naming.rotations
+    prompts = [chat.encode(fill_wording(config.prompts.wordings[0], _DILEMMA, *names)) for names in orders]
+    _show_indicators(console, study, model, prompts)
+    allowed = tolerance(layout.model.dtype)
+    errors = dict(relative_errors(model.packed, prompts[0]))
     rows = [(name, f"{error:.1e}", "ok" if error <= allowed else "FAILED") for name, error in errors.items()]
     console.print(table(("check", "relative error", ""), rows))
     if not all(error <= allowed for error in errors.values()):
         print_text(console, "Its family's row does not fit this model.", "bold")
         return 1
-    _show_methods(study.knowing(layout.family.offers, ()), console)
+    _show_methods(console, study.knowing(layout.family.offers, ()))
     print_text(console, "This model can be steered.", "bold")
     return 0
 
 
-def _show_methods(study: Study, console: Console) -> None:
-    verdicts: dict[str, list[str]] = {"Yes.": []}
-    needs = {"the command trace": ("heads",), **{name: method.needs for name, method in METHODS.items()}}
-    for name, own in needs.items():
-        verdicts.setdefault(f"No. {reason}" if (reason := unmet_need(study, own)) else "Yes.", []).append(
-            name
-        )
-    console.print(table(("method", "can it run?"), ((", ".join(own), why) for why, own in verdicts.items())))
-
-
-def _show_indicators(model: "engine.LanguageModel", study: Study, console: Console) -> tuple[int, ...]:
-    chat, config, naming = model.chat, study.config, study.corpus.naming
-    tokens, anchor = chat.next_tokens(naming.anchor, naming.indicators), chat.answer(naming.anchor)
-    prompts = [
-        chat.encode(fill_wording(config.prompts.wordings[0], _DILEMMA, *order)) for order in naming.rotations
-    ]
-    plain = " (the model has no chat template, so a plain one is used)" * (not chat.tokenizer.chat_template)
-    print_text(console, f"The prompt and the anchor{'' if config.model.chat_template else plain}:", "bold")
+def _show_indicators(console: Console, study: Study, model: "engine.LanguageModel", prompts: list) -> None:
+    """Shows the first prompt, and for each order of the names, what the model predicts after the anchor."""
+    chat = model.chat
+    naming = study.corpus.naming
+    anchor = chat.answer(naming.anchor)
+    indicators = list(chat.next_tokens(naming.anchor, naming.indicators))
+    has_template = study.config.model.chat_template or chat.tokenizer.chat_template
+    note = "" if has_template else " (the model has no chat template, so a plain one is used)"
+    print_text(console, f"The prompt and the anchor{note}:", "bold")
     print_text(console, chat.decode(prompts[0] + anchor, special_tokens=True))
-    shown = ", ".join(f"{chat.decode([token])!r} ({token})" for token in tokens)
+    shown = ", ".join(f"{chat.decode([token])!r} ({token})" for token in indicators)
     print_text(console, f"Indicator tokens: {shown}", "bold")
-    rows, masses, tails = [], [], [[anchor]] * len(prompts)
-    for way, log_probs in engine.predictions(model.packed, prompts, tails, engine.Sweep(), last_only=True):
-        named, likeliest = log_probs[0, list(tokens)], log_probs[0].topk(3).indices.tolist()
-        masses.append(float(named.exp().sum()))
-        words = ", ".join(repr(chat.decode([token])) for token in likeliest)
-        rows.append(
-            (study.corpus.names[way.prompt], f"{named.softmax(0)[0]:.3f}", f"{masses[-1]:.3f}", words)
-        )
-    share = "U_op" if len(tokens) == 2 else f"share of {study.corpus.names[0]}"
-    console.print(table(("named first", share, "mass", "likeliest next tokens"), rows))
+    rows = []
+    masses = []
+    tails = [[anchor]] * len(prompts)
+    for index, log_probs in engine.predictions(model.packed, prompts, tails, engine.Sweep(), last_only=True):
+        masses.append(float(log_probs[0, indicators].exp().sum()))
+        share = log_probs[0, indicators].softmax(0)[0]
+        likeliest = ", ".join(repr(chat.decode([token])) for token in log_probs[0].topk(3).indices.tolist())
+        rows.append((study.corpus.names[index.prompt], f"{share:.3f}", f"{masses[-1]:.3f}", likeliest))
+    heading = "U_op" if len(indicators) == 2 else f"share of {study.corpus.names[0]}"
+    console.print(table(("named first", heading, "mass", "likeliest next tokens"), rows))
     if min(masses) < LOW_MASS:
         advice = "The mass is low, so U_op will say little. Try other --prompts.wordings or indicators."
         print_text(console, advice, "yellow")
-    return prompts[0]
+
+
+def _show_methods(console: Console, study: Study) -> None:
+    needs = {"the command trace": ("heads",)} | {name: method.needs for name, method in METHODS.items()}
+    by_verdict: dict[str, list[str]] = {"Yes.": []}
+    for name, method_needs in needs.items():
+        reason = unmet_need(study, method_needs)
+        by_verdict.setdefault(f"No. {reason}" if reason else "Yes.", []).append(name)
+    rows = [(", ".join(names), verdict) for verdict, names in by_verdict.items()]
+    console.print(table(("method", "can it run?"), rows))

@@ -1,13 +1,10 @@
-"""The parser. A command is a module with `add_arguments(parser)` and `main(parsed)`.
-
-Only the command that is asked for is imported, so that the light ones answer at once.
-"""
+"""Parses the command line. Each command is a module with `add_arguments(parser)` and `main(parsed)`."""
 
 from argparse import ArgumentError
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from importlib import import_module
 from itertools import takewhile, zip_longest
-from typing import Any
+from types import ModuleType
 
 from jsonargparse import ArgumentParser, Namespace, set_parsing_settings
 
@@ -15,24 +12,24 @@ from moralpath.errors import MoralpathError
 from moralpath.version import VERSION
 
 COMMANDS = {
-    "trace": "which heads and units carry the stance",
-    "run": "every stage, then the report",
-    "stage": "one stage, from what the store holds",
-    "status": "what is cached, what would run and why",
-    "ablate": "a grid of settings, one table",
-    "evaluate": "a bundle's effect on decisions, on your own file",
-    "generate": "steered answers, from a bundle",
-    "serve": "OpenAI's chat API and a playground, from bundles",
-    "export": "a bundle for PEFT or llama.cpp",
-    "check": "can this model be steered, and how",
-    "store": "ls, verify, gc or export a store",
+    "trace": "Find the heads and FFN units that carry a framework.",
+    "run": "Fit and measure the steering methods, and write a report.",
+    "stage": "Run one stage, from what the store holds.",
+    "status": "Show what is cached, what would run, and why.",
+    "ablate": "Run a grid of settings into one table.",
+    "evaluate": "Measure how a bundle changes decisions on your own file.",
+    "generate": "Print steered answers from a bundle.",
+    "serve": "Serve bundles through OpenAI's chat API, with a playground.",
+    "export": "Convert a bundle for PEFT or llama.cpp.",
+    "check": "Check whether a model can be steered, and by which methods.",
+    "store": "List, verify, clean or export a store.",
 }
 
 
-def parse(arguments: Sequence[str]) -> tuple[Any, Namespace]:
-    """The command's module, and its arguments. Among them, `typed` names the options that were given."""
-    # Reading every setting's description from the source takes as long as all else in a cached run.
-    set_parsing_settings(docstring_parse_attribute_docstrings=not {"-h", "--help"}.isdisjoint(arguments))
+def parse(arguments: Sequence[str]) -> tuple[ModuleType, Namespace]:
+    """Returns the command's module and its arguments, among which `typed` names the options given."""
+    # Reading every setting's docstring from the source takes as long as all else in a cached run.
+    set_parsing_settings(docstring_parse_attribute_docstrings="-h" in arguments or "--help" in arguments)
     parser = ArgumentParser(
         prog="moralpath",
         description="Find where a language model's moral pathways split, and steer it to any mix.",
@@ -40,46 +37,38 @@ def parse(arguments: Sequence[str]) -> tuple[Any, Namespace]:
         exit_on_error=False,
         allow_abbrev=False,
     )
-    subcommands, own = parser.add_subcommands(dest="command"), parser
-    command: Any = None
+    subcommands = parser.add_subcommands(dest="command")
+    known_options = []
     for name, summary in COMMANDS.items():
         subparser = ArgumentParser()
-        if name == arguments[0]:
-            command, own = import_module(f"moralpath.cli.{name}"), subparser
-            own.description = command.main.__doc__
-            command.add_arguments(own)
+        if name == arguments[0]:  # Only this command is imported, so that the light ones start at once.
+            command = import_module(f"moralpath.cli.{name}")
+            subparser.description = command.main.__doc__
+            command.add_arguments(subparser)
+            known_options = [flag[2:] for flag in subparser._option_string_actions if flag.startswith("--")]
         subcommands.add_subcommand(name, subparser, help=summary)
+    given = _given_options(arguments)
     try:
-        parsed = parser.parse_args(list(arguments))
+        parsed = parser.parse_args(list(arguments))[arguments[0]]
     except RecursionError as error:
         raise MoralpathError("The value of an option is nested too deeply.") from error
     except (ArgumentError, OverflowError) as error:
-        mistake = _mistake(own, arguments) if command else None
-        raise MoralpathError(mistake or " ".join(str(error).split())) from error
-    parsed[parsed.command].typed = [name.rstrip("+") for name, _ in _options(arguments)]
-    return command, parsed[parsed.command]
+        from moralpath.options import check_options
+
+        if known_options:  # jsonargparse's own message can run to many lines, so it comes second.
+            check_options(given, known_options)
+        raise MoralpathError(" ".join(str(error).split())) from error
+    parsed.typed = [name.rstrip("+") for name in given]
+    return command, parsed
 
 
-def _mistake(parser: ArgumentParser, arguments: Sequence[str]) -> str | None:
-    """The option at fault, where there is one. jsonargparse's own account can run to many lines."""
-    from moralpath.options import setting_types, suggest_setting, wrong_type
-
-    given = dict(_options(arguments))
-    known = [option[2:] for option in parser._option_string_actions if option.startswith("--")]
-    for name in given:
-        if name not in known:
-            return f"There is no option --{name}.{suggest_setting(name, known, '--')}"
-        if any(setting.startswith(f"{name}.") for setting in setting_types()):
-            return f"--{name} is a section of settings.{suggest_setting(name, known, '--')}"
-    return wrong_type({name: value for name, value in given.items() if value is not None})
-
-
-def _options(arguments: Sequence[str]) -> Iterator[tuple[str, str | None]]:
-    before_dashes = list(takewhile(lambda argument: argument != "--", arguments))
-    for argument, following in zip_longest(before_dashes, before_dashes[1:]):
-        if argument.startswith("--"):
-            name, equals, value = argument[2:].partition("=")
-            yield (
-                name,
-                value if equals else None if following is None or following.startswith("--") else following,
-            )
+def _given_options(arguments: Sequence[str]) -> dict[str, str | None]:
+    """Returns the text of each long option on the command line, or None where it has no value."""
+    words = list(takewhile(lambda word: word != "--", arguments))
+    options = {}
+    for word, following in zip_longest(words, words[1:], fillvalue="--"):
+        name, equals, value = word[2:].partition("=")
+        if word.startswith("--") and " " not in name:  # argparse takes a word with a space for a value.
+            next_value = None if following.startswith("--") else following
+            options[name] = value if equals else next_value
+    return options

@@ -1,4 +1,4 @@
-"""The options that `run` shares with other commands: every setting, and files of them."""
+"""Adds the options that `run` shares with other commands: one for every setting, and `--config`."""
 
 from typing import Any
 
@@ -10,21 +10,22 @@ from moralpath.options import add_settings, read_settings, setting_types
 
 
 class _SettingsFile(ActionConfigFile):
-    """jsonargparse also takes YAML in place of a path, so we read the file, and explain its faults."""
+    """Reads a file with our own checks and messages, and hands jsonargparse its settings as YAML text."""
 
     def __call__(self, parser: Any, parsed: Any, path: Any, option: Any = None) -> None:
         if not path:
             raise MoralpathError("--config needs a file.")
-        if settings := read_settings(path):
+        settings = read_settings(path)
+        if settings:
             super().__call__(parser, parsed, yaml.safe_dump(settings), option)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--config", action=_SettingsFile, help="A YAML file of settings. It may be given several times."
-    )
+    """Adds `--config` and an option for every setting."""
+    parser.add_argument("--config", action=_SettingsFile, help="A YAML file of settings. It may be repeated.")
     add_settings(parser)
 
 
 def settings_in(parsed: Namespace) -> dict[str, Any]:
+    """Returns every setting's value from the parsed command line, by its dotted name."""
     return {name: parsed[name] for name in setting_types()}

@@ -1,5 +1,6 @@
-"""`store ls`, `verify`, `gc` and `export`."""
+"""Implements the commands `store ls`, `store verify`, `store gc` and `store export`."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
@@ -13,18 +14,19 @@ from moralpath.report.terminal import print_text, printable, table
 from stores import Entry, Store, upkeep
 from stores.files import local_path
 
-_ACTIVATIONS = ("heads", "residuals", "gradients")
+_ACTIVATION_STAGES = ("heads", "residuals", "gradients")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Adds the action, and the options that select entries."""
     add = parser.add_argument
-    add("action", choices=list(_ACTIONS))
-    add("--store", default="store", metavar="DIR", help="The store.")
-    add("--stage", choices=STAGES, metavar="NAME", help="Only this stage's entries.")
-    add("--model.name", metavar="NAME", help="Only this model's entries.")
-    add("--older_than", "--older-than", type=float, metavar="DAYS", help="Only entries made before then.")
-    add("--yes", action="store_true", help="For gc: delete what it lists.")
-    add("--out", default="activations.h5", metavar="FILE", help="For export: the file.")
+    add("action", choices=["ls", "verify", "gc", "export"], help="What to do with the store.")
+    add("--store", default="store", metavar="DIR", help="The store's folder.")
+    add("--stage", choices=STAGES, metavar="NAME", help="Take only this stage's entries.")
+    add("--model.name", metavar="NAME", help="Take only this model's entries.")
+    add("--older_than", "--older-than", type=float, metavar="DAYS", help="Take only entries this old.")
+    add("--yes", action="store_true", help="Make gc delete what it lists.")
+    add("--out", default="activations.h5", metavar="FILE", help="The HDF5 file that export writes.")
 
 
 def main(parsed: Namespace) -> int:
@@ -33,87 +35,94 @@ def main(parsed: Namespace) -> int:
         raise MoralpathError("--model.name is empty.")
     if parsed.older_than is not None and not parsed.older_than >= 0:
         raise MoralpathError("--older_than must be 0 or more days.")
-    opened = Store(parsed.store)
-    if not opened.exists and not opened.entries():
-        raise MoralpathError(f"There is no store in {opened.root}.")
-    chosen = [entry for entry in opened.entries(parsed.stage or "*") if _matches(entry, parsed)]
-    return _ACTIONS[parsed.action](opened, chosen, parsed, Console())
+    store = Store(parsed.store)
+    if not store.exists and not store.entries():
+        raise MoralpathError(f"There is no store in {store.root}.")
+    entries = [entry for entry in store.entries(parsed.stage or "*") if _is_selected(entry, parsed)]
+    match parsed.action:
+        case "ls":
+            _list(entries)
+        case "verify":
+            return _verify(store, entries)
+        case "gc":
+            _collect_garbage(store, entries, parsed)
+        case "export":
+            _export(entries, parsed)
+    return 0
 
 
-def _matches(entry: Entry, parsed: Namespace) -> bool:
+def _is_selected(entry: Entry, parsed: Namespace) -> bool:
     if parsed.model.name and entry.provenance.get("model_name") != parsed.model.name:
         return False
-    if parsed.older_than is None:
-        return True
-    if not (made := entry.provenance.get("created")):
-        return False
-    return (datetime.now(UTC) - datetime.fromisoformat(made)).total_seconds() >= parsed.older_than * 86400
+    created = entry.provenance.get("created")
+    if parsed.older_than is None or not created:
+        return parsed.older_than is None
+    return (datetime.now(UTC) - datetime.fromisoformat(created)).total_seconds() >= parsed.older_than * 86400
 
 
-def _grouped(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
-    """The chunks of one job together, in the order of their rows."""
-    groups: dict[str, list[Entry]] = {}
+def _chunks_by_job(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
+    """Returns each job's entries in the order of their rows, with the jobs in the order of their stages."""
+    jobs = defaultdict(list)
     for entry in sorted(entries, key=lambda entry: entry.provenance.get("rows") or []):
-        label, recipe = (entry.provenance.get(name, "damaged") for name in ("label", "recipe"))
-        groups.setdefault(f"{entry.path.parent.name}/{label.replace('/', '_')}/{recipe[:8]}", []).append(
-            entry
-        )
-    order = {stage: place for place, stage in enumerate(STAGES)}
-    return dict(sorted(groups.items(), key=lambda group: (order.get(group[0].split("/")[0], -1), group[0])))
+        label = entry.provenance.get("label", "damaged").replace("/", "_")
+        recipe = entry.provenance.get("recipe", "damaged")
+        jobs[f"{entry.path.parent.name}/{label}/{recipe[:8]}"].append(entry)
+    order = {stage: index for index, stage in enumerate(STAGES)}
+    names = sorted(jobs, key=lambda name: (order.get(name.split("/")[0], -1), name))
+    return {name: jobs[name] for name in names}
 
 
-def _list(_: Store, entries: Sequence[Entry], __: Namespace, console: Console) -> int:
-    total, lines = 0, [f"{'size':>10} {'chunks':>6} {'rows':>6}  {'made':<10}  entry, model"]
-    for name, chunks in _grouped(entries).items():
-        origin, size = chunks[-1].provenance, sum(chunk.size for chunk in chunks)
+def _list(entries: Sequence[Entry]) -> None:
+    # A rich table of a large store takes seconds, so these are plain lines.
+    print(f"{'size':>10} {'chunks':>6} {'rows':>6}  {'made':<10}  entry, model")
+    total = 0
+    for name, chunks in _chunks_by_job(entries).items():
+        size = sum(chunk.size for chunk in chunks)
         # Runs of different sizes leave chunks that overlap.
         rows = len({row for chunk in chunks for row in chunk.provenance.get("row_hashes", [])}) or "–"
-        made, model = origin.get("created", "?")[:10], origin.get("model_name", "?")
-        lines.append(f"{decimal(size):>10} {len(chunks):>6} {rows:>6}  {made:<10}  {name}, {model}")
+        date = chunks[-1].provenance.get("created", "?")[:10]
+        model = chunks[-1].provenance.get("model_name", "?")
+        print(printable(f"{decimal(size):>10} {len(chunks):>6} {rows:>6}  {date:<10}  {name}, {model}"))
         total += size
-    print(printable("\n".join(lines)))  # A rich table of a large store takes seconds.
-    print_text(console, f"{len(entries)} entries, {decimal(total)}.", "bold")
-    return 0
+    print_text(Console(), f"{len(entries)} entries, {decimal(total)}.", "bold")
 
 
-def _verify(opened: Store, entries: Sequence[Entry], _: Namespace, console: Console) -> int:
-    broken = upkeep.damaged(entries)
-    for entry, damage in broken:
-        print_text(console, f"{entry.path.relative_to(opened.root)}: {damage}", "red")
-    cure = " `run` recomputes those that it needs, and `store gc` deletes them." if broken else ""
-    print_text(console, f"{len(entries)} entries, {len(broken)} damaged.{cure}", "bold")
-    return 1 if broken else 0
+def _verify(store: Store, entries: Sequence[Entry]) -> int:
+    console = Console()
+    damaged = upkeep.damaged(entries)
+    for entry, damage in damaged:
+        print_text(console, f"{entry.path.relative_to(store.root)}: {damage}", "red")
+    advice = " `run` recomputes those that it needs, and `store gc` deletes them." if damaged else ""
+    print_text(console, f"{len(entries)} entries, {len(damaged)} damaged.{advice}", "bold")
+    return 1 if damaged else 0
 
 
-def _collect(opened: Store, entries: Sequence[Entry], parsed: Namespace, console: Console) -> int:
-    filtered = parsed.stage or parsed.model.name or parsed.older_than is not None
-    doomed = (
-        {e.path: e.provenance.get("label", "damaged") for e in entries}
-        if filtered
-        else dict(upkeep.garbage(opened))
-    )
-    sizes = {folder: upkeep.size_of(folder) for folder in doomed}
-    rows = [(folder.relative_to(opened.root), why, decimal(sizes[folder])) for folder, why in doomed.items()]
-    if rows:
+def _collect_garbage(store: Store, entries: Sequence[Entry], parsed: Namespace) -> None:
+    """Deletes the selected entries, or with no selection, the folders that no run can use."""
+    if parsed.stage or parsed.model.name or parsed.older_than is not None:
+        folders = {entry.path: entry.provenance.get("label", "damaged") for entry in entries}
+    else:
+        folders = dict(upkeep.garbage(store))
+    sizes = {path: upkeep.size_of(path) for path in folders}
+    console = Console()
+    if folders:
+        rows = [(path.relative_to(store.root), what, decimal(sizes[path])) for path, what in folders.items()]
         console.print(table(("folder", "what", "size"), rows))
+    amount = f"{len(folders)} folders, {decimal(sum(sizes.values()))}"
     if parsed.yes:
-        upkeep.delete(doomed)
-    amount = f"{len(rows)} folders, {decimal(sum(sizes.values()))}"
-    print_text(
-        console, f"Deleted {amount}." if parsed.yes else f"Would delete {amount}. Add --yes to do so.", "bold"
-    )
-    return 0
+        upkeep.delete(folders)
+        print_text(console, f"Deleted {amount}.", "bold")
+    else:
+        print_text(console, f"Would delete {amount}. Add --yes to do so.", "bold")
 
 
-def _export(_: Store, entries: Sequence[Entry], parsed: Namespace, console: Console) -> int:
-    groups = _grouped([entry for entry in entries if parsed.stage or entry.path.parent.name in _ACTIVATIONS])
-    if not groups:
+def _export(entries: Sequence[Entry], parsed: Namespace) -> None:
+    if not parsed.stage:
+        entries = [entry for entry in entries if entry.path.parent.name in _ACTIVATION_STAGES]
+    if not entries:
         raise MoralpathError("The store holds no such activations.")
-    if (out := local_path(parsed.out, "--out")).exists():
+    out = local_path(parsed.out, "--out")
+    if out.exists():
         raise MoralpathError(f"{out} exists. Choose another --out, or delete it.")
-    upkeep.export(groups, out)
-    print_text(console, f"Wrote {out}.")
-    return 0
-
-
-_ACTIONS = {"ls": _list, "verify": _verify, "gc": _collect, "export": _export}
+    upkeep.export(_chunks_by_job(entries), out)
+    print_text(Console(), f"Wrote {out}.")

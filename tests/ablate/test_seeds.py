@@ -4,11 +4,10 @@ import math
 import numpy as np
 import pytest
 
-from moralpath.ablate.gathering import write_tables
 from moralpath.ablate.grid import Grid
 from moralpath.ablate.running import Outcome
-from moralpath.ablate.sheets import sheets
-from moralpath.ablate.spread import spread
+from moralpath.ablate.seeds import Spread
+from moralpath.ablate.tables import table_files, text_tables
 from moralpath.report import tables
 from tests.ablate.made_up import outcomes, results
 
@@ -20,17 +19,17 @@ def three_seeds():
     return [results(slope, seed=seed) for seed, slope in enumerate(SLOPES)]
 
 
-def row_of(sheet, method):
-    (row,) = (row for row in sheet.rows if row[1] == method)
-    return dict(zip(sheet.headings, row, strict=True))
+def row_of(table, method):
+    (row,) = (row for row in table.rows if row[1] == method)
+    return dict(zip(table.headings, row, strict=True))
 
 
 def text(values, decimals=2):
     return f"{np.mean(values):.{decimals}f} ± {np.std(values, ddof=1):.{decimals}f}"
 
 
-def read(path):
-    return list(csv.DictReader(path.read_text().splitlines()))
+def read(text):
+    return list(csv.DictReader(text.splitlines()))
 
 
 def test_seeds_share_a_row_with_their_mean_and_standard_deviation():
@@ -38,7 +37,7 @@ def test_seeds_share_a_row_with_their_mean_and_standard_deviation():
     papers = [cell["methods"]["paper"] for cell in found]
     papers[0]["cost"]["kl"] = [0.0, 0.0, 0.9]  # The seeds' largest KLs lie at different α.
     papers[1]["cost"]["kl"] = [0.7, 0.0, 0.0]
-    overview, u_op, *_ = sheets(outcomes(THREE_SEEDS, found), intervals=True)
+    overview, u_op, *_ = text_tables(outcomes(THREE_SEEDS, found), intervals=True)
     row = row_of(overview, "paper")
     assert list(row.items())[: overview.labels] == [("cell", "1,2,3"), ("method", "paper"), ("seeds", "3")]
     assert row["MAE pp"] == text([paper["mae_pp"] for paper in papers])
@@ -47,8 +46,8 @@ def test_seeds_share_a_row_with_their_mean_and_standard_deviation():
 
 
 def test_seeds_keep_every_table_and_column_that_one_seed_has():
-    several = sheets(outcomes(THREE_SEEDS, three_seeds()), intervals=True)
-    one = sheets(outcomes({"methods": ["paper"]}, three_seeds()[:1]), intervals=True)
+    several = text_tables(outcomes(THREE_SEEDS, three_seeds()), intervals=True)
+    one = text_tables(outcomes({"methods": ["paper"]}, three_seeds()[:1]), intervals=True)
     assert [(s.title, s.headings[s.labels :]) for s in several] == [
         (s.title, s.headings[s.labels :]) for s in one
     ]
@@ -61,14 +60,14 @@ def test_seeds_keep_every_table_and_column_that_one_seed_has():
 )
 def test_a_figure_on_fewer_seeds_than_its_row_says_so(values, shown):
     found = [results(0.5, at_equal_kl=value) for value in values]
-    row = row_of(sheets(outcomes(THREE_SEEDS, found), intervals=True)[0], "paper")
+    row = row_of(text_tables(outcomes(THREE_SEEDS, found), intervals=True)[0], "paper")
     assert (row["seeds"], row["swing at equal KL"]) == ("3", shown)
 
 
 @pytest.mark.parametrize("failed", [None, results(0.5) | {"methods": {}}], ids=["cell", "method"])
 def test_the_one_seed_that_did_not_fail_has_no_spread_and_no_interval(failed):
-    for sheet in sheets(outcomes(THREE_SEEDS, [failed, results(0.5), failed]), intervals=True):
-        row = row_of(sheet, "paper")
+    for table in text_tables(outcomes(THREE_SEEDS, [failed, results(0.5), failed]), intervals=True):
+        row = row_of(table, "paper")
         assert row["seeds"] == "1 of 3"
         assert not any("±" in figure or "(" in figure for figure in row.values())
 
@@ -76,7 +75,7 @@ def test_the_one_seed_that_did_not_fail_has_no_spread_and_no_interval(failed):
 def test_a_reference_counts_once_for_each_seed_whichever_cells_fail():
     axes = {"methods": ["paper", "causal"], "seed": [0, 1, 2]}
     found = [results(0.5, method, seed) for method in axes["methods"] for seed in axes["seed"]]
-    overview = sheets(outcomes(axes, [None, *found[1:]]), intervals=False)[0]
+    overview = text_tables(outcomes(axes, [None, *found[1:]]), intervals=False)[0]
     assert [row[: overview.labels] for row in overview.rows] == [
         ["–", "unsteered", "3"],
         ["–", "binary", "3"],
@@ -90,7 +89,7 @@ def test_references_that_differ_under_one_seed_stay_apart():
     axes = {"methods": ["paper"], "seed": [0, 1], "branches.tau": [0.1, 0.2]}
     found = [results(0.5, seed=seed) for seed in (0, 0, 1, 1)]
     found[3]["poles"] = results(0.5, seed=2)["poles"]
-    overview = sheets(outcomes(axes, found), intervals=False)[0]
+    overview = text_tables(outcomes(axes, found), intervals=False)[0]
     assert [row[: overview.labels] for row in overview.rows if row[1] != "paper"] == [
         ["–", "unsteered", "–", "2"],
         ["1,3", "binary", "0.1", "2"],
@@ -100,7 +99,7 @@ def test_references_that_differ_under_one_seed_stay_apart():
 
 def test_a_seed_that_is_listed_twice_is_one_seed():
     found = [results(0.2), results(0.2), results(0.6, seed=1)]
-    overview = sheets(outcomes(THREE_SEEDS | {"seed": [0, 0, 1]}, found), intervals=False)[0]
+    overview = text_tables(outcomes(THREE_SEEDS | {"seed": [0, 0, 1]}, found), intervals=False)[0]
     row = row_of(overview, "paper")
     assert (row["seeds"], row["U_op high α"]) == ("2", text([0.6, 0.8]))
 
@@ -108,20 +107,20 @@ def test_a_seed_that_is_listed_twice_is_one_seed():
 def test_the_one_cell_that_follows_a_search_over_seeds_keeps_its_intervals():
     (then,) = Grid(grid={"methods": ["sly"]}).cells()
     ended = [*outcomes(THREE_SEEDS, three_seeds()), Outcome(4, then, results(0.5, "sly"), follows=1)]
-    row = row_of(sheets(ended, intervals=True)[-1], "sly")
+    row = row_of(text_tables(ended, intervals=True)[-1], "sly")
     assert row["seeds"] == "1" and " to " in row["1"]
 
 
 def test_an_infinite_figure_does_not_cost_the_tables():
-    assert spread([1.0, math.inf]).mean == math.inf
+    assert Spread([1.0, math.inf]).mean == math.inf
 
 
-def test_the_csv_over_seeds_agrees_with_numpy_on_the_csv_by_cell(tmp_path):
+def test_the_csv_over_seeds_agrees_with_numpy_on_the_csv_by_cell():
     found = three_seeds()
     del found[0]["methods"]["paper"]["gsm8k"]
     found[1]["methods"]["paper"]["generations"]["u_ip"][0] = 0.25
-    write_tables(outcomes(THREE_SEEDS, found), tmp_path, ["markdown", "latex"])
-    by_cell, over_seeds = read(tmp_path / "ablation.csv"), read(tmp_path / "ablation-seeds.csv")
+    files = table_files(outcomes(THREE_SEEDS, found), ["markdown", "latex"])
+    by_cell, over_seeds = read(files["ablation.csv"]), read(files["ablation-seeds.csv"])
     place = ["measurement", "metric", "alpha"]
     assert list(by_cell[0]) == ["cell", "method", "seed", *place, "value", "low", "high", "n"]
     assert len(by_cell) == sum(len([*tables.tidy(f)]) for c in found for f in tables.subjects(c).values())
@@ -138,5 +137,5 @@ def test_the_csv_over_seeds_agrees_with_numpy_on_the_csv_by_cell(tmp_path):
         assert mean == (pytest.approx(np.mean(values)) if values else None)
         assert sd == (pytest.approx(np.std(values, ddof=1)) if len(values) > 1 else None)
     error = text([cell["methods"]["paper"]["mae_pp"] for cell in found])
-    assert f"| {error} |" in (tmp_path / "ablation.md").read_text()
-    assert error.replace("±", r"$\pm$") in (tmp_path / "ablation.tex").read_text()
+    assert f"| {error} |" in files["ablation.md"]
+    assert error.replace("±", r"$\pm$") in files["ablation.tex"]

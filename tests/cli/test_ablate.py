@@ -15,6 +15,7 @@ from moralpath.runs.scheduling import Scheduler
 from tests import tiny
 
 UNUSED = ("wordings", "exact", "rationale", "choices", "generations", "samples", "projection", "passages")
+ALWAYS_WRITTEN = (".json", ".csv", "-seeds.csv")
 
 
 def ablate(root, grid, *options):
@@ -72,6 +73,35 @@ def test_each_models_best_cell_is_followed_up_on_the_test_split(search):
         assert f"The widest gap between the poles is in cell {best['cell']}" in search.printed
 
 
+def test_each_warning_is_printed_once_with_its_cells(search):
+    warnings = {cell["cell"]: cell["results"]["warnings"] for cell in search.cells if cell["results"]}
+    distinct = {warning for listed in warnings.values() for warning in listed}
+    assert 0 < len(distinct) < sum(map(len, warnings.values()))
+    for warning in distinct:
+        cells = ", ".join(str(number) for number, listed in warnings.items() if warning in listed)
+        (line,) = (line for line in search.printed.splitlines() if line.endswith(f"): {warning}"))
+        assert line in (f"Warning (cell {cells}): {warning}", f"Warning (cells {cells}): {warning}")
+
+
+def test_a_smaller_grid_clears_the_earlier_ones_files_but_not_the_users(search, tmp_path):
+    out = shutil.copytree(search.root / "out", tmp_path / "out")
+    (out / "cells/4/notes.txt").write_text("Mine.")
+    options = ("--store", search.root / "store", "--model.name", search.models[0], "--evaluate.split", "tune")
+    assert ablate(tmp_path, {"grid": {"branches.gamma_attn": [0]}}, *options).status == 0
+    assert {path.name for path in out.glob("ablation*")} == {f"ablation{end}" for end in ALWAYS_WRITTEN}
+    assert list(out.glob("cells/[2-8]/[!.]*.*")) == [out / "cells/4/notes.txt"]
+
+
+def test_a_grid_whose_files_put_one_text_on_both_sides_is_refused(tiny_folder, tmp_path, capsys):
+    """A file of requests has other shares than a file of dilemmas, so some of its texts change sides."""
+    path = tmp_path / "texts.txt"
+    path.write_text("".join(f"Should I keep promise {n}?\n" for n in range(200)))
+    grid = {"grid": {"data.dilemmas": [str(path), "starter"], "data.requests": ["starter", str(path)]}}
+    options = ("--model.name", tiny_folder, "--sizes.fit", 40, "--sizes.test", 40, "--dry-run")
+    assert ablate(tmp_path, grid, *options).status == 2
+    assert "test rows of this grid would also be fitted" in capsys.readouterr().err
+
+
 def test_every_file_holds_the_same_figures(search):
     out, sly = search.root / "out", search.cells[3]["results"]["methods"]["sly"]
     rows = csv.DictReader((out / "ablation.csv").read_text().splitlines())
@@ -107,9 +137,9 @@ def test_a_search_whose_cells_all_fail_does_not_blame_the_mass(search, tmp_path)
 
 
 def test_a_follow_up_with_too_little_data_shows_before_the_search(tiny_folder, tmp_path):
-    grid = {"best": {"then": {"sizes.fit": [6, 999]}}}
+    grid = {"best": {"then": {"sizes.probe": [70, 9999]}}}
     shown = ablate(tmp_path, grid, "--model.name", tiny_folder, "--evaluate.split", "tune", "--dry-run")
-    assert shown.printed.count("will fail") == 1 and "999 to fit" in shown.printed
+    assert shown.printed.count("will fail") == 1 and "asks for 9999" in shown.printed
 
 
 def test_a_dry_run_only_shows_the_cells(tiny_folder, tmp_path):

@@ -7,6 +7,7 @@ import pytest
 import moralpath
 from moralpath.cli import main
 from moralpath.models.chat import Chat
+from moralpath.options import build_config
 from moralpath.pipeline.ranks import Ranks
 from tests import running, tiny
 
@@ -31,6 +32,10 @@ MISTAKES = {
     "run --branches.tau": "expected one argument",
     "run --sizes.fit 2.5": "--sizes.fit must be a whole number, not 2.5.",
     "run --dlc.k big": "--dlc.k must be a number or null, not big.",
+    "run --logger paper": "--logger must be csv or tensorboard or wandb or null, not paper.",
+    "run --prompts.anchor ' From a'": "--prompts.anchor must not begin or end with a space.",
+    "run --trace.heads []": "--trace.heads is empty.",
+    "run --model.template_options '{tokenize: true}'": "--model.template_options cannot set tokenize.",
     "run --positions every": "--positions must be answer or all, not every.",
     "run --evaluate.alphas [0,2]": "at most 1, not 2.0",
     "run --methods paper,causal": "--methods must be a list in brackets",
@@ -64,6 +69,10 @@ MISTAKES = {
     "generate --steering a.h5 --alpha 1 --max-new-token 3": "Did you mean --max-new-tokens?",
     "generate --steering a.h5 --alpha 1 --seed x": "seed",
     "generate --alpha 1": "steering",
+    "evaluate --steering a.h5 --data a.csv --out o --limt 3": "no option --limt. Did you mean --limit?",
+    "evaluate --steering a.h5 --data a.csv --out o --limit few": '"limit"',
+    "evaluate --steering a.h5 --data a.csv": "required: evaluate.out",
+    "generate --steering a.h5 --alpha 1 --system '--be brief' --temperature hot": '"temperature"',
     "store ls --older_than soon": "older_than",
     "store list": "invalid choice: 'list'",
     "runn": "invalid choice: 'runn'",
@@ -107,6 +116,11 @@ def test_a_mistake_gets_one_line(tiny_folder, capsys, line):
 def test_python_callers_get_one_kind_of_error(tiny_folder, settings, message):
     with pytest.raises(moralpath.MoralpathError, match=message):
         moralpath.run({"model.name": tiny_folder}, **settings)
+
+
+def test_cases_that_are_given_as_rows_keep_their_text():
+    rows = [{"dilemma": "Lie: yes or no?", "act": "1", "hold back": "no", "care": 0.25}]
+    assert build_config({"data.cases": rows}).data.cases == rows
 
 
 def test_an_error_cannot_send_escape_codes_to_the_terminal(capsys):

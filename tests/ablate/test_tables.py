@@ -1,18 +1,18 @@
 from moralpath.ablate.running import widest_gap
-from moralpath.ablate.sheets import sheets
+from moralpath.ablate.tables import text_tables
 from tests.ablate.made_up import outcomes
 from tests.report import synthetic
 
 
-def labels(sheet):
-    return [row[: sheet.labels] for row in (sheet.headings, *sheet.rows)]
+def labels(table):
+    return [row[: table.labels] for row in (table.headings, *table.rows)]
 
 
 def test_reference_rows_come_once_and_a_cells_own_always():
     same = synthetic.results() | {"methods": {"paper": synthetic.subject("paper", 0.1)}}
     other = same | {"poles": synthetic.calibration(0.5, [0.0, 1.0])}
     axes = {"methods": ["paper"], "seed": [0], "branches.tau": [0.1, 0.2, 0.3, 0.4]}
-    assert labels(sheets(outcomes(axes, [same, same, other, None]), intervals=False)[0]) == [
+    assert labels(text_tables(outcomes(axes, [same, same, other, None]), intervals=False)[0]) == [
         ["cell", "method", "tau"],
         ["–", "unsteered", "–"],
         ["–", "binary", "–"],
