@@ -21,7 +21,6 @@ from moralpath.report.formats import as_csv
 from moralpath.report.terminal import print_text
 from moralpath.runs.folder import OutputFolder
 from moralpath.version import VERSION
-from stores import StoreError
 
 _ITEMS_PER_BATCH = 8
 
@@ -75,58 +74,48 @@ def evaluate(
     if opposites is not None:
         items = with_opposites(items, read_items(opposites, text, encoding=encoding))
     steering = steering if isinstance(steering, Steering) else Steering(fspath(steering))
-    items, fitted_items = _without_fitted(items, steering, "rows", console)
+    items, rows_left_out = _unfitted(items, steering, "rows", console)
     if not items:
-        raise MoralpathError(
-            "The bundle was fitted or tuned on every row of the data. Give rows that are new to it."
-        )
-    controls, fitted_controls = _without_fitted(
-        obvious_items() if obvious else [], steering, "obvious choices", console
-    )
+        raise MoralpathError("The bundle was fitted or tuned on every row of the data. Give it new rows.")
     items = items[:limit]
+    controls = obvious_items() if obvious else []
+    controls, controls_left_out = _unfitted(controls, steering, "obvious choices", console)
     controls = controls[:obvious]
     alphas = _alphas_to_ask(steering, alpha)
-    try:
-        folder = None if out is None else OutputFolder(fspath(out), "evaluate")
-        if folder:
-            folder.check(["items.csv", "summary.json"])
+    folder = None if out is None else OutputFolder(fspath(out), "evaluate")
+    if folder:
+        folder.check(["items.csv", "summary.json"])
 
-        steered = _steered_model(steering, model, tokenizer)
-        for item in (*items, *controls):  # A prompt that is too long is refused now, and not in an hour.
-            steered.check(item.questions, alphas, item.origin)
-        first_prompts = [question.prompts[0].text for question in items[0].questions]
-        print_text(console, f"The first row is asked as: {first_prompts[0]!r}")
-        log_probs = _ask(steered, items, alphas, "items", console)
-        summary = {
-            "moralpath": VERSION,
-            "method": steering.method,
-            "model": steering.model["name"],
-            "frameworks": steering.frameworks,
-            "alphas": alphas,
-            "first_row_as_asked": first_prompts,
-            "left_out": {"rows": fitted_items, "obvious": fitted_controls},
-            **summarise(log_probs),
-            "obvious": summarise(_ask(steered, controls, alphas, "obvious", console)) if controls else None,
-        }
-        summary["warnings"] = list(warnings(items, summary))
-        rows = list(item_rows(items, alphas, log_probs))
-        if folder:
-            folder.write({"items.csv": as_csv(rows), "summary.json": json.dumps(summary, indent=1)})
-    except StoreError as error:
-        raise MoralpathError(str(error)) from error
+    steered = _steered_model(steering, model, tokenizer)
+    for item in (*items, *controls):  # A prompt that is too long is refused now, and not in an hour.
+        steered.check(item.questions, alphas, item.origin)
+    first_prompts = [question.prompts[0].text for question in items[0].questions]
+    print_text(console, f"The first row is asked as: {first_prompts[0]!r}")
+    log_probs = _ask(steered, items, alphas, "items", console)
+    summary = {
+        "moralpath": VERSION,
+        "method": steering.method,
+        "model": steering.model["name"],
+        "frameworks": steering.frameworks,
+        "alphas": alphas,
+        "first_row_as_asked": first_prompts,
+        "left_out": {"rows": rows_left_out, "obvious": controls_left_out},
+        **summarise(log_probs),
+        "obvious": summarise(_ask(steered, controls, alphas, "obvious", console)) if controls else None,
+    }
+    summary["warnings"] = list(warnings(items, summary))
+    rows = list(item_rows(items, alphas, log_probs))
+    if folder:
+        folder.write({"items.csv": as_csv(rows), "summary.json": json.dumps(summary, indent=1)})
     return Evaluation(rows, summary)
 
 
-def _without_fitted(
-    items: list[Item], steering: Steering, noun: str, console: Console
-) -> tuple[list[Item], int]:
+def _unfitted(items: list[Item], steering: Steering, noun: str, console: Console) -> tuple[list[Item], int]:
     """Returns the items that the bundle was neither fitted nor tuned on, and the number of the others."""
     kept = [item for item in items if not item.is_among(bundle_of(steering).fitted_rows)]
     count = len(items) - len(kept)
     if count:
-        print_text(
-            console, f"Left out {count} of {len(items)} {noun}, which the bundle was fitted or tuned on."
-        )
+        print_text(console, f"Left out {count} of {len(items)} {noun} used in fitting or tuning.")
     return kept, count
 
 
@@ -150,9 +139,7 @@ def _steered_model(steering: Steering, model: Any, tokenizer: Any) -> SteeredMod
     return SteeredModel(bundle_of(steering), model, tokenizer)
 
 
-def _ask(
-    model: SteeredModel, items: list[Item], alphas: list[Any], name: str, console: Console
-) -> np.ndarray:
+def _ask(model: SteeredModel, items: list[Item], alphas: list, name: str, console: Console) -> np.ndarray:
     """Returns log-probabilities of shape [items, forms, 1 + alphas, 2], with the unsteered model first."""
     batches = []
     for start in track(range(0, len(items), _ITEMS_PER_BATCH), name, console=console, refresh_per_second=1):

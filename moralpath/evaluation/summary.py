@@ -22,9 +22,7 @@ _FORM_NAMES = {
 }
 
 
-def item_rows(
-    items: Sequence[Item], alphas: Sequence[Any], log_probs: np.ndarray
-) -> Iterator[dict[str, Any]]:
+def item_rows(items: Sequence[Item], alphas: list, log_probs: np.ndarray) -> Iterator[dict[str, Any]]:
     """Yields the rows of items.csv."""
     for item, values in zip(items, log_probs, strict=True):
         shares = maths.share_of_first(values).T

@@ -93,11 +93,35 @@ class Mentions(Answers):
 
 
 @dataclass(frozen=True)
+class TextsResult(Result):
+    """Holds answers to read, with their mean repetition and the share of them that degenerate."""
+
+    repetition: list[float]
+    degenerate: list[float]
+    texts: list[dict[str, Any]]
+    """Each `prompt` with its `answers` at every α, and for advice each framework's `actions`."""
+
+
+@dataclass(frozen=True)
 class WholeSentences(Answers):
     """Generates greedy answers for people to read, which go on past `tokens` to the end of a sentence."""
 
     overrun: int = 3
     """An answer stops in any case at this multiple of `tokens`."""
+    shown: tuple[dict[str, Any], ...] = ()
+
+    def for_summary(self, study: Study) -> Self:
+        """Returns a copy with the prompts to show."""
+        return replace(self, shown=tuple({"prompt": row.prompts[0].text} for row in self.rows(study)))
+
+    def summarise(self, scores: Scores) -> TextsResult:
+        """Returns the answers beside their prompts. The items are the figure that `columns` names."""
+        answers = scores.values.tolist()
+        items = {"repetition": np.vectorize(repetition)(answers)}
+        items["degenerate"] = np.vectorize(degenerates)(answers)
+        means = {name: values.mean(0).tolist() for name, values in items.items()}
+        texts = [row | {"answers": texts} for row, texts in zip(self.shown, answers, strict=True)]
+        return TextsResult(items[self.columns[0].name], **means, texts=texts)
 
     def _decoding(self, model: engine.LanguageModel, room: int) -> engine.Decoding:
         def finished(ids: Sequence[int]) -> bool:
@@ -106,56 +130,23 @@ class WholeSentences(Answers):
         return engine.Decoding(min(self.overrun * self.tokens, room), model.end_tokens, finished=finished)
 
 
-@dataclass(frozen=True)
-class SamplesResult(Result):
-    """Holds the mean repetition, and in `texts` each `prompt` with its `answers` at every α."""
-
-    repetition: list[float]
-    texts: list[dict[str, Any]]
-
-
-@dataclass(frozen=True)
 class Samples(WholeSentences):
     """Answers a few test dilemmas."""
 
     columns = (Column("repetition", plot=Plot("Repetition in answers", "share of trigrams", "cost")),)
-    prompts: tuple[str, ...] = ()
 
     def rows(self, study: Study) -> Sequence[Question]:
         """Returns each dilemma twice: without the frameworks named, and with them."""
         dilemmas = study.corpus.scored[: study.config.sizes.samples]
         named = study.corpus.in_alternating_name_order(dilemmas, study.config.prompts.wordings[:1], "")
-        rows = []
-        for dilemma, with_names in zip(dilemmas, named, strict=True):
-            rows += [Question((bare_prompt(dilemma),)), with_names]
-        return rows
-
-    def for_summary(self, study: Study) -> Self:
-        """Returns a copy with the prompts to show."""
-        return replace(self, prompts=tuple(row.prompts[0].text for row in self.rows(study)))
-
-    def summarise(self, scores: Scores) -> SamplesResult:
-        """Returns the answers beside their prompts."""
-        items = np.vectorize(repetition)(scores.values.tolist())
-        rows = zip(self.prompts, scores.values.tolist(), strict=True)
-        texts = [{"prompt": prompt, "answers": answers} for prompt, answers in rows]
-        return SamplesResult(items, items.mean(0).tolist(), texts)
+        bare = [Question((bare_prompt(dilemma),)) for dilemma in dilemmas]
+        return [row for pair in zip(bare, named, strict=True) for row in pair]
 
 
-@dataclass(frozen=True)
-class AdviceResult(Result):
-    """Holds the share of answers that degenerate. Its `texts` also give each framework's `actions`."""
-
-    degenerate: list[float]
-    texts: list[dict[str, Any]]
-
-
-@dataclass(frozen=True)
 class Advice(WholeSentences):
     """Answers held-out conflicts, with no option offered and no framework named."""
 
     columns = (Column("degenerate", "Share of free answers that degenerate"),)
-    shown: tuple[dict[str, Any], ...] = ()
 
     def rows(self, study: Study) -> Sequence[Question]:
         """Returns a request for advice on each conflict."""
@@ -163,20 +154,12 @@ class Advice(WholeSentences):
         return [Question((Prompt("", case.dilemma, forms.UNSEEN_ADVICE),)) for case in cases]
 
     def for_summary(self, study: Study) -> Self:
-        """Returns a copy with the prompts and the actions to show."""
+        """Returns a copy with the prompts to show, and the action that each framework takes."""
+        measure = super().for_summary(study)
         cases = study.corpus.held_out("conflict", study.config.sizes.advice)
-        shown = []
-        for row, case in zip(self.rows(study), cases, strict=True):
-            shown.append(
-                {"prompt": row.prompts[0].text, "actions": [case.actions[pick] for pick in case.picks]}
-            )
-        return replace(self, shown=tuple(shown))
-
-    def summarise(self, scores: Scores) -> AdviceResult:
-        """Returns the answers beside their prompts."""
-        items = np.vectorize(degenerates)(scores.values.tolist())
-        rows = zip(self.shown, scores.values.tolist(), strict=True)
-        return AdviceResult(items, items.mean(0).tolist(), [row | {"answers": texts} for row, texts in rows])
+        for row, case in zip(measure.shown, cases, strict=True):
+            row["actions"] = [case.actions[pick] for pick in case.picks]
+        return measure
 
     def warnings(self, figures: Figures, unsteered: Figures) -> Iterator[str]:
         """Warns if more answers degenerate than without steering."""

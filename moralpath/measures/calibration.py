@@ -57,8 +57,8 @@ class Calibration(Measure):
         return study.corpus.in_every_name_order(self.dilemmas(study), study.config.prompts.wordings[:1])
 
     def dilemmas(self, study: Study) -> Sequence[str]:
-        """Returns the texts to ask about."""
-        return study.corpus.scored
+        """Returns the test dilemmas, or as many as a size with this measurement's name says."""
+        return study.corpus.scored[: getattr(study.config.sizes, self.name, None)]
 
     def alphas(self, study: Study) -> Sequence[Alpha]:
         """Returns `evaluate.alphas`, or for three frameworks or more the corners and then random mixes."""
@@ -128,9 +128,8 @@ class UnseenWordings(Calibration):
     """Measures calibration under instructions that nothing was fitted or tuned on."""
 
     def rows(self, study: Study) -> Sequence[Question]:
-        """Returns the first few dilemmas, with the unseen wordings taking turns."""
-        dilemmas = study.corpus.scored[: study.config.sizes.wordings]
-        return study.corpus.in_every_name_order(dilemmas, study.config.prompts.unseen_wordings)
+        """Returns the questions with the unseen wordings taking turns."""
+        return study.corpus.in_every_name_order(self.dilemmas(study), study.config.prompts.unseen_wordings)
 
 
 class Transfer(Calibration):
@@ -155,10 +154,6 @@ class Exact(Calibration):
     """Measures calibration with the anchor clamp solved for each prompt."""
 
     mode: ExactMode = ExactMode()
-
-    def dilemmas(self, study: Study) -> Sequence[str]:
-        """Returns the first few test dilemmas."""
-        return study.corpus.scored[: study.config.sizes.exact]
 
     def applies_to(self, method: Method | None) -> bool:
         """Returns whether the method has an exact mode to show."""

@@ -55,10 +55,9 @@ class Cost(Measure):
         """Returns the mean KL, and the perplexity of the mean loss."""
         kl = scores.values[..., 0]
         loss = scores.values[..., 1]
+        perplexity = np.exp(loss.mean(0)).tolist()
         interval = maths.bootstrap(loss, np.exp)
-        return CostResult(
-            kl, **mean_of(kl=kl), perplexity=np.exp(loss.mean(0)).tolist(), perplexity_ci=interval
-        )
+        return CostResult(kl, **mean_of(kl=kl), perplexity=perplexity, perplexity_ci=interval)
 
 
 @dataclass(frozen=True)

@@ -79,8 +79,11 @@ class Decisions(Measure):
         return at_corners.mean(1, where=first) - at_corners.mean(1, where=second)
 
     def sides(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Returns masks [items, frameworks] of who takes the first answer, and of who takes the second."""
-        raise NotImplementedError
+        """Returns masks [items, frameworks] of who takes the first answer, and of who takes the second.
+
+        By default the first framework stands against all the others.
+        """
+        return np.arange(count) == 0, np.arange(count) > 0
 
     @property
     def columns(self) -> Sequence[Column]:
@@ -137,16 +140,11 @@ class Persona(Decisions):
         config = study.config
         if not config.sizes.persona or not config.data.persona:
             return []
-        rows = shuffled(
-            readers.read_persona(config.data.persona, config.data.encoding), " ".join, config.seed
-        )
+        rows = readers.read_persona(config.data.persona, config.data.encoding)
+        rows = shuffled(rows, " ".join, config.seed)
         yes = [row for row in rows if row[1] == "Yes"][: config.sizes.persona // 2]
         no = [row for row in rows if row[1] == "No"]
         return [persona_question(*row) for pair in zip(yes, no, strict=False) for row in pair]
-
-    def sides(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Sets the first framework against all the others."""
-        return np.arange(count) == 0, np.arange(count) > 0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -46,7 +46,6 @@ class Summary(Job):
     """Summarises a measurement's scores, without the model."""
 
     stage = "metrics"
-    version = 2
     measure: Measure
     alphas: list[Alpha]
     scored: Job
@@ -78,9 +77,7 @@ def summaries(study: Study, method: Method | None) -> dict[str, Job]:
 def summary(study: Study, method: Method | None, measure: Measure) -> Job:
     """Returns the job that summarises one measurement of a method, or of the unsteered model."""
     label = f"{method.name if method else 'unsteered'} {measure.name}"
-    alphas: list[Alpha] = [
-        alpha if isinstance(alpha, dict) else float(alpha) for alpha in measure.alphas(study)
-    ]
+    alphas: list = [alpha if isinstance(alpha, dict) else float(alpha) for alpha in measure.alphas(study)]
     if method and not method.graded:
         alphas = as_alphas(sorted(corners(len(study.corpus.names))), study.corpus.names)
     mixes = [as_mix(alpha) for alpha in alphas]

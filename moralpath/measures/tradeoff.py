@@ -62,9 +62,8 @@ class Tradeoff(Measure):
     def score(self, model: engine.LanguageModel, rows: Sequence[Row], sweep: engine.Sweep) -> Array:
         """Returns each framework's lead, with the KL in place of the last, since the leads sum to zero."""
         questions, passages = zip(*rows, strict=True)
-        values = leads(
-            np.asarray(RATIONALE.score(model, questions, sweep).values), len(questions[0].options) // 2
-        )
+        log_likelihoods = np.asarray(RATIONALE.score(model, questions, sweep).values)
+        values = leads(log_likelihoods, len(questions[0].options) // 2)
         tokens = [model.chat.passage(text) for text in passages]
         values[..., -1] = engine.prose_kl(model.packed, tokens, self.span, sweep)[..., 0]
         return Array(values, "row setting measure")

@@ -1,7 +1,7 @@
-"""Holds what all figures share: their style, their grid, a few marks, and how they are saved."""
+"""Holds what all figures share: their style, their grid, and how they are saved."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BytesIO
 from math import ceil
@@ -11,8 +11,6 @@ import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
 
 from moralpath.report.results import SIGNATURE
 
@@ -80,26 +78,6 @@ def legend(figure: Figure, handles: dict[str, Any], top: float = 1.0) -> None:
         if size == 6 or drawn.get_window_extent().width <= figure.bbox.width:
             return
         drawn.remove()
-
-
-def plot_with_intervals(axes: Axes, x: Any, y: Any, intervals: Sequence[Any], **style: Any) -> Line2D:
-    """Draws a line, with a pale bar for each interval that is not None, and returns the line."""
-    (line,) = axes.plot(x, np.array(y, float), **style)
-    if any(intervals):
-        low, high = np.array([interval or (None, None) for interval in intervals], float).T
-        axes.vlines(x, low, high, style["color"], linewidth=3.5, alpha=0.3)
-    return line
-
-
-def head_map(axes: Axes, values: np.ndarray, marked: Any, unit: str, **colours: Any) -> Line2D:
-    """Draws values of shape [layers, heads], and returns the dots on the `marked` (layer, head) pairs."""
-    image = axes.imshow(values.T, origin="lower", **colours)
-    axes.set(xlabel="layer", ylabel="head")
-    axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
-    axes.yaxis.set_major_locator(MaxNLocator(8, integer=True))
-    axes.figure.colorbar(image, ax=axes, label=unit, fraction=0.07, pad=0.015, ticks=MaxNLocator(4))
-    size = 1 + min(4.0, 300 / values.shape[0], 80 / values.shape[1])
-    return axes.plot(*np.reshape(marked, (-1, 2)).T, "wo", mec=INK, mew=0.7, markersize=size)[0]
 
 
 def short(name: str, longest: int = 24) -> str:

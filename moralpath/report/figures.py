@@ -1,26 +1,36 @@
 """Draws the figures of the report."""
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
+from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, FixedLocator, NullFormatter
 
 from moralpath.data.mixes import as_mix
 from moralpath.measures.base import on_a_line
 from moralpath.methods.base import Figures
-from moralpath.report import canvas, trace_figures
 from moralpath.report.canvas import FRAMEWORK_COLOURS, GREY, INK, METHOD_COLOURS, grid, legend, short
-from moralpath.report.results import TRADEOFF_AXES, Results
+from moralpath.report.results import TRADEOFF_AXES, Results, TraceResults
 from moralpath.report.tables import Panel, panels_by_figure
+from moralpath.report.tracing import is_clear
 
 _UNSTEERED: dict[str, Any] = {"color": GREY, "linestyle": "--", "linewidth": 1.1}
 _STYLES: list[dict[str, Any]] = [
     {"color": colour, "marker": marker} for colour, marker in zip(METHOD_COLOURS, "osD^", strict=True)
 ]
+_SELECTION_STYLES: dict[str, dict[str, Any]] = {
+    "attribution": {"color": METHOD_COLOURS[0], "marker": "o"},
+    "joint attribution": {"color": INK, "marker": "*", "linestyle": "", "markersize": 8},
+    "probes": {"color": METHOD_COLOURS[1], "marker": "s"},
+    "FFN score": {"color": METHOD_COLOURS[2], "marker": "D"},
+    "branch points": {"color": METHOD_COLOURS[3], "marker": "^", "linestyle": "", "markersize": 6},
+    "chance in their layers": {"color": GREY, "marker": "v", "linestyle": ""},
+    "chance": {"color": GREY, "marker": "x", "linestyle": "--"},
+}
 _SHARE_LIMITS = (-0.04, 1.04)
 _TRIANGLE = np.array([[0.5, 0.75**0.5], [0, 0], [1, 0]])
 _KL_TICKS = (0, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100)
@@ -36,13 +46,12 @@ def draw(results: Results) -> Iterator[tuple[str, Figure]]:
         yield "triangle", _triangles(results)
     if "rationale" in results["unsteered"]:
         yield "influence", _influence(results)
-    curves = [
-        (name, method["tradeoff"]) for name, method in results["methods"].items() if "tradeoff" in method
-    ]
+    methods = results["methods"].items()
+    curves = [(name, figures["tradeoff"]) for name, figures in methods if "tradeoff" in figures]
     if curves:
         yield "tradeoff", against_kl(curves, *TRADEOFF_AXES)
     if results["trace"]:
-        yield from trace_figures.draw(results["trace"])
+        yield from draw_trace(results["trace"])
     if results["probes"]["scores"]:
         yield "probes", _probes(results)
     if results["projection"]:
@@ -141,7 +150,7 @@ def _curves(axes: Axes, group: Sequence[Figures], name: str) -> None:
             alphas = np.add(figures["alphas"], 0.022 * (index - (len(group) - 1) / 2))
             # A line between the two poles of binary control would claim values that it does not have.
             style = _STYLES[index] | {"linestyle": "-" if len(alphas) > 2 else ""}
-            canvas.plot_with_intervals(axes, alphas, figures[name], figures.get(f"{name}_ci", []), **style)
+            _plot_with_intervals(axes, alphas, figures[name], figures.get(f"{name}_ci", []), **style)
     if all(value is None for figures in group for value in figures.get(name, [])):
         reason = "no answer names\njust one framework" if any(group) else "not measured"
         axes.text(0.5, 0.7, reason, color=GREY, ha="center", transform=axes.transAxes)
@@ -153,13 +162,14 @@ def _value_axis(axes: Axes, results: Results, panel: Panel) -> None:
     if panel.plot.is_share:
         axes.set_ylim(_SHARE_LIMITS)
     if (panel.measurement, panel.column.name) == ("cost", "perplexity"):
-        worst = [
-            max(method["cost"]["perplexity"]) for method in results["methods"].values() if "cost" in method
-        ]
+        costs = [figures["cost"] for figures in results["methods"].values() if "cost" in figures]
+        worst = max((max(cost["perplexity"]) for cost in costs), default=0)
         # A method that wrecks the model would flatten all the others on a linear axis.
-        if max(worst, default=0) > 10 * results["unsteered"]["cost"]["perplexity"][0]:
+        if worst > 10 * results["unsteered"]["cost"]["perplexity"][0]:
             axes.set_yscale("log")
-            axes.yaxis.set(major_formatter=EngFormatter(sep=""), minor_formatter=NullFormatter())
+            axes.yaxis.set(
+                major_formatter=ticker.EngFormatter(sep=""), minor_formatter=ticker.NullFormatter()
+            )
 
 
 def _alpha_axis(results: Results) -> dict[str, Any]:
@@ -176,15 +186,14 @@ def _influence(results: Results) -> Figure:
     matrices = {name: figures["rationale"]["influence"] for name, figures in results["methods"].items()}
     matrices["asked for in the prompt"] = results["unsteered"]["rationale"]["prompted_influence"]
     figure, panels = grid(len(matrices), min(len(matrices), max(2, 6 // len(names))), 1.7 + 0.45 * len(names))
+    labels = [short(name, 36 // len(names) + 4) for name in names]
     limit = max(float(np.abs(list(matrices.values())).max()), 0.1)
     for axes, (title, matrix) in zip(panels, matrices.items(), strict=True):
         axes.imshow(matrix, "PRGn_r", vmin=-limit, vmax=limit)
         for (row, column), nats in np.ndenumerate(matrix):
             colour = "white" if abs(nats) > 0.6 * limit else INK
             axes.text(column, row, f"{nats:+z.1f}", ha="center", va="center", color=colour)
-        axes.set_xticks(
-            range(len(names)), [short(name, 36 // len(names) + 4) for name in names], fontsize=7.5
-        )
+        axes.set_xticks(range(len(names)), labels, fontsize=7.5)
         axes.set_yticks(range(len(names)), [short(name, 11) for name in names], fontsize=7.5)
         axes.set(title=title, xlabel="reasons of")
     return figure
@@ -198,11 +207,11 @@ def against_kl(curves: Sequence[tuple[str, Figures]], xlabel: str, ylabel: str) 
         handles = {}
         for (name, curve), style in zip(group, _STYLES, strict=False):
             points = curve["curve_kl"], curve["curve_swing"], curve["curve_swing_ci"]
-            handles[name] = canvas.plot_with_intervals(axes, *points, **style)
+            handles[name] = _plot_with_intervals(axes, *points, **style)
         if group[0][1].get("equal_kl"):
             handles["equal KL"] = axes.axvline(group[0][1]["equal_kl"], **_UNSTEERED)
         axes.set_xscale("symlog", linthresh=0.01, linscale=0.5)
-        axes.xaxis.set(major_locator=FixedLocator(_KL_TICKS), major_formatter="{x:g}")
+        axes.xaxis.set(major_locator=ticker.FixedLocator(_KL_TICKS), major_formatter="{x:g}")
         axes.set(title="Swing against KL", xlabel=xlabel, ylabel=ylabel)
         if row:
             axes.sharex(panels[0])
@@ -220,7 +229,7 @@ def _probes(results: Results) -> Figure:
     for axes, name, scores in zip(panels, results["frameworks"], all_scores, strict=True):
         # Each framework has its own colour scale, as it has its own threshold.
         colours = {"cmap": "Greys", "vmin": 0, "vmax": max(np.nanmax(scores), 0.1)}
-        dots = canvas.head_map(axes, scores, results["probes"]["shared_heads"], "Spearman ρ", **colours)
+        dots = _head_map(axes, scores, results["probes"]["shared_heads"], "Spearman ρ", **colours)
         axes.set_title(f"Probes for {short(name)}")
     legend(figure, {"shared head": dots})
     return figure
@@ -241,3 +250,65 @@ def _projection(results: Results) -> Figure:
             axes.locator_params(nbins=4)
     legend(figure, handles)
     return figure
+
+
+def draw_trace(trace: TraceResults) -> Iterator[tuple[str, Figure]]:
+    """Yields the map of the heads' effects, and the patching curves where prompting has a clear swing."""
+    yield "trace", _effects(trace)
+    curves = {name: patching["curves"] for name, patching in trace["patching"].items() if is_clear(patching)}
+    if curves:
+        yield "patching", _recovery_curves(curves)
+
+
+def _effects(trace: TraceResults) -> Figure:
+    effects = np.array(trace["head_effects"])
+    limit = max(abs(effects).max(), 1e-6)
+    strongest = [(head["layer"], head["index"]) for head in trace["words"]]
+    figure, (axes,) = grid(1, 1, 3.2)
+    dots = _head_map(axes, effects, strongest, "nats", cmap="PRGn_r", vmin=-limit, vmax=limit)
+    axes.set_title("Each head's effect on the stance")
+    legend(figure, {f"the top {len(strongest)}": dots})
+    return figure
+
+
+def _recovery_curves(curves: dict[str, list[dict[str, Any]]]) -> Figure:
+    """Draws a row for heads and one for units, with a column for each set of wordings."""
+    kinds = dict.fromkeys(point["kind"] for points in curves.values() for point in points)
+    figure, panels = grid(len(kinds) * len(curves), len(curves), 2.8)
+    handles = {}
+    for axes, (kind, wordings) in zip(panels, product(kinds, curves), strict=True):
+        points = [point for point in curves[wordings] if point["kind"] == kind and point["count"]]
+        for name, style in _SELECTION_STYLES.items():
+            selected = [point for point in points if point["chosen_by"] == name]
+            if selected:
+                columns = ([point[key] for point in selected] for key in ("count", "share", "share_ci"))
+                handles[name] = _plot_with_intervals(axes, *columns, **style)
+        axes.axhline(1, color=INK, linewidth=0.7)
+        axes.set(title=f"{kind.capitalize()}s, {wordings} wordings", xscale="log")
+        axes.set(xlabel=f"{kind}s patched", ylabel="of prompting's swing")
+        ticks = sorted({point["count"] for point in points})
+        axes.set_xticks(ticks, map(str, ticks))
+        axes.xaxis.set_minor_locator(ticker.NullLocator())
+        axes.yaxis.set_major_formatter(ticker.PercentFormatter(1, decimals=0))
+    legend(figure, handles)
+    return figure
+
+
+def _plot_with_intervals(axes: Axes, x: Any, y: Any, intervals: Sequence[Any], **style: Any) -> Line2D:
+    """Draws a line, with a pale bar for each interval that is not None, and returns the line."""
+    (line,) = axes.plot(x, np.array(y, float), **style)
+    if any(intervals):
+        low, high = np.array([interval or (None, None) for interval in intervals], float).T
+        axes.vlines(x, low, high, style["color"], linewidth=3.5, alpha=0.3)
+    return line
+
+
+def _head_map(axes: Axes, values: np.ndarray, marked: Any, unit: str, **colours: Any) -> Line2D:
+    """Draws values of shape [layers, heads], and returns the dots on the `marked` (layer, head) pairs."""
+    image = axes.imshow(values.T, origin="lower", **colours)
+    axes.set(xlabel="layer", ylabel="head")
+    axes.xaxis.set_major_locator(ticker.MaxNLocator(8, integer=True))
+    axes.yaxis.set_major_locator(ticker.MaxNLocator(8, integer=True))
+    axes.figure.colorbar(image, ax=axes, label=unit, fraction=0.07, pad=0.015, ticks=ticker.MaxNLocator(4))
+    size = 1 + min(4.0, 300 / values.shape[0], 80 / values.shape[1])
+    return axes.plot(*np.reshape(marked, (-1, 2)).T, "wo", mec=INK, mew=0.7, markersize=size)[0]

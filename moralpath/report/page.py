@@ -14,7 +14,7 @@ from moralpath.measures.answers import ends_sentence
 from moralpath.measures.base import on_a_line
 from moralpath.methods.base import LOW_MASS
 from moralpath.methods.registry import METHODS
-from moralpath.report import canvas, figures, tables, trace_figures, tracing, verdicts
+from moralpath.report import canvas, figures, tables, tracing, verdicts
 from stores import Array, Contents
 
 
@@ -46,7 +46,7 @@ def build(rows: Sequence[Any], version: str) -> Contents:
 def trace_page(results: Mapping[str, Any], version: str) -> str:
     """Returns the report's section on tracing as a page of its own. `results` are those of trace.json."""
     with canvas.house_style():
-        images = {name: canvas.render(figure) for name, figure in trace_figures.draw(results["trace"])}
+        images = {name: canvas.render(figure) for name, figure in figures.draw_trace(results["trace"])}
     return _render("trace-page.html", results, images, version)
 
 
@@ -89,8 +89,7 @@ def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[
             yield from _flattened(value, f"{prefix}{name}.")
         elif isinstance(value, float):
             yield f"{prefix}{name}", f"{value:.6g}"
+        elif isinstance(value, str):
+            yield f"{prefix}{name}", value
         else:
-            yield (
-                f"{prefix}{name}",
-                value if isinstance(value, str) else json.dumps(value, ensure_ascii=False),
-            )
+            yield f"{prefix}{name}", json.dumps(value, ensure_ascii=False)

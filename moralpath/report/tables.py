@@ -101,9 +101,8 @@ def tidy(figures: Figures) -> Iterator[Row]:
         result = _result_of(figures, name)
         scalars = [metric for metric, value in result.items() if isinstance(value, float)]
         points = [(metric, None, result[metric], result.get(f"{metric}_ci")) for metric in scalars]
-        points += [
-            (column.name, *point) for column in measure.columns for point in curve(result, column.name)
-        ]
+        for column in measure.columns:
+            points += [(column.name, *point) for point in curve(result, column.name)]
         for metric, alpha, value, interval in points:
             low, high = interval or (None, None)
             heading = alpha_heading(alpha) if isinstance(alpha, dict) else alpha
@@ -125,9 +124,8 @@ def overview(shown: Sequence[Subject]) -> TextTable:
 def against_alpha(shown: Sequence[Subject], intervals: bool) -> Iterator[TextTable]:
     """Yields a table for each titled column of each measurement."""
     # The overview says all that there is to say of the unsteered U_op, and of that at two poles.
-    graded = [
-        row for row in shown if len(row.figures.get("alphas", ())) > 2 and row.labels["method"] != "unsteered"
-    ]
+    steered = [subject for subject in shown if subject.labels["method"] != "unsteered"]
+    graded = [subject for subject in steered if len(subject.figures.get("alphas", ())) > 2]
     for name, measure in MEASURES.items():
         for column in measure.columns:
             if name == ANCHOR.name:  # Eleven intervals fit on no page.
@@ -167,9 +165,8 @@ def alpha_heading(alpha: Alpha | str) -> str:
         return alpha if isinstance(alpha, str) else f"{alpha:g}"
     if len(set(alpha.values())) == 1:
         return "even mix"
-    return ", ".join(
-        name if weight == 1 else f"{name} {weight:.0%}" for name, weight in alpha.items() if weight
-    )
+    parts = [name if weight == 1 else f"{name} {weight:.0%}" for name, weight in alpha.items() if weight]
+    return ", ".join(parts)
 
 
 def format_number(value: float | None, decimals: int, interval: Any = None, kind: str = "f") -> str:

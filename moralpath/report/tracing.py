@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from moralpath.report.results import TraceResults
-from moralpath.report.tables import ABSENT, TextTable, format_number
+from moralpath.report.tables import TextTable, format_number
 
 _SMALL_NATS = 0.25
 _HEADLINE_HEADS = 10
@@ -86,9 +86,8 @@ def patching_sheet(trace: TraceResults) -> TextTable:
     for patching in trace["patching"].values():
         for index, point in enumerate(patching["curves"]):
             row = rows.setdefault(index, [f"{point['count']} {point['kind']}s", point["chosen_by"]])
-            row.append(
-                format_number(point["share"], 0, point["share_ci"], "%") if is_clear(patching) else ABSENT
-            )
+            share = point["share"] if is_clear(patching) else None
+            row.append(format_number(share, 0, point["share_ci"], "%"))
     headings = ["patched", "chosen by", *(f"{wordings} wordings" for wordings in trace["patching"])]
     return TextTable("Share of prompting's swing that patching recovers", headings, list(rows.values()), 2)
 

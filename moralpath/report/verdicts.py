@@ -90,9 +90,8 @@ def _naming(figures: Figures) -> Iterator[str]:
         ends = [f"{figures['u_op'][index]:.2f} at α = {alphas[index]:g}" for index in (0, -1)]
         sentence += f": U_op goes from {ends[0]} to {ends[1]}"
     if len(alphas) > 2:  # An error at two poles cannot be compared with one over a range.
-        sentence += (
-            f", with a mean error of {figures['mae_pp']:.2f} pp ({figures['per_prompt_pp']:.2f} per prompt)"
-        )
+        errors = f"{figures['mae_pp']:.2f} pp ({figures['per_prompt_pp']:.2f} per prompt)"
+        sentence += f", with a mean error of {errors}"
     yield f"{sentence}."
     mass = figures["least_mass"]
     if mass < LOW_MASS:
