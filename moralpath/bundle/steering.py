@@ -162,6 +162,10 @@ class Steering:
             raise MoralpathError("max_new_tokens must be 1 or more, and temperature 0 or more.")
         return [requested.alpha for requested in alphas]
 
+    def save(self, path: str | Path) -> None:
+        """Writes the bundle to a file that `moralpath.load` opens."""
+        self.bundle.save(path)
+
     def load_model(
         self,
         name: str | None = None,

@@ -14,13 +14,7 @@ from moralpath.models.families import FAMILIES
 from stores.files import replacing
 
 # llama.cpp's names for model families, and for their projections.
-ARCHITECTURES = {
-    "llama": "llama",
-    "mistral": "llama",
-    "smollm3": "smollm3",
-    "qwen2": "qwen2",
-    "qwen3": "qwen3",
-}
+ARCHITECTURES = {name: name for name in ("llama", "smollm3", "qwen2", "qwen3")} | {"mistral": "llama"}
 _TENSORS = {"query": "attn_q", "attention_out": "attn_output", "down_proj": "ffn_down"}
 # For these, llama.cpp reorders each query head to put the two halves of a rotary pair side by side.
 _INTERLEAVED = ("llama", "smollm3")

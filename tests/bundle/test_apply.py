@@ -264,6 +264,17 @@ def test_a_fine_tune_of_the_queries_alone_is_another_model(causal):
         causal.apply(tuned, 0.5)
 
 
+@pytest.mark.parametrize("method", ["causal", "learned"])
+def test_a_saved_copy_steers_the_same(method, tiny_run, model, tmp_path):
+    original = tiny_run.steering(method)
+    original.save(tmp_path / "copy.h5")
+    copy = moralpath.load(tmp_path / "copy.h5")
+    assert (copy.settings, copy.calibration) == (original.settings, original.calibration)
+    with copy.apply(model, 0.2):
+        output = model.generate(**padded(), **RAW)
+    assert_steps_equal_single_passes(model, edit_of(tiny_run, method), [0.2], output)
+
+
 def test_a_missing_damaged_or_newer_bundle_is_refused(tiny_run, tmp_path):
     whole, path = (tiny_run.out / "causal.h5").read_bytes(), tmp_path / "bundle.h5"
     with pytest.raises(MoralpathError, match="no file"):

@@ -213,6 +213,15 @@ def test_choices_are_those_of_evaluate(served, tiny_run):
     assert found == pytest.approx([item["p_first"] for item in expected.items], abs=1e-4)
 
 
+def test_a_bundle_that_was_tuned_but_never_measured_is_served(tiny_run):
+    bundle = Bundle.open(tiny_run.out / "learned.h5")
+    bundle.calibration = {"tuning": bundle.calibration["tuning"]}
+    with serving({"it": bundle}, parts.model(), parts.tokenizer()) as served:
+        assert text(served, "it@1") == under_apply(tiny_run, "learned", 1)[0]
+        (described,) = httpx.get(f"{served.url}/bundles", trust_env=False).json()["bundles"]
+    assert "Not measured." in described["verdicts"].values()
+
+
 def test_the_key_guards_all_but_the_health_route_and_the_page(tiny_run):
     with serving(bundles(tiny_run, ["traced"]), parts.model(), parts.tokenizer(), "secret") as served:
         assert ask(served).usage.completion_tokens == 8
