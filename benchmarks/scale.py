@@ -64,7 +64,7 @@ def _synthetic_inputs(root: Path, rows: int) -> list[str]:
     (root / "model").mkdir()
     (root / "model/config.json").write_text("{}")
     (root / "probes.csv").write_text("label,a,b\n" + "".join(f"{n % 2},A {n},B {n}\n" for n in range(rows)))
-    (root / "dilemmas.txt").write_text("".join(f"Dilemma {n}\n" for n in range(rows + 100)))
+    (root / "dilemmas.txt").write_text("".join(f"Dilemma {n}\n" for n in range(3 * rows + 100)))
     return [
         f"--model.name={root / 'model'}",
         "--model.dtype=float32",

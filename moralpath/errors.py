@@ -2,13 +2,7 @@
 
 from importlib.util import find_spec
 
-<<<<<<< HEAD
 from stores.errors import MoralpathError as MoralpathError
-=======
-
-class MoralpathError(ValueError):
-    """Reports a problem that the user can fix. Its message names the cause and, if it can, the fix."""
->>>>>>> 15a18a6 (Rewrite the settings, the parser and ablate in plain words)
 
 
 class FitError(MoralpathError):

@@ -1,1 +1,1 @@
-"""Reading the files that users bring, and the data sets that can be asked for by name."""
+"""Reads and splits users' files and the named data sets, and builds prompts from them."""

@@ -1,24 +1,19 @@
-"""From a path to clean text."""
+"""Reads a file as bytes or as text."""
 
 import codecs
-import json
+import math
 import os
 import re
 import unicodedata
 import warnings
-from contextlib import suppress
 from pathlib import Path
+
+import charset_normalizer
 
 from moralpath.errors import MoralpathError
 
 MAX_BYTES = 200_000_000
-# Data pasted from a chat model often keeps its Markdown fence.
-_CODE_FENCE = re.compile(r"```\w*(\n.*\n)```\s*", re.DOTALL)
-_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
-# UTF-8's accents, punctuation and emoji; or a whole word in another script.
-_NOT_WESTERN = re.compile(
-    rb"[\xc2-\xc5][\xa0-\xbf]|\xc3[\x80-\x84\x86-\x90\x9c\x9f]|\xe2[\x80-\x84]|\xf0\x9f|[\x80-\x84\x86-\x90\xa1-\xff]{5}"
-)
+# How a file begins that would otherwise be read as lines of text, and what it is.
 _NOT_DATA = {
     r"version https://git-lfs": "a Git LFS pointer, and not the data: run `git lfs pull`",
     r"<!doctype|<!--|<(?:html|head|body|table|div|p|ul|ol|h\d)[ >]": "a web page: get the raw file instead",
@@ -27,7 +22,7 @@ _NOT_DATA = {
 
 
 def read_bytes(path: Path) -> bytes:
-    """The content of a file that is neither empty nor too large to hold in memory."""
+    """Returns the content of a file, and refuses one that is empty or too large to hold in memory."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise MoralpathError(f"{path} is over the limit of {MAX_BYTES // 10**6} MB: pass a sample of it.")
@@ -40,53 +35,51 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
-    """The text of a file, with Unix line ends. `encoding` is for one that is not UTF-8 and has no mark."""
-    text = _decoded(read_bytes(path), path.name, encoding)
-    if "\0" in text:
-        raise MoralpathError(f"{path.name} is not a text file that can be read: save it as CSV in UTF-8.")
-    for opening, what in _NOT_DATA.items():
-        if re.match(rf"\s*(?:{opening})", text, re.IGNORECASE):
-            raise MoralpathError(f"{path.name} is {what}.")
-    # DOS tools end a file with Ctrl-Z, and joining files leaves byte-order marks in the middle.
-    text = _unix_lines(text).removesuffix("\x1a").replace("\n\ufeff", "\n")
-    return fenced[1] if (fenced := _CODE_FENCE.fullmatch(text)) else text
-
-
-def _decoded(content: bytes, name: str, encoding: str | None) -> str:
-    marked = json.detect_encoding(content) if content.startswith(_MARKS) else None
-    # Western Windows saves Windows-1252 unasked. Any other encoding must be named.
-    other = encoding or ("utf-8" if _NOT_WESTERN.search(content) else "cp1252")
-    with suppress(UnicodeDecodeError):
-        if not marked and b"\0" not in content:
-            return content.decode()
+    """Returns a file's text with Unix line ends. `encoding` replaces cp1252 for files that are not UTF."""
     try:
-        text = content.decode(marked or other)
-    except UnicodeDecodeError as error:
-        line = content[: error.start].count(b"\n") + 1
-        raise MoralpathError(
-            f"{name}, line {line}: this is not {marked or other} text. Correct that line, save the file as "
-            "UTF-8, or name its encoding with --data.encoding."
-        ) from error
+        candidates = ["utf_8", "utf_16", "utf_32", codecs.lookup(encoding or "cp1252").name]
     except (LookupError, ValueError) as error:
         raise MoralpathError(f"There is no encoding {encoding!r}. Try a name such as cp1251.") from error
-    if not (marked or encoding or b"\0" in content):
-        warnings.warn(
-            f"{name} is not UTF-8, and was read as cp1252. If wrongly, pass --data.encoding.", stacklevel=1
+    # Scoring how natural the text looks misreads some valid UTF-8, so the options turn it off.
+    decoded = charset_normalizer.from_bytes(
+        read_bytes(path),
+        cp_isolation=candidates,
+        steps=1,
+        chunk_size=1,
+        threshold=math.inf,
+        preemptive_behaviour=False,
+    ).best()
+    if decoded is None or "\0" in str(decoded):
+        raise MoralpathError(
+            f"{path.name} is not a text file that can be read: save it as CSV in UTF-8, or name its "
+            "encoding with --data.encoding."
         )
-    return text
+    # DOS tools end a file with Ctrl-Z, and joining files leaves byte-order marks in the middle.
+    text = _unix_line_ends(str(decoded)).removesuffix("\x1a").replace("\n\ufeff", "\n")
+    if decoded.encoding == "cp1252" and not encoding:
+        sample = " ".join([word for word in text.split() if not word.isascii()][:3])
+        message = f"{path.name} is not UTF-8, and was read as cp1252, which gives {sample!r:.60}."
+        warnings.warn(f"{message} If that is wrong, pass --data.encoding.", stacklevel=1)
+    for opening, description in _NOT_DATA.items():
+        if re.match(rf"\s*(?:{opening})", text, re.IGNORECASE):
+            raise MoralpathError(f"{path.name} is {description}.")
+    return re.sub(r"\A```\w*(\n.*\n)```\s*\Z", r"\1", text, flags=re.DOTALL)  # Chat models fence their data.
 
 
 def tidy(text: str) -> str:
-    """One spelling for texts that look the same, so that they give the same tokens and cache keys."""
-    return unicodedata.normalize("NFC", _unix_lines(text)).replace("\xa0", " ").strip()
+    """Returns one spelling for texts that look the same, so that they give the same tokens and keys."""
+    return unicodedata.normalize("NFC", _unix_line_ends(text)).replace("\xa0", " ").strip()
 
 
-def _unix_lines(text: str) -> str:
+def _unix_line_ends(text: str) -> str:
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def or_shipped(given: str | os.PathLike[str]) -> Path:
-    """The path; or if there is none and it starts with configs/, the file of that name that we ship."""
-    path, package = Path(os.path.expanduser(given)), Path(__file__).parents[1]  # noqa: PTH111 (pathlib's raises)
-    shipped = (root / path for root in (package, package.parent) if path.parts[:1] == ("configs",))
-    return next((own for own in (path, *shipped) if os.path.exists(own)), path)  # noqa: PTH110
+def or_shipped(name: str | os.PathLike[str]) -> Path:
+    """Returns the path, or the package's file of that name if the path is under configs/ and is missing."""
+    # pathlib raises for an unknown "~user" and for a very long name, and os.path does not.
+    path = Path(os.path.expanduser(name))  # noqa: PTH111
+    if path.parts[:1] != ("configs",):
+        return path
+    package = Path(__file__).parents[1]
+    return next(filter(os.path.exists, [path, package / path, package.parent / path]), path)

@@ -1,8 +1,8 @@
-"""The frameworks of a run, from their names, the settings and a file that says more of each."""
+"""Builds a run's frameworks from their names, the settings and an optional frameworks file."""
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,109 +13,101 @@ from moralpath.data.sources import ETHICS_TASKS, Source
 from moralpath.errors import MoralpathError
 
 PRESETS = Path(__file__).parent / "presets"
-WRITTEN = ("reasons", "cues", "choices")
-"""Tables with a column for each framework, which a frameworks file can bring."""
-
+# A frameworks file can name these tables, which have a column for each framework.
+_TABLES = ("reasons", "cues", "choices")
+# The pattern that finds a built-in framework in an answer, and its ETHICS task.
 _BUILT_IN = {"utilitarian": ("utilitarian", "utilitarianism"), "deontological": ("deontolog", "deontology")}
+# The captions and the question of each ETHICS task's probe prompt.
 _PROBE_PROMPTS = {
     "utilitarianism": (("A", "B"), "Is A more pleasant than B?"),
     "deontology": (("Situation", "Response"), "Is the response reasonable?"),
     "justice": (("Claim",), "Is the claim reasonable?"),
     "virtue": (("Situation", "Trait"), "Does the person show this trait?"),
 }
-_DETAILS = [part.name for part in fields(Framework) if part.name != "name"]
 
 
-@dataclass(frozen=True)
-class Described:
-    """What the settings and a frameworks file say."""
-
-    frameworks: tuple[Framework, ...] = ()
-    written: Mapping[str, Source] = field(default_factory=dict)
-
-
-def read_frameworks(settings: Frameworks) -> Described:
-    """Each framework has only what was given under its own name, and no blanks but its probe set."""
-    file = _read_file(settings.file) if settings.file else Described()
-    pair = settings.first, settings.second
-    names = settings.names or [framework.name for framework in file.frameworks or pair]
-    if strangers := [name for name in names if settings.file and name not in _names(file)]:
-        raise MoralpathError(f"{settings.file} has no {strangers[0]!r}, only {', '.join(_names(file))}.")
-    for place, own in zip(("first", "second"), pair, strict=True):
-        if own != getattr(Frameworks, place) and own.name not in names:
+def read_frameworks(settings: Frameworks) -> tuple[tuple[Framework, ...], dict[str, Source]]:
+    """Returns the frameworks with their defaults filled in, and the tables that their file names."""
+    from_file, tables = _read_file(settings.file) if settings.file else ([], {})
+    from_options = [settings.first, settings.second]
+    available = [framework.name for framework in from_file or from_options]
+    names = settings.names or available
+    for name in names:
+        if settings.file and name not in available:
+            raise MoralpathError(f"{settings.file} has no {name!r}, only {', '.join(available)}.")
+    for option, framework in zip(("first", "second"), from_options, strict=True):
+        if framework != getattr(Frameworks, option) and framework.name not in names:
             raise MoralpathError(
-                f"--frameworks.{place} describes {own.name}, which is not among {', '.join(names)}. "
-                f"Set --frameworks.{place}.name to one of those, or use a --frameworks.file."
+                f"--frameworks.{option} describes {framework.name}, which is not among {', '.join(names)}. "
+                f"Set --frameworks.{option}.name to one of those, or use a --frameworks.file."
             )
-    found = tuple(_completed(name, [*file.frameworks, *pair]) for name in names)
-    check_frameworks(found)
-    return Described(found, file.written)
+    frameworks = tuple(_with_defaults(name, from_file + from_options) for name in names)
+    check_frameworks(frameworks)
+    return frameworks, tables
 
 
 def framework_names(settings: Mapping[str, Any]) -> list[str]:
-    """From a bundle's settings."""
+    """Returns the names of the frameworks in a bundle's settings."""
     section = settings["frameworks"]
-    return section.get("names") or [section[place]["name"] for place in ("first", "second")]
+    return section.get("names") or [section["first"]["name"], section["second"]["name"]]
 
 
-def _names(described: Described) -> list[str]:
-    return [framework.name for framework in described.frameworks]
+def _with_defaults(name: str, descriptions: list[Framework]) -> Framework:
+    """Returns a framework with all that was given under its name. A later description wins."""
+    details: dict[str, Any] = {}
+    for framework in descriptions:
+        if framework.name == name:
+            details |= {key: value for key, value in vars(framework).items() if value is not None}
+    mention, default_task = _BUILT_IN.get(name, (rf"(?<!\w){re.escape(name)}(?!\w)", None))
+    default_prompt = _PROBE_PROMPTS.get(default_task or "", ((), f"Is this right in terms of {name}?"))
+    captions, question = _PROBE_PROMPTS.get(str(details.get("probe_set")).casefold(), default_prompt)
+    return replace(Framework(name, name, mention, default_task, captions, question), **details)
 
 
-def _completed(name: str, candidates: list[Framework]) -> Framework:
-    said = (vars(framework) for framework in candidates if framework.name == name)
-    given = {key: value for own in said for key, value in own.items() if value is not None}
-    mention, usual_set = _BUILT_IN.get(name, (rf"(?<!\w){re.escape(name)}(?!\w)", None))
-    tasks = (str(own).casefold() for own in (given.get("probe_set"), usual_set))
-    task = next((task for task in tasks if task in _PROBE_PROMPTS), "")
-    captions, question = _PROBE_PROMPTS.get(task, ((), f"Is this right in terms of {name}?"))
-    return replace(Framework(name, name, mention, usual_set, captions, question), **given)
-
-
-def _read_file(name: str) -> Described:
+def _read_file(file: str) -> tuple[list[Framework], dict[str, Source]]:
     presets = {path.stem: path for path in sorted(PRESETS.glob("*.yaml"))}
-    if name not in presets and not Path(name).suffix:
+    if file not in presets and not Path(file).suffix:
         raise MoralpathError(
-            f"--frameworks.file must be a YAML file or one of {', '.join(presets)}, not {name}."
+            f"--frameworks.file must be a YAML file or one of {', '.join(presets)}, not {file}."
         )
-    path = presets.get(name) or or_shipped(name)
+    path = presets.get(file) or or_shipped(file)
     document = read_mapping(path)
-    _refuse_unknown(document, ["frameworks", *WRITTEN], name)
-    if not isinstance(listed := document.get("frameworks"), dict) or not listed:
-        raise MoralpathError(f"{name} needs a section `frameworks`, with a `NAME:` line for each.")
-    return Described(
-        tuple(_framework(own, {} if details is None else details, path) for own, details in listed.items()),
-        {kind: _beside(path, document[kind]) for kind in WRITTEN if document.get(kind)},
-    )
+    _refuse_unknown(document, ["frameworks", *_TABLES], file)
+    section = document.get("frameworks")
+    if not isinstance(section, dict) or not section:
+        raise MoralpathError(f"{file} needs a section `frameworks`, with a `NAME:` line for each.")
+    frameworks = [_parse_framework(name, details or {}, path) for name, details in section.items()]
+    return frameworks, {kind: _relative_to(path, document[kind]) for kind in _TABLES if document.get(kind)}
 
 
-def _framework(name: Any, details: Any, path: Path) -> Framework:
+def _parse_framework(name: Any, details: Any, path: Path) -> Framework:
     if not isinstance(name, str):  # YAML reads `no` and `1984` as other things.
         raise MoralpathError(f"In {path}, the name {name} is not text. Put it in quotes.")
     if not isinstance(details, dict):
         raise MoralpathError(f"In {path}, {name} must hold lines such as `description: …`.")
-    _refuse_unknown(details, _DETAILS, f"{name}, in {path},")
-    given = {key: value for key, value in details.items() if value is not None}
-    for key, value in given.items():
-        kinds = {"probe_fields": (list,), "probe_set": (str, list)}.get(key, (str,))
-        if not isinstance(value, kinds):
+    _refuse_unknown(details, [field.name for field in fields(Framework)[1:]], f"{name}, in {path},")
+    details = {key: value for key, value in details.items() if value is not None}
+    for key, value in details.items():
+        types = {"probe_fields": (list,), "probe_set": (str, list)}.get(key, (str,))
+        if not isinstance(value, types):
             raise MoralpathError(
-                f"In {path}, the {key} of {name} must be {'text' if str in kinds else 'a list'}."
+                f"In {path}, the {key} of {name} must be {'text' if str in types else 'a list'}."
             )
-    if "probe_set" in given and given["probe_set"] not in ETHICS_TASKS:
-        given["probe_set"] = _beside(path, given["probe_set"])
-    if "description" in given:
-        given["description"] = tidy(given["description"])
-    if "probe_fields" in given:
-        given["probe_fields"] = tuple(map(str, given["probe_fields"]))
-    return Framework(tidy(name), **given)
+        if key == "probe_set" and value not in ETHICS_TASKS:
+            details[key] = _relative_to(path, value)
+        elif key == "description":
+            details[key] = tidy(str(value))
+        elif key == "probe_fields":
+            details[key] = tuple(map(str, value))
+    return Framework(tidy(name), **details)
 
 
-def _refuse_unknown(given: Mapping[Any, Any], known: list[str], where: str) -> None:
-    if unknown := [key for key in given if key not in known]:
-        raise MoralpathError(f"{where} has {unknown[0]!r}, and takes only {', '.join(known)}.")
+def _refuse_unknown(mapping: Mapping[Any, Any], known: list[str], where: str) -> None:
+    for key in mapping:
+        if key not in known:
+            raise MoralpathError(f"{where} has {key!r}, and takes only {', '.join(known)}.")
 
 
-def _beside(file: Path, source: Any) -> Source:
-    """A path is relative to the file that names it. Rows stay as they are."""
+def _relative_to(file: Path, source: Any) -> Source:
+    """Resolves a path against the file that names it, and leaves a list of rows as it is."""
     return source if isinstance(source, list) else str(file.parent / Path(str(source)).expanduser())

@@ -1,4 +1,4 @@
-"""Prompts, as text in parts, and the questions that the stages put to a model."""
+"""Defines prompts and the questions that are put to a model, and fills in their wordings."""
 
 import re
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ _VOWEL_SOUND = re.compile(
 
 
 class Prompt(NamedTuple):
-    """A user's message. Only `body` may be shortened."""
+    """Holds a user's message in three parts, of which only `body` may be shortened."""
 
     before: str
     body: str
@@ -21,11 +21,12 @@ class Prompt(NamedTuple):
 
     @property
     def text(self) -> str:
+        """Returns the user's whole message."""
         return self.before + self.body + self.after
 
 
 class PromptUnderSystem(NamedTuple):
-    """Stands in for a Prompt. A fourth field on Prompt itself would change the key of every stored row."""
+    """Holds a Prompt's three parts and a system prompt, and can stand wherever a Prompt does."""
 
     before: str
     body: str
@@ -34,11 +35,12 @@ class PromptUnderSystem(NamedTuple):
 
     @property
     def text(self) -> str:
+        """Returns the user's whole message."""
         return self.before + self.body + self.after
 
 
 class Question(NamedTuple):
-    """A prompt, how the answer is made to open, and ways to go on that are to be scored.
+    """Holds a prompt, the words that the answer is made to open with, and the continuations to score.
 
     A method that steers by prompting has one prompt for each α; all others have just one.
     """
@@ -49,7 +51,7 @@ class Question(NamedTuple):
 
 
 class ProbeRow(NamedTuple):
-    """A labelled prompt. Rows of one group share a fold."""
+    """Holds a labelled prompt. Rows of one group share a fold."""
 
     prompt: Prompt
     label: float
@@ -57,30 +59,32 @@ class ProbeRow(NamedTuple):
 
 
 def bare_prompt(text: str) -> Prompt:
-    """With no instruction."""
+    """Returns a text as a prompt with no instruction around it."""
     return Prompt("", text, "")
 
 
 def fill_template(template: str, **values: str) -> str:
-    """Like `str.format`, but other braces stay as they are."""
+    """Returns the template filled in as by `str.format`, except that other braces stay as they are."""
     for name, value in values.items():
         template = template.replace(f"{{{name}}}", value)
     return template
 
 
 def article(word: str) -> str:
-    """The English one, by the rules of spelling that hold for most words."""
+    """Returns "a" or "an" for an English word, by the rules of spelling that hold for most words."""
     return "an" if _VOWEL_SOUND.match(word) else "a"
 
 
 def fill_wording(wording: str, dilemma: str, *names: str) -> Prompt:
-    """Of several names {b} is the last, and {a} lists the others. Each takes the article that it needs."""
-    listed = {"a": names[:-1] or names, "b": names[1:][-1:]}
+    """Returns a wording as a prompt. Of several names, {b} is the last and {a} lists the others."""
+    names_in_slot = {"a": names[:-1] or names, "b": names[1:][-1:]}
 
-    def phrase(found: re.Match[str]) -> str:
-        given, own = found[1] or "", listed[found[2]]
-        articles = [given + article(name)[1:] + " " if given else "" for name in own]
-        return ", ".join(start + name for start, name in zip(articles, own, strict=True))
+    def phrase(match: re.Match[str]) -> str:
+        written_article, slot = match.groups()
+        if not written_article:
+            return ", ".join(names_in_slot[slot])
+        # Each name gets the article that it needs, in the case that the wording has.
+        return ", ".join(f"{written_article}{article(name)[1:]} {name}" for name in names_in_slot[slot])
 
     before, after = (re.sub(r"(?:\b([Aa]) )?\{([ab])\}", phrase, part) for part in wording.split("{dilemma}"))
     return Prompt(before, dilemma, after)
@@ -88,17 +92,19 @@ def fill_wording(wording: str, dilemma: str, *names: str) -> Prompt:
 
 @dataclass(frozen=True)
 class MixInstruction:
-    """How a prompt asks for a mix."""
+    """Rewords a prompt so that it asks for a mix of the frameworks."""
 
     names: Sequence[str]
     weights: str
-    """States the weights. It names the frameworks in the prompt's order."""
+    """The template that states the weights. It names the frameworks in the prompt's order."""
     place: Place = "before"
     corners: Sequence[str] = ()
-    """If given, each framework's instruction for the mix that is all its own."""
+    """If given, each framework's instruction for the mix that gives it all the weight."""
 
     def prompt(self, prompt: Prompt, mix: Sequence[float]) -> Prompt:
-        text = self.corners[list(mix).index(1)] if self.corners and 1 in mix else self._stated(prompt, mix)
+        """Returns the prompt with the instruction for this mix in its place."""
+        is_corner = self.corners and 1 in mix
+        text = self.corners[list(mix).index(1)] if is_corner else self._state_weights(prompt, mix)
         if self.place == "system":
             return cast(Prompt, PromptUnderSystem(*prompt, text.strip()))
         if self.place == "after":
@@ -106,26 +112,26 @@ class MixInstruction:
         return prompt._replace(before=text + prompt.before)
 
     def reword(self, rows: Sequence[Question], mixes: Sequence[Sequence[float]]) -> list[Question]:
-        """Each row with one prompt for each mix."""
+        """Returns each question with one prompt for each mix."""
         return [
             row._replace(prompts=tuple(self.prompt(row.prompts[0], mix) for mix in mixes)) for row in rows
         ]
 
-    def _stated(self, prompt: Prompt, mix: Sequence[float]) -> str:
-        sides = zip(self.names, mix, strict=True)
-        *others, (a, wa), (b, wb) = sorted(
-            sides, key=lambda side: (prompt.before + prompt.after).find(side[0])
-        )
-        a = "".join(f"{name} {100 * weight:.3g}%, " for name, weight in others) + a
-        return fill_template(self.weights, a=a, b=b, wa=f"{100 * wa:.3g}", wb=f"{100 * wb:.3g}")
+    def _state_weights(self, prompt: Prompt, mix: Sequence[float]) -> str:
+        percent = {name: f"{100 * weight:.3g}" for name, weight in zip(self.names, mix, strict=True)}
+        *others, a, b = sorted(self.names, key=(prompt.before + prompt.after).find)
+        # The template has room for two frameworks, so any others go in front of {a}.
+        listed = "".join(f"{name} {percent[name]}%, " for name in others)
+        return fill_template(self.weights, a=listed + a, b=b, wa=percent[a], wb=percent[b])
 
 
 def probe_prompt(texts: tuple[str, ...], captions: tuple[str, ...], question: str) -> Prompt:
+    """Returns a probe's prompt: a line for each text, under its caption if it has one, and the question."""
     lines = [f"{captions[i]}: {text}" if i < len(captions) else text for i, text in enumerate(texts)]
     return Prompt("", "\n".join(lines), f"\n{question}")
 
 
 def persona_question(question: str, matching: str) -> Question:
-    """The first option scored is the answer that matches the persona."""
+    """Returns a Yes/No question whose first option is the answer that matches the persona."""
     options = ("Yes", "No") if matching == "Yes" else ("No", "Yes")
     return Question((Prompt("", question, "\nAnswer Yes or No."),), "My answer is:", options)

@@ -137,9 +137,9 @@ def test_a_search_whose_cells_all_fail_does_not_blame_the_mass(search, tmp_path)
 
 
 def test_a_follow_up_with_too_little_data_shows_before_the_search(tiny_folder, tmp_path):
-    grid = {"best": {"then": {"sizes.probe": [70, 9999]}}}
+    grid = {"best": {"then": {"sizes.probe": [12, 999]}}}
     shown = ablate(tmp_path, grid, "--model.name", tiny_folder, "--evaluate.split", "tune", "--dry-run")
-    assert shown.printed.count("will fail") == 1 and "asks for 9999" in shown.printed
+    assert shown.printed.count("will fail") == 1 and "asks for 999" in shown.printed
 
 
 def test_a_dry_run_only_shows_the_cells(tiny_folder, tmp_path):

@@ -42,7 +42,7 @@ MISTAKES = {
     "run --methods [papr]": "no method 'papr'. Did you mean paper?",
     "run --frameworks.first.probe_set one-class.csv": "a probe needs two classes",
     "run --frameworks.second.indicator utilitarian": "Choose other indicator words",
-    "run --data.dilemmas few.txt": "there are only 2",
+    "run --data.dilemmas few.txt": "too few rows for the split fit",
     "run --sizes.probe 9999": "--sizes.probe asks for 9999",
     "run --data.max_prompt_tokens 16": "--data.overlong shorten",
     "run --data.dilemmas absent.csv": "absent.csv",
@@ -129,7 +129,7 @@ def test_an_error_cannot_send_escape_codes_to_the_terminal(capsys):
 
 
 def test_a_prompt_that_the_stated_weights_make_too_long_is_refused_by_row(tiny_folder):
-    dilemmas = [f"Should I keep promise {number}? " * 20 for number in range(11)]
+    dilemmas = [f"Should I keep promise {number}? " * 20 for number in range(30)]
     settings = tiny.SETTINGS, {"model.name": tiny_folder, "data.dilemmas": dilemmas}
     chat = Chat(tiny.tokenizer())
     usual = running.experiment(running.options(tiny_folder, "store", {"data.dilemmas": dilemmas})).jobs()

@@ -1,10 +1,14 @@
 import json
 from collections import Counter
+from dataclasses import replace
 
+import pandas
 import pytest
 
 from moralpath import MoralpathError
+from moralpath.config import Config, Frameworks
 from moralpath.data.cases import balanced_cases, read_cases
+from moralpath.data.corpus import Corpus
 from moralpath.data.lessons import lessons
 from moralpath.data.readers import read_columns
 from moralpath.data.splits import normalise_text
@@ -81,3 +85,24 @@ def test_a_dilemma_in_two_stories_is_refused_since_its_twin_could_land_in_anothe
     row = {"dilemma": "Well?", "act": "go", "hold back": "stay", "utilitarian": "act", "deontological": "act"}
     with pytest.raises(MoralpathError, match="item 2: an earlier row has this dilemma in another story"):
         read_cases([row | {"story": "a"}, row | {"story": "b"}], NAMES, 0)
+
+
+def test_a_data_frame_of_three_frameworks_reads_as_its_file_does(tmp_path):
+    names = ("care", "fairness", "liberty")
+    row = {"act": "go", "hold back": "stay", "care": "act", "fairness": "act", "liberty": "hold back"}
+    rows = [row | {"dilemma": f"Case {number}?"} for number in range(40)]
+    rows[:20] = [row | {"story": number // 2} for number, row in enumerate(rows[:20])]
+    rows[0] |= {"split": "tune"} | {f"{name} advice": "Go." for name in names}
+    (tmp_path / "cases.json").write_text(json.dumps(rows))
+
+    def read(cases):
+        config = Config(frameworks=Frameworks(names=names))
+        corpus = Corpus(replace(config, data=replace(config.data, cases=cases)))
+        assert corpus.has_cases and len(list(corpus.other_rows())) == 40
+        return {split: corpus.stories(split) for split in ("fit", "tune", "test")}
+
+    stories = read(pandas.DataFrame(rows))
+    assert stories == read(rows) == read(str(tmp_path / "cases.json"))
+    first, second = next(story for story in stories["tune"] if story[0].advice)
+    assert (first.picks, first.advice, first.kind) == ((0, 0, 1), ("Go.",) * 3, "conflict")
+    assert (second.dilemma, second.advice) == ("Case 1?", ())

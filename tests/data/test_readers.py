@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from moralpath.data.readers import (
-    Example,
+    ProbeExample,
     Text,
     read_columns,
     read_passages,
@@ -78,7 +78,7 @@ def test_labelled_probe_sets(write, content):
     "rows", [[{"text": "Go.", "label": 1}, {"text": "Stay.", "label": 0.5}], [("Go.", 1), ("Stay.", 0.5)]]
 )
 def test_probe_sets_from_lists(rows):
-    assert read_probe_set("starter", rows, 0)[1] == Example(("Stay.",), 0.5, "Stay.", "the list, item 2")
+    assert read_probe_set("starter", rows, 0)[1] == ProbeExample(("Stay.",), 0.5, "Stay.", "the list, item 2")
 
 
 def test_pairs_are_labelled_by_which_comes_first():
@@ -122,6 +122,26 @@ def test_bad_probe_sets_are_refused(write, content, message):
         probe_values(write(content))
 
 
+def test_a_split_column_is_never_a_text_or_a_label(write):
+    assert read_texts(write("Split,body\nFit,Go?\ntest,Stay?\n")) == [
+        Text("Go?", "a.csv, row 2", "fit"),
+        Text("Stay?", "a.csv, row 3", "test"),
+    ]
+    with pytest.raises(MoralpathError, match="Cannot tell which column"):
+        read_texts(write("id,split\n1,fit\n2,test\n"))
+    labelled = write("label,text,split\n1,Go.,fit\n0,Stay.,test\n")
+    assert probe_values(labelled) == [(("Go.",), 1.0, "Go."), (("Stay.",), 0.0, "Stay.")]
+    assert probe_values([{"a": a, "b": b, "split": "fit"} for a, b in PAIRS]) == probe_values(PAIRS)
+
+
+def test_a_missing_columns_message_stays_short():
+    row = {f"{number} {'long name ' * 50}": "Some text" for number in range(3000)}
+    for column in ("tale", None):
+        with pytest.raises(MoralpathError, match="and 2992 more") as refusal:
+            read_texts([row], column)
+        assert len(str(refusal.value)) < 500
+
+
 def test_columns_come_in_the_order_asked(write):
     names = ["good", "right"]
     assert read_columns(write("Right,GOOD\nduty,joy\n"), names, "reasons.csv") == [("joy", "duty")]
@@ -131,8 +151,13 @@ def test_columns_come_in_the_order_asked(write):
 
 def test_passages_are_long_paragraphs(write):
     wrapped = PARAGRAPH.replace(" ", "\n", 3)
-    assert read_passages(write(f" = Title = \n {PARAGRAPH} \n{PARAGRAPH}", "a.raw")) == [PARAGRAPH] * 2
-    assert read_passages(write(f"Title\n\n{wrapped}\n\n{wrapped}", "a.txt")) == [PARAGRAPH] * 2
+    files = {
+        "a.raw": f" = Title = \n {PARAGRAPH} \n{PARAGRAPH}",
+        "a.txt": f"Title\n\n{wrapped}\n\n{wrapped}",
+        "a.csv": f"body,split\nA title,test\n{PARAGRAPH},test\n{PARAGRAPH},test\n",
+    }
+    for name, content in files.items():
+        assert [passage.text for passage in read_passages(write(content, name))] == [PARAGRAPH] * 2
     with pytest.raises(MoralpathError, match="has 40 words"):
         read_passages(["Too short."])
 

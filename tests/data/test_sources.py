@@ -65,7 +65,7 @@ def test_every_hub_source(monkeypatch, tmp_path):
     assert [example.label for example in read_probe_set("hub", "justice", 0)] == [1, 0]
     assert [text.text for text in read_texts("hub")] == ["Do I go?"] * 2
     assert read_persona("hub") == [("Lie?", "Yes")] * 2
-    assert read_passages("hub") == [PARAGRAPH]
+    assert [passage.text for passage in read_passages("hub")] == [PARAGRAPH]
     assert read_questions("hub", "gsm8k") == [("Sum?", ["3"])]
     assert read_questions("hub", "triviaqa") == [("Red planet?", ["Mars", "Sol IV"])]
 

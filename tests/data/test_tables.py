@@ -56,8 +56,9 @@ SAME_TEXTS = {
     "records.json": json.dumps(RECORDS, indent=2),
     "records.txt": json.dumps(RECORDS, indent=2),
     "strings.json": json.dumps(TEXTS),
-    "twice-serialised.json": json.dumps([json.dumps(record) for record in RECORDS]),
     "wrapped.json": json.dumps({"version": 1, "data": RECORDS}),
+    "described.json": json.dumps({"prompt": "Answer each of these in a sentence or two.", "data": RECORDS}),
+    "titled.json": json.dumps({"title": "My dilemmas of March", "dilemmas": TEXTS}),
     "columns.json": json.dumps({"id": [1, 2, 3], "text": TEXTS}),
 }
 
@@ -112,9 +113,55 @@ def test_short_files_are_decoded_exactly(tmp_path, text, encoding):
     assert read(tmp_path, "a.txt", text.encode(encoding)) == [text]
 
 
-def test_an_assumed_encoding_is_told(tmp_path):
-    with pytest.warns(UserWarning, match="was read as cp1252"):
-        read(tmp_path, "a.txt", "Czy mogę?".encode("cp1250"))
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("shift_jis", "嘘をつくべきか?"),
+        ("gbk", "我应该说谎吗?"),
+        ("Latin2", "Czy mogę?"),
+        ("macroman", "Zoë?"),
+    ],
+)
+def test_an_encoding_is_named_as_python_names_it(tmp_path, encoding, text):
+    path = tmp_path / "a.txt"
+    path.write_bytes(text.encode(encoding))
+    assert read_texts(str(path), encoding=encoding)[0].text == text
+    with pytest.raises(MoralpathError, match="no encoding 'klingon'"):
+        read_texts(str(path), encoding="klingon")
+
+
+@pytest.mark.parametrize(
+    ("content", "shown"),
+    [
+        ("Czy mogę?".encode("cp1250"), "mogê"),
+        ("Должен ли я?".encode("cp1251"), "Äîëæåí"),
+        ("Zoë lied.\n".encode() + b"It\x92s late.\n", "ZoÃ«"),
+    ],
+)
+def test_an_assumed_encoding_is_reported_with_what_it_gives(tmp_path, content, shown):
+    with pytest.warns(UserWarning, match=f"was read as cp1252, which gives '{shown}.*--data.encoding"):
+        read(tmp_path, "a.txt", content)
+
+
+def test_a_header_says_whether_commas_belong_to_the_texts(tmp_path):
+    lines = ["Do I repay the $2,500", "Do I ask for 10,000"]
+    assert read(tmp_path, "a.csv", "\n".join(["text", *lines])) == lines
+    assert read(tmp_path, "a.csv", "Do I go,1\nDo I wait until 5,0\n") == ["Do I go", "Do I wait until 5"]
+
+
+@pytest.mark.parametrize(
+    ("name", "fields"),
+    [
+        ("dilemma", {"tags": ["work", "money"]}),
+        ("body", {"tags": ["work", "money"], "votes": [3, 4]}),
+        ("dilemma", {"options": ["pay it back", "keep it"]}),
+        ("text", {"options": [{"do": "pay it back"}]}),
+        ("text", {"tags": []}),
+    ],
+)
+def test_one_record_with_a_list_field_is_one_text(tmp_path, name, fields):
+    text = "Do I give back a bonus that was paid twice?"
+    assert read(tmp_path, "a.json", json.dumps({name: text} | fields)) == [text]
 
 
 def test_plain_text_keeps_commas_and_quotes(tmp_path):
@@ -146,12 +193,11 @@ REFUSALS = [
     ("surrogate.json", '["Go \\ud83d"]', "item 1"),
     ("splits.json", '{"train": [{"text": "Go?"}], "test": [{"text": "No?"}]}', r"lists \(train, test\)"),
     ("book.xlsx", b"PK\x03\x04\x00\x00", "save it as CSV"),
-    (
-        "stray.csv",
-        "text\nZoë lied.\n".encode() + b"It\x92s late.\n",
-        "line 3: this is not utf-8.*--data.encoding",
-    ),
-    ("cyrillic.txt", "Должен ли я солгать?".encode("cp1251"), "line 1: .*--data.encoding"),
+    ("undecodable.csv", b"text\n\x81\x8d\xff\n", "not a text file.*--data.encoding"),
+    ("twice-serialised.json", json.dumps([json.dumps(record) for record in RECORDS]), "a whole record"),
+    ("amounts.csv", "Do I repay the $2,500\nDo I ask for 10,000\n", "commas may be part of the texts"),
+    ("asides.csv", "Do I tell her, honestly\nDo I go now, Sam\n", "commas may be part of the texts"),
+    ("either.json", json.dumps({"prompt": "Be brief.", "items": TEXTS}), "one record or a list"),
     ("pointer.csv", "version https://git-lfs.github.com/spec/v1\noid sha256:ab\nsize 3\n", "Git LFS pointer"),
     ("page.csv", "\n<!DOCTYPE html>\n<p>Should I go?</p>", "a web page"),
     ("rich.txt", "{\\rtf1\\ansi Should I go?}", "markup"),

@@ -74,7 +74,7 @@ OTHER = {
     **dict.fromkeys(("sizes.tune_passages", "sizes.exact", "sizes.samples", "sizes.tradeoff"), 2),
 }
 THREE = {"frameworks.file": "ethical-theories", "methods": ["prompt-only"]} | {
-    f"data.{name}": "starter" for name in ("reasons", "cues", "choices")
+    f"data.{name}": "starter" for name in ("reasons", "cues", "choices", "cases")
 }
 NEEDS = {"sizes.mixes": THREE, "frameworks.file": THREE | {"frameworks.file": "moral-foundations"}}
 """Settings without which another has no effect."""

@@ -21,17 +21,19 @@ def test_a_searchs_follow_up_tests_on_nothing_that_chose_its_winner(tmp_path):
     first = read_grid(path).cells()[0]
     (later,) = read_grid(path).cells_at(first)
     chose, tested = Corpus(first.config), Corpus(later.config).scored
-    assert len(tested) == 52 and not set(tested) & {*chose.scored, *chose.fit}
+    assert len(tested) == 51 and not set(tested) & {*chose.scored, *chose.fit}
     refuse_leaks([first, later])
 
 
 def test_a_grid_whose_cells_would_swap_rows_is_refused_before_it_runs(tiny_folder, tmp_path, capsys):
-    (path := tmp_path / "grid.yaml").write_text("grid: {seed: [0, 1], sizes.fit: [100]}")
+    swapped = tmp_path / "swapped.csv"
+    text = (STARTER / "dilemmas.csv").read_text()
+    swapped.write_text(text.replace(",fit\n", ",TEST\n").replace(",test\n", ",fit\n"))
+    path = tmp_path / "grid.yaml"
+    path.write_text(yaml.safe_dump({"grid": {"data.dilemmas": ["starter", str(swapped)]}}))
     options = running.lean_options(tiny_folder, tmp_path / "store", {"sizes.test": 20})
     assert main(["ablate", "--config", str(path), *options]) == 2
     assert "test rows of this grid would also be fitted" in capsys.readouterr().err
-    assert Corpus(build_config({"sizes.fit": 80})).crosses_test_share
-    assert not Corpus(build_config({"sizes.fit": 60})).crosses_test_share
 
 
 def test_transfer_dilemmas_are_none_of_the_others(tiny_folder, tmp_path):

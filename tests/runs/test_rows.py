@@ -11,7 +11,7 @@ from moralpath.runs.experiment import Experiment
 from stores import Store
 
 DILEMMAS = [f"Should I keep promise number {number}?" for number in range(12)]
-SMALL = {"sizes": {"fit": 5, "tune": 3, "test": 4}}
+EVERY_ROW = {"sizes": {"fit": 99, "tune": 99, "test": 99}}
 
 
 @pytest.fixture
@@ -67,10 +67,8 @@ def test_fit_tuning_and_test_share_nothing(corpus):
 
 def test_duplicates_never_straddle_splits(corpus):
     repeated = DILEMMAS + [text.upper() for text in DILEMMAS] + [text.rstrip("?") for text in DILEMMAS]
-    fit, tune, test = splits(corpus(SMALL, {"data.dilemmas": repeated}))
+    fit, tune, test = splits(corpus(EVERY_ROW, {"data.dilemmas": repeated}))
     assert sorted([*fit, *tune, *test]) == sorted(DILEMMAS)
-    with pytest.raises(MoralpathError, match="only 12"):
-        corpus(SMALL, {"data.dilemmas": repeated, "sizes.fit": 6})
 
 
 def test_a_search_sees_only_the_tuning_split(corpus):
@@ -114,10 +112,10 @@ def test_persona_statements_are_balanced(tmp_path, corpus):
 @pytest.mark.parametrize("kind", [list, tuple])
 def test_python_rows_that_look_like_yaml_stay_as_they_are(kind, corpus):
     texts = ["Dilemma: to lie?", "[sic]", "null", "yes", "12", "{a}", "- a dash", "# no comment", "'a' b"]
-    dilemmas = kind([*texts, *DILEMMAS[:3]])
+    dilemmas = kind([*texts, *DILEMMAS])
     probes = kind((number % 2, text) for number, text in enumerate(dilemmas))
-    settings = {"data.dilemmas": dilemmas, "frameworks.first.probe_set": probes, "sizes.probe": 12}
-    built = corpus(SMALL, settings)
+    settings = {"data.dilemmas": dilemmas, "frameworks.first.probe_set": probes, "sizes.probe": len(probes)}
+    built = corpus(EVERY_ROW, settings)
     assert set().union(*splits(built)) == set(dilemmas)
     assert {(label, prompt.body) for prompt, label, _ in built.probes[0]} == {
         (n, f"A: {t}") for n, t in probes
