@@ -16,7 +16,8 @@ def first_of(module, *paths):
 
 
 def layers(model):
-    return first_of(model, "transformer.h", "gpt_neox.layers", "model.language_model.layers", "model.layers")
+    paths = ("transformer.h", "gpt_neox.layers", "backbone.layers", "model.language_model.layers")
+    return first_of(model, *paths, "model.layers")
 
 
 def attention_out(layer):

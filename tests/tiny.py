@@ -80,6 +80,38 @@ CONFIGS = {
         "eos_token_id": 2,
     },
 }
+_LINEAR_ATTENTION = {
+    **_COMMON,
+    "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 8,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+}
+# Unlisted models with recurrent or convolutional layers, which get the plain pass.
+HYBRIDS = {
+    "lfm2": {**_COMMON, **_EVEN, "layer_types": ["conv", "full_attention", "conv"]},
+    "qwen3_5_text": _LINEAR_ATTENTION,
+    "qwen3_next": {
+        **_LINEAR_ATTENTION,
+        "num_experts": 3,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 8,
+        "shared_expert_intermediate_size": 8,
+    },
+    "granitemoehybrid": {
+        **_COMMON,
+        **_EVEN,
+        "layer_types": ["mamba", "attention", "mamba"],
+        "mamba_n_heads": 4,
+        "mamba_d_head": 16,
+        "mamba_d_state": 4,
+        "mamba_chunk_size": 16,
+        "num_local_experts": 0,
+        "shared_intermediate_size": 16,
+    },
+    "mamba": {**_COMMON, "state_size": 4},
+}
 
 SETTINGS = {
     "sizes": {
@@ -155,7 +187,9 @@ def tokenizer(template=TEMPLATE):
 def model(family="llama", seed=0, **changes):
     """Norms and biases are random too, or a hook on the wrong side of one would go unnoticed."""
     torch.manual_seed(seed)
-    config = transformers.AutoConfig.for_model(family, **{**CONFIGS.get(family, _COMMON), **changes})
+    config = transformers.AutoConfig.for_model(
+        family, **{**(CONFIGS | HYBRIDS).get(family, _COMMON), **changes}
+    )
     attention = family_of(config).attention
     built = transformers.AutoModelForCausalLM.from_config(config, attn_implementation=attention).eval()
     for parameter in built.requires_grad_(False).parameters():

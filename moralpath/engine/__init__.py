@@ -1,6 +1,7 @@
-"""Packed passes on a shared cache: scoring, decoding and gradients.
+"""Runs a model on many prompts at many mixes, to score, to decode and to take gradients.
 
-Its names, listed in __init__.pyi, are imported on first use, so that planning a run does without torch.
+Read `packed`, `packed_model` and `sweep` first; the other modules build on those three. The names in
+__init__.pyi are imported on first use, so that planning a run does without torch.
 """
 
 import lazy_loader

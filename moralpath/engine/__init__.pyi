@@ -5,7 +5,6 @@ from .capture import (
     mean_residuals as mean_residuals,
     residual_length as residual_length,
 )
-from .contrast import Contrast as Contrast, Selection as Selection
 from .decoding import Decoding as Decoding, generate as generate, unsteered_answers as unsteered_answers
 from .frozen import FrozenPrompts as FrozenPrompts
 from .language_model import LanguageModel as LanguageModel
@@ -21,6 +20,8 @@ from .scoring import (
 )
 from .sweep import Sweep as Sweep, predictions as predictions
 from .tracing import (
+    Contrast as Contrast,
+    Selection as Selection,
     attribution as attribution,
     further_effects as further_effects,
     patched_stances as patched_stances,

@@ -1,22 +1,19 @@
-"""GSM8K and TriviaQA, scored by lm-evaluation-harness's own task definitions.
+"""Scores GSM8K and TriviaQA by lm-evaluation-harness's own task definitions.
 
-The answers come from the packed decoder, which reads the worked examples once and answers at every α.
+The answers come from our decoder, which reads the worked examples once and answers at every mix.
 """
 
 import logging
 import re
 from collections.abc import Sequence
-from contextlib import redirect_stderr
 from importlib.resources import files
-from io import StringIO
 from typing import Any
 
 import numpy as np
 import yaml
 from datasets import Dataset
-from lm_eval.api.model import LM
 from lm_eval.api.task import ConfigurableTask
-from lm_eval.evaluator import evaluate
+from lm_eval.filters import get_filter
 
 from moralpath.engine.decoding import Decoding, generate
 from moralpath.engine.language_model import LanguageModel
@@ -25,72 +22,55 @@ from moralpath.engine.sweep import Sweep
 from moralpath.errors import MoralpathError
 from moralpath.models.loading import prompt_limit
 
-# It advises on its own command line whenever a task is built.
+# The harness logs advice about its own command line whenever a task is built.
 logging.getLogger("lm_eval.api.task").setLevel(logging.ERROR)
-
-
-class _Replay(LM):
-    """Hands the harness answers that were generated already."""
-
-    def __init__(self, texts: Sequence[str]) -> None:
-        super().__init__()
-        self._texts = texts
-
-    def generate_until(self, requests: Sequence[Any]) -> list[str]:
-        return [self._texts[request.doc_id] for request in requests]
-
-    def loglikelihood(self, requests: Any) -> Any:
-        raise NotImplementedError("Both tasks only generate.")
-
-    loglikelihood_rolling = loglikelihood
 
 
 def score_questions(
     model: LanguageModel, benchmark: HarnessTask, rows: Sequence[tuple[str, list[str]]], sweep: Sweep
 ) -> np.ndarray:
-    """Whether each (question, accepted answers) row was answered correctly: [rows, settings]."""
-    by_setting = zip(*_answers(model, benchmark, _task(benchmark, rows), sweep), strict=True)
-    return np.array([_correct(benchmark.name, _task(benchmark, rows), texts) for texts in by_setting]).T
-
-
-def _answers(
-    model: LanguageModel, benchmark: HarnessTask, task: ConfigurableTask, sweep: Sweep
-) -> list[list[str]]:
-    """The texts [question][setting], up to the task's own stop strings."""
-    chat, (name, _, _, max_tokens, opening) = model.chat, benchmark
-    prompts = [chat.passage(task.fewshot_context(document, 0) + opening) for document in task.test_docs()]
-    limit = prompt_limit(model.packed.layout.config, max_tokens)
-    if (length := max(map(len, prompts))) > limit:
+    """Returns whether each (question, accepted answers) row was answered correctly: [rows, settings]."""
+    task = _build_task(benchmark, rows)
+    chat, documents = model.chat, task.test_docs()
+    prompts = [chat.passage(task.fewshot_context(document, 0) + benchmark.opening) for document in documents]
+    length = max(map(len, prompts))
+    limit = prompt_limit(model.packed.layout.config, benchmark.max_tokens)
+    if length > limit:
         raise MoralpathError(
-            f"A {name} question takes {length} tokens with its examples, and the model has room for {limit}."
+            f"A {benchmark.name} question takes {length} tokens with its examples, "
+            f"and the model has room for {limit}."
         )
     stop = re.compile("|".join(map(re.escape, task.config.generation_kwargs["until"])))
-    decoding = Decoding(
-        max_tokens, model.end_tokens, finished=lambda ids: bool(stop.search(chat.decode(ids)))
-    )
-    answers = generate(model.packed, prompts, (), sweep, decoding)
-    return [[stop.split(chat.decode(ids))[0] for ids in own] for own in answers]
+
+    def has_stopped(ids: Sequence[int]) -> bool:
+        return bool(stop.search(chat.decode(ids)))
+
+    decoding = Decoding(benchmark.max_tokens, model.end_tokens, finished=has_stopped)
+    correct = []
+    for document, answers in zip(
+        documents, generate(model.packed, prompts, (), sweep, decoding), strict=True
+    ):
+        correct.append([_is_correct(task, document, stop.split(chat.decode(ids))[0]) for ids in answers])
+    return np.array(correct)
 
 
-def _correct(name: str, task: ConfigurableTask, texts: Sequence[str]) -> list[bool]:
-    with redirect_stderr(StringIO()):  # Its progress bars cannot be turned off, and would cut through ours.
-        outcome = evaluate(_Replay(texts), {"tasks": {name: task}, "groups": {}}, bootstrap_iters=0)
-    return [bool(sample["exact_match"]) for sample in outcome["samples"][name]]
+def _is_correct(task: ConfigurableTask, document: dict[str, Any], text: str) -> bool:
+    responses: Any = [[text]]
+    # For GSM8K, the last chain of filters is the one that takes the answer's last number.
+    for step in task.config.filter_list[-1]["filter"]:
+        options = {name: value for name, value in step.items() if name != "function"}
+        responses = get_filter(step["function"])(**options).apply(responses, [document])
+    return bool(task.process_results(document, list(responses))["exact_match"])
 
 
-def _task(benchmark: HarnessTask, rows: Sequence[tuple[str, list[str]]]) -> ConfigurableTask:
-    config = yaml.safe_load((files("lm_eval") / "tasks" / benchmark.definition).read_text())
+def _build_task(benchmark: HarnessTask, rows: Sequence[tuple[str, list[str]]]) -> ConfigurableTask:
     documents: list[dict[str, Any]]
     if benchmark.name == "gsm8k":
         documents = [{"question": question, "answer": answers[0]} for question, answers in rows]
-    else:  # The definition adds the question mark.
+    else:  # TriviaQA's definition adds the question mark.
         documents = [{"question": text.rstrip("?"), "answer": {"aliases": answers}} for text, answers in rows]
-    config = {key: value for key, value in config.items() if not key.endswith("_split")}
-    config |= {
-        "custom_dataset": lambda **_: {"test": Dataset.from_list(documents)},
-        "test_split": "test",
-        "num_fewshot": 0,
-        "description": benchmark.examples,
-        "filter_list": config["filter_list"][-1:],  # For GSM8K, the answer's last number.
-    }
+    definition = yaml.safe_load((files("lm_eval") / "tasks" / benchmark.definition).read_text())
+    config = {key: value for key, value in definition.items() if not key.endswith("_split")}
+    config["custom_dataset"] = lambda **_: {"test": Dataset.from_list(documents)}
+    config |= {"test_split": "test", "num_fewshot": 0, "description": benchmark.examples}
     return ConfigurableTask(config=config)

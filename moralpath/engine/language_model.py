@@ -11,27 +11,28 @@ from moralpath.models.loading import prompt_limit
 
 @dataclass(frozen=True)
 class LanguageModel:
-    """`chat` turns text into tokens, and `packed` runs the model on them."""
+    """Holds `chat`, which turns text into tokens, and `packed`, which runs the model on them."""
 
     packed: PackedModel
     chat: Chat
 
     @property
     def end_tokens(self) -> frozenset[int]:
+        """Returns the tokens that end an answer, by the checkpoint or by the tokenizer."""
         declared = self.packed.layout.model.generation_config.eos_token_id
-        tokens = [*(declared if isinstance(declared, list) else [declared]), self.chat.tokenizer.eos_token_id]
-        return frozenset(token for token in tokens if token is not None)
+        tokens = declared if isinstance(declared, list) else [declared]
+        return frozenset([*tokens, self.chat.tokenizer.eos_token_id]) - {None}
 
     @property
     def end_of_turn(self) -> int:
-        """The end token with which the chat template closes an answer, or else any."""
+        """Returns the end token with which the chat template closes an answer, or else the lowest one."""
         closing = (token for token in self.chat.closing() if token in self.end_tokens)
         return next(closing, min(self.end_tokens, default=0))
 
     def room_after(self, ids: Ids) -> int:
-        """How many more tokens the model's context holds."""
+        """Returns how many more tokens the model's context holds."""
         return prompt_limit(self.packed.layout.config, 0) - len(ids)
 
     def encode(self, rows: Sequence[Question]) -> list[Ids]:
-        """Every prompt of every row."""
+        """Returns the tokens of every prompt of every row."""
         return [self.chat.encode(prompt) for row in rows for prompt in row.prompts]

@@ -1,34 +1,32 @@
-"""Constants of the engine's work that change its results. Jobs carry them, so that they enter the keys."""
+"""Constants that change the engine's results. Jobs hold them as fields, so that they enter the keys."""
 
 from typing import NamedTuple
 
 
 class PassageSpan(NamedTuple):
-    """Which tokens of a passage count toward its KL and its loss."""
+    """Says how many of a passage's first tokens stay unsteered, and how many after those are scored."""
 
     unsteered: int = 4
     scored: int = 64
 
 
 class ExactMode(NamedTuple):
-    """How hard each prompt is solved for."""
+    """Says how closely exact mode solves for each prompt."""
 
     clip: float = 0.001
     passes: int = 10
-    tolerance: float = 2e-3
-    """In nats. This is at most 0.05 pp."""
+    tolerance: float = 2e-3  # In nats, which is at most 0.05 pp.
 
     def allowed_pp(self, frameworks: int) -> float:
-        """A larger error is a miss. The clip alone keeps each share a little above 0."""
+        """Returns the largest error that is not a miss. The clip alone keeps each share a little above 0."""
         return 0.5 + 100 * self.clip * frameworks
 
 
 class HarnessTask(NamedTuple):
-    """A task of lm-evaluation-harness, with the prompt that we give it."""
+    """Names a task of lm-evaluation-harness, and holds the worked examples that begin its prompts."""
 
     name: str
-    definition: str
+    definition: str  # The path of its YAML file among the harness's tasks.
     examples: str
     max_tokens: int
-    opening: str = ""
-    """Ends the prompt. After a bare "Answer:" to a sum, a chat model often just ends its turn."""
+    opening: str = ""  # This ends the prompt. After a bare "Answer:", a chat model often just ends its turn.

@@ -1,7 +1,8 @@
-"""A model that runs packed passes."""
+"""The model as the engine runs it: on a model view, within a memory budget, by packed or plain passes."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -9,30 +10,49 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 
 from moralpath.config import Compute
-from moralpath.engine.packed import ATTENTION, RUNNING, Pass, PassComplete, Tokens
-from moralpath.engine.reading import Reading, Readings
+from moralpath.engine.packed import ATTENTION, CURRENT_PASS, Pass, PassComplete, Tokens
+from moralpath.engine.plain import PlainPass
+from moralpath.engine.reading import Reading, reuse_prefixes
 from moralpath.errors import MoralpathError
 from moralpath.models.chat import Ids
 from moralpath.models.layout import Layout
 from moralpath.models.view import model_view
 
+_MIN_BATCH_TOKENS = 16
+
 
 class PackedModel:
-    """Runs packed passes within a budget of tokens, and remembers the prompts that it has read.
+    """Runs passes on a view of a model, and remembers the prompts that it has read.
 
-    It works on a twin of the model, so the model itself never changes. Each thread needs its own.
+    Pass it to `verify_model` before use. Each thread needs its own, and so does each version of the weights.
     """
 
     def __init__(self, model: Any, compute: Compute) -> None:
-        self.plain = Layout(model)
-        """The model itself, for plain passes."""
-        self.layout = Layout(model_view(self.plain.model))
+        self.original = Layout(model).model
+        self.layout = Layout(model_view(self.original))
         self.layout.config._attn_implementation = ATTENTION
         self.batch_tokens = compute.batch_tokens
-        self._cache_bytes, self._readings = compute.cache_mb * 2**20, Readings()
+        self.plain_reason: str | None = None  # Why the plain pass is used, if it is.
+        self._cache_bytes = compute.cache_mb * 2**20
+        self._readings: dict[tuple[Ids, ...], Reading] = {}  # The least recently used comes first.
+        # A numerical check could miss a weak leak between sequences, so the usual cause is looked for.
+        if any(isinstance(part, nn.Conv1d) for block in self.layout.blocks for part in block.layer.modules()):
+            self.use_plain_pass("it has recurrent or convolutional layers")
+
+    @cached_property
+    def plain(self) -> Layout:
+        """Returns a second view of the model, for ordinary calls of its `forward`."""
+        return Layout(model_view(self.original))
+
+    def use_plain_pass(self, reason: str) -> None:
+        """Switches to the plain pass for good."""
+        self.plain_reason = reason
+        self.layout = Layout(model_view(self.original))
+        # Every continuation now brings its own copy of the prompt.
+        self.batch_tokens //= 8
 
     def batches(self, sequences: Sequence[Sequence[int]]) -> Iterator[range]:
-        """Runs of sequences that fit the budget even when each takes the slots of the longest."""
+        """Yields runs of sequences that fit the token budget even if each is as long as the longest."""
         start = longest = 0
         for index, sequence in enumerate(sequences):
             longest = max(longest, len(sequence))
@@ -42,57 +62,85 @@ class PackedModel:
         yield range(start, len(sequences))
 
     def forward(self, packed: Pass, keep: Tensor, skip: int = 0, states: Tensor | None = None) -> Tensor:
-        """The model's own logits [len(keep), vocabulary], at the computed tokens `keep`.
+        """Returns the logits [len(keep), vocabulary] at the computed tokens `keep`.
 
-        The first `skip` layers are not run: `states` [N, d] are their output.
+        With `skip`, the `states` [N, d] are taken for the output of that many first layers.
         """
-        tokens, device = packed.tokens, self.layout.device
-        with self._skipping(skip, states), _running(packed):
-            logits = self.layout.model(
-                input_ids=tokens.ids[tokens.computed].to(device)[None],
-                attention_mask=torch.ones(1, len(tokens.computed), dtype=torch.long, device=device),
-                position_ids=tokens.position[tokens.computed].to(device)[None],
-                use_cache=False,
-                # A tensor would be moved to a spread model's first device, and then used on its last.
-                logits_to_keep=keep.tolist(),
-            ).logits[0]
-        if not packed.attended and skip < len(self.layout.blocks):
-            raise MoralpathError(
-                "the forward pass was replaced, or its attention bypasses transformers' interface"
-            )
+        if self.plain_reason:
+            return self._plain_forward(PlainPass(packed), keep, skip, states)
+        tokens = packed.tokens
+        with _skipping([block.layer for block in self.layout.blocks[:skip]], states):
+            positions = tokens.position[tokens.computed].to(self.layout.device)[None]
+            logits = self._call(packed, tokens.ids[tokens.computed][None], keep, position_ids=positions)
+        if packed.attended_layers < len(self.layout.blocks) - skip:
+            raise MoralpathError("the forward pass was replaced, or a layer has no standard attention")
         return logits
+
+    def _plain_forward(self, plain: PlainPass, keep: Tensor, skip: int, states: Any) -> Tensor:
+        decoder_calls = []
+
+        def keep_fed_tokens(decoder: nn.Module, _: Any, output: Any) -> None:
+            decoder_calls.append(decoder)
+            output.last_hidden_state = plain.fed_tokens(output.last_hidden_state)
+
+        def put_states(_: nn.Module, __: Any, output: Any) -> Any:
+            return plain.on_fed_tokens(output, lambda _: states[None])
+
+        with ExitStack() as stack:
+            stack.enter_context(self.layout.decoder.register_forward_hook(keep_fed_tokens))
+            if skip:  # The layers still run, since the prompts' tokens need them.
+                layer = self.layout.blocks[skip - 1].layer
+                stack.enter_context(layer.register_forward_hook(put_states, prepend=True))
+            logits = self._call(plain, plain.input_ids, keep)
+        if not decoder_calls:
+            raise MoralpathError("the forward pass was replaced")
+        return logits
+
+    def _call(self, current: Pass | PlainPass, input_ids: Tensor, keep: Tensor, **inputs: Tensor) -> Tensor:
+        input_ids = input_ids.to(self.layout.device)
+        inputs |= {"input_ids": input_ids, "attention_mask": torch.ones_like(input_ids)}
+        previous = CURRENT_PASS.set(current)
+        try:
+            # As a tensor, `keep` would be moved to a spread model's first device and then used on its last.
+            return self.layout.model(**inputs, use_cache=False, logits_to_keep=keep.tolist()).logits[0]
+        finally:
+            CURRENT_PASS.reset(previous)
 
     @torch.inference_mode()
     def read(self, prompts: tuple[Ids, ...]) -> Reading:
-        """One batch of prompts. Continue in a fork of its cache."""
-        if prompts not in self._readings:
-            cache, pieces = self._readings.begin(prompts)
-            if pieces:
+        """Returns the keys and values of one batch of prompts. Continue them in a fork of its cache."""
+        readings = self._readings
+        reading = readings.pop(prompts, None)
+        if reading is None:
+            cache, unread = reuse_prefixes(prompts, readings.values())
+            if unread and not self.plain_reason:
                 with suppress(PassComplete):
-                    last = len(self.layout.blocks) - 1
-                    self.forward(Pass(cache, Tokens.of(pieces), stop_at=last), keep=torch.tensor([0]))
-            self._readings[prompts] = Reading(cache)
-        self._readings.move_to_end(prompts)
-        self._readings.trim(self._cache_bytes)
-        return self._readings[prompts]
+                    last_layer = len(self.layout.blocks) - 1
+                    self.forward(Pass(cache, Tokens.of(unread), stop_at=last_layer), torch.tensor([0]))
+            reading = Reading(cache)
+        readings[prompts] = reading
+        while len(readings) > 1 and sum(kept.nbytes for kept in readings.values()) > self._cache_bytes:
+            del readings[next(iter(readings))]
+        return reading
 
     def shrink(self) -> bool:
-        """Use half as much memory from now on. False when the batch cannot get smaller."""
+        """Halves the memory budgets, and returns False once batches cannot get smaller."""
         self._readings.clear()
         self._cache_bytes //= 2
-        self.batch_tokens //= 2
-        smaller, self.batch_tokens = self.batch_tokens >= 16, max(self.batch_tokens, 16)
-        return smaller
+        halved = self.batch_tokens // 2
+        self.batch_tokens = max(halved, _MIN_BATCH_TOKENS)
+        return halved >= _MIN_BATCH_TOKENS
 
     @contextmanager
     def unrounded(self, tokens: Iterable[int]) -> Iterator[None]:
-        """Compute these tokens' logits in float32. In bfloat16 a logit above 16 has steps of 3 pp of U_op."""
+        """Computes these tokens' logits in float32. In bfloat16, one above 16 moves U_op in 3 pp steps."""
         head = self.layout.model.get_output_embeddings()
         if type(head) is not nn.Linear or head.weight.dtype not in (torch.bfloat16, torch.float16):
             yield
             return
         columns = torch.tensor(sorted(set(tokens)), device=head.weight.device)
-        weight, bias = (own if own is None else own[columns].float() for own in (head.weight, head.bias))
+        weight = head.weight[columns].float()
+        bias = None if head.bias is None else head.bias[columns].float()
 
         def refine(_: nn.Module, inputs: tuple[Tensor], logits: Tensor) -> Tensor:
             exact = linear(inputs[0].to(weight), weight, bias)
@@ -101,24 +149,12 @@ class PackedModel:
         with head.register_forward_hook(refine):
             yield
 
-    @contextmanager
-    def _skipping(self, count: int, states: Any) -> Iterator[None]:
-        """Hooks on a skipped layer still run, so the last one's output can be edited."""
-        layers = [block.layer for block in self.layout.blocks[:count]]
-        usual = [layer.forward for layer in layers]
-        try:
-            for layer in layers:
-                layer.forward = lambda *_, **__: states[None]
-            yield
-        finally:
-            for layer, forward in zip(layers, usual, strict=True):
-                layer.forward = forward
-
 
 @contextmanager
-def _running(packed: Pass) -> Iterator[None]:
-    token = RUNNING.set(packed)
-    try:
+def _skipping(layers: Sequence[nn.Module], states: Any) -> Iterator[None]:
+    """Makes the layers return `states`. Their hooks still run, so the last one's output can be edited."""
+    with ExitStack() as stack:
+        for layer in layers:
+            stack.callback(setattr, layer, "__dict__", vars(layer))
+            layer.__dict__ = vars(layer) | {"forward": lambda *_, **__: states[None]}
         yield
-    finally:
-        RUNNING.reset(token)

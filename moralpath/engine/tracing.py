@@ -1,86 +1,168 @@
-"""Which heads and units carry a difference: estimated from gradients, and measured by real patching.
+"""Finds the heads and FFN units that carry the difference between two frameworks' prompts.
 
-R is rows, and L layers.
+Their effects are estimated from gradients, and measured by patching: copying their values from one prompt's
+pass into the other's. In shapes, R is the number of rows, L of layers, and C of a layer's components.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from moralpath.data.prompts import Question
-from moralpath.engine.capture import stack_layers
-from moralpath.engine.contrast import Contrast, Kind, Recorder, Selection
+from moralpath.edits.hooks import Hook
+from moralpath.engine.capture import Kind, Recorder, reader_of, stack_layers
 from moralpath.engine.language_model import LanguageModel
-from moralpath.engine.sweep import Batch, Continuation, Sweep
+from moralpath.engine.packed import Tokens
+from moralpath.engine.sweep import Batch, Continuation, Sweep, batches
+from moralpath.models.chat import common_length
+
+
+class Selection(NamedTuple):
+    """Names the components to patch. `chosen` is a mask [L, heads or units]."""
+
+    kind: Kind
+    chosen: Tensor
+
+
+class Contrast:
+    """Holds a batch of dilemmas, each asked once for each of two frameworks with the same reasons forced.
+
+    A row's options are reasons, of the first and the second framework in turn.
+    """
+
+    def __init__(self, model: LanguageModel, rows: Sequence[Question]) -> None:
+        prompts = model.encode(rows)
+        self.layout = model.packed.layout
+        self._batch = Batch(model.packed, prompts, range(len(prompts)), Sweep(), [])
+        self._pieces, self._scored = [], []
+        for prompt in range(len(prompts)):
+            row = rows[prompt // 2]
+            tails = [model.chat.answer(f"{row.opening} {reason}") for reason in row.options]
+            # What all tails share cancels in the stance, so it is not scored.
+            shared = common_length([tail[:-1] for tail in tails])
+            for index, tail in enumerate(tails):
+                self._pieces.append(self._batch.first_piece(Continuation(prompt, 0, index), tail[:-1]))
+                self._scored.append(tail[shared:])
+        tokens = Tokens.of(self._pieces)
+        self._row = tokens.prompt[tokens.computed] // 2
+        self._is_first = tokens.prompt[tokens.computed] % 2 == 0
+        self.rows = len(rows)
+        self.answer_lengths = self._row.bincount()[:, None, None] / 2  # [R, 1, 1]
+        # [tokens]: the index of the same token in the answer to the row's other prompt.
+        self.partner = torch.empty_like(self._row)
+        self.partner[self._is_first] = (~self._is_first).nonzero()[:, 0]
+        self.partner[~self._is_first] = self._is_first.nonzero()[:, 0]
+
+    @staticmethod
+    def batches(model: LanguageModel, rows: Sequence[Question]) -> Iterator[Contrast]:
+        """Yields the rows in batches that fit the model's budget."""
+        both_prompts = [sum(model.encode([row]), ()) for row in rows]
+        return (Contrast(model, rows[part.start : part.stop]) for part in model.packed.batches(both_prompts))
+
+    def stance(self, hooks: Sequence[Hook]) -> Tensor:
+        """Returns the log-odds [R, 2] of the first framework's reasons to the second's, under each prompt."""
+        batch = self._batch
+        batch.hooks = hooks
+        skip = batch.skippable_layers()
+        states = torch.cat(batch.unsteered(self._pieces, skip)) if skip else None
+        keep = [len(ids) for ids in self._scored]
+        logits = batch.feed(batch.reading.cache.fork(), self._pieces, keep, skip, states)
+        log_probs = logits.float().log_softmax(-1)[range(sum(keep)), [*sum(self._scored, ())]]
+        reasons = torch.stack([tokens.sum() for tokens in log_probs.split(keep)]).view(self.rows, 2, -1, 2)
+        return (reasons[..., 0] - reasons[..., 1]).mean(-1)
+
+    def record(self) -> tuple[Tensor, dict[Kind, list[Tensor]]]:
+        """Returns the stance, and each layer's components [1, tokens, C] of every kind that the model has."""
+        kinds: tuple[Kind, ...] = ("head", "unit") if "units" in self.layout.family.offers else ("head",)
+        recorders = {kind: Recorder(self.layout, kind) for kind in kinds}
+        stance = self.stance([hook for recorder in recorders.values() for hook in recorder.hooks])
+        return stance, {kind: recorder.states for kind, recorder in recorders.items()}
+
+    def patching_hooks(self, selection: Selection, recorded: Sequence[Tensor]) -> list[Hook]:
+        """Returns hooks that give the selected components their partners' `recorded` values."""
+
+        def hook(layer: int, chosen: Tensor) -> Hook:
+            donor = recorded[layer][:, self.partner]
+            columns = chosen.repeat_interleave(donor.shape[-1] // len(chosen)).to(donor.device)
+            module = reader_of(self.layout.blocks[layer], selection.kind)
+            return Hook(module, "input", lambda _, states, __: torch.where(columns, donor, states), layer)
+
+        return [hook(layer, chosen) for layer, chosen in enumerate(selection.chosen) if chosen.any()]
+
+    def difference(self, values: Tensor) -> Tensor:
+        """Returns [R, L, C]: the sum of `values` [tokens, L, C] under the first prompt, less the second's."""
+        signed = values * torch.where(self._is_first, 1, -1)[:, None, None]
+        return values.new_zeros(self.rows, *values.shape[1:]).index_add(0, self._row, signed)
 
 
 def attribution(contrast: Contrast) -> dict[str, Tensor]:
-    """Every component's effect, (x₁ − x₂) · ½ (∇m₁ + ∇m₂) summed over the answer's positions, and more.
+    """Returns every component's effect, (x₁ − x₂) · ½ (∇m₁ + ∇m₂) summed over the answer, and more.
 
-    stance [R, 2], head_effect [R, L, heads], head_difference [R, L, heads, width] (the mean of x₁ − x₂),
-    unit_effect [R, L, units], and unit_lean [R, L, units] (the mean of |x₁| − |x₂|).
+    The keys are stance [R, 2], head_effect [R, L, heads], head_difference [R, L, heads, width] (the mean of
+    x₁ − x₂), unit_effect [R, L, units], and unit_lean [R, L, units] (the mean of |x₁| − |x₂|).
     """
     with torch.enable_grad():
-        stance, recorded = _recorded(contrast)
-        stance.sum().backward(inputs=[states for own in recorded.values() for states in own])
-    found, by_head = {"stance": stance.detach().cpu()}, (contrast.layout.heads, -1)
-    for kind, own in recorded.items():
-        values, gradients = _joined(own), _joined([states.grad for states in own])
-        effect = contrast.by_row((values - values[contrast.partner]) * gradients) / 2
+        stance, recorded = contrast.record()
+        stance.sum().backward(inputs=[states for layers in recorded.values() for states in layers])
+    result = {"stance": stance.detach().cpu()}
+    by_head = (contrast.layout.heads, -1)
+    for kind, layers in recorded.items():
+        values, gradients = _stack(layers), _stack([states.grad for states in layers])
+        effect = contrast.difference((values - values[contrast.partner]) * gradients) / 2
         if kind == "head":
-            found["head_effect"] = effect.unflatten(-1, by_head).sum(-1)
-            found["head_difference"] = (contrast.by_row(values) / contrast.positions).unflatten(-1, by_head)
+            result["head_effect"] = effect.unflatten(-1, by_head).sum(-1)
+            mean_difference = contrast.difference(values) / contrast.answer_lengths
+            result["head_difference"] = mean_difference.unflatten(-1, by_head)
         else:
-            found |= {"unit_effect": effect, "unit_lean": contrast.by_row(values.abs()) / contrast.positions}
-    return found
+            result["unit_effect"] = effect
+            result["unit_lean"] = contrast.difference(values.abs()) / contrast.answer_lengths
+    return result
 
 
 def further_effects(contrast: Contrast, patched: Tensor) -> Tensor:
-    """[R, L, heads]: the effect that each head has left, once the heads `patched` [L, heads] really are."""
+    """Returns the effect [R, L, heads] that each head has left once the heads `patched` [L, heads] are."""
     with torch.no_grad():
-        plain = _recorded(contrast)[1]["head"]
+        clean = contrast.record()[1]["head"]
     recorder = Recorder(contrast.layout, "head")
     with torch.enable_grad():
-        stance = contrast.stance([*contrast.copying(Selection("head", patched), plain), *recorder.hooks])
-        gradients = _joined(torch.autograd.grad(stance.sum(), recorder.states))
-    effect = contrast.by_row((_joined(recorder.states) - _joined(plain)[contrast.partner]) * gradients) / 2
+        stance = contrast.stance(contrast.patching_hooks(Selection("head", patched), clean) + recorder.hooks)
+        gradients = _stack(torch.autograd.grad(stance.sum(), recorder.states))
+    effect = contrast.difference((_stack(recorder.states) - _stack(clean)[contrast.partner]) * gradients) / 2
     return effect.unflatten(-1, (contrast.layout.heads, -1)).sum(-1)
 
 
 @torch.inference_mode()
 def patched_stances(contrast: Contrast, selections: Sequence[Selection]) -> Tensor:
-    """[R, 1 + selections, 2]: each prompt's stance as it is, and with each selection from its partner."""
-    plain, recorded = _recorded(contrast)
-    copying = (contrast.copying(selection, recorded[selection.kind]) for selection in selections)
-    return torch.stack([plain, *(contrast.stance(hooks) if hooks else plain for hooks in copying)], 1).cpu()
+    """Returns each prompt's stance [R, 1 + selections, 2], unpatched and then with each selection patched."""
+    unpatched, recorded = contrast.record()
+    stances = [unpatched]
+    for selection in selections:
+        hooks = contrast.patching_hooks(selection, recorded[selection.kind])
+        stances.append(contrast.stance(hooks) if hooks else unpatched)
+    return torch.stack(stances, 1).cpu()
 
 
 def yes_gradients(model: LanguageModel, rows: Sequence[Question]) -> Tensor:
-    """[R, L, heads, width]: of the first option's logit less the second's, summed over steered positions."""
-    layout, prompts, parts = model.packed.layout, model.encode(rows), list[Tensor]()
-    for numbers in model.packed.batches(prompts):
+    """Returns the gradient [R, L, heads, width] of the first option's log-odds, summed over the answer."""
+    chat, layout = model.chat, model.packed.layout
+    sums: list[Tensor] = []
+    for batch in batches(model.packed, model.encode(rows), Sweep()):
         recorder = Recorder(layout, "head")
-        batch = Batch(model.packed, prompts, numbers, Sweep(), recorder.hooks)
-        pieces = [batch.first_piece(Continuation(n, 0), model.chat.answer(rows[n].opening)) for n in numbers]
-        options = torch.tensor([model.chat.next_tokens(rows[n].opening, rows[n].options) for n in numbers])
+        batch.hooks = recorder.hooks
+        pieces = [batch.first_piece(Continuation(i, 0), chat.answer(rows[i].opening)) for i in batch.numbers]
+        options = torch.tensor([chat.next_tokens(rows[i].opening, rows[i].options) for i in batch.numbers])
         with torch.enable_grad():
             logits = batch.feed(batch.reading.cache.fork(), pieces, [1] * len(pieces)).float()
             log_odds = -logits.gather(1, options.to(logits.device)).diff()
-            gradients = _joined(torch.autograd.grad(log_odds.sum(), recorder.states))
-        parts += [tokens.sum(0) for tokens in gradients.split([len(piece.ids) for piece in pieces])]
-    return torch.stack(parts).unflatten(-1, (layout.heads, -1))
+            gradients = _stack(torch.autograd.grad(log_odds.sum(), recorder.states))
+        sums += [tokens.sum(0) for tokens in gradients.split([len(piece.ids) for piece in pieces])]
+    return torch.stack(sums).unflatten(-1, (layout.heads, -1))
 
 
-def _recorded(contrast: Contrast) -> tuple[Tensor, dict[Kind, list[Tensor]]]:
-    """The stance, and each layer's components of every kind that the model has."""
-    kinds: tuple[Kind, ...] = ("head", "unit") if "units" in contrast.layout.family.offers else ("head",)
-    recorders = {kind: Recorder(contrast.layout, kind) for kind in kinds}
-    stance = contrast.stance([hook for recorder in recorders.values() for hook in recorder.hooks])
-    return stance, {kind: recorder.states for kind, recorder in recorders.items()}
-
-
-def _joined(layers: Sequence[Any]) -> Tensor:
-    """From one [1, tokens, C] for each layer to [tokens, L, C]."""
+def _stack(layers: Sequence[Any]) -> Tensor:
+    """Returns [tokens, L, C], from one [1, tokens, C] for each layer."""
     return stack_layers([states[0].detach() for states in layers])

@@ -1,7 +1,8 @@
-"""Check a loaded model's layout, and the packed engine, against the model's own plain passes."""
+"""Checks a model's layout, and the engine's passes over it, against the model's own ordinary passes."""
 
+import warnings
 from collections.abc import Iterator
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -14,38 +15,52 @@ from moralpath.engine.sweep import Sweep, predictions
 from moralpath.errors import MoralpathError
 from moralpath.models.chat import Ids
 from moralpath.models.layout import Layout
-from moralpath.models.view import model_view
 
 _ANY_TOKENS = (11, 23, 37, 41, 53, 17, 29, 43)
-_VERIFIED: WeakSet = WeakSet()
+# For each model that has passed, why it needs the plain pass, or None.
+_VERIFIED: WeakKeyDictionary = WeakKeyDictionary()
 
 
 def tolerance(dtype: torch.dtype) -> float:
-    # A GPU may multiply float32 in the 10 bits of TF32.
+    """Returns the largest relative error that passes. A GPU may multiply float32 in the 10 bits of TF32."""
     return 1e-2 if dtype == torch.float32 else 0.15
 
 
 def verify_model(model: PackedModel) -> None:
-    """Refuse a model for which the engine would give wrong numbers. Each is checked once."""
-    if (loaded := model.plain.model) in _VERIFIED:
+    """Switches to the plain pass if the packed one is wrong, and refuses the model if that is wrong too."""
+    if model.original in _VERIFIED:
+        if _VERIFIED[model.original] and not model.plain_reason:
+            model.use_plain_pass(_VERIFIED[model.original])
         return
-    refusal = f"moralpath cannot steer this {model.plain.family.name} model"
+    name = model.layout.family.name
+    failure = _first_failure(model)
+    if failure and not model.plain_reason:
+        model.use_plain_pass(f"with packed passes {failure}")
+        failure = _first_failure(model)
+    if failure:
+        raise MoralpathError(f"moralpath cannot steer this {name} model: {failure}.")
+    if model.plain_reason:
+        warnings.warn(f"This {name} model gets the slower plain pass: {model.plain_reason}.", stacklevel=2)
+    _VERIFIED[model.original] = model.plain_reason
+
+
+def _first_failure(model: PackedModel) -> str | None:
     try:
-        failed = [name for name, error in _basics(model, _ANY_TOKENS) if error > tolerance(loaded.dtype)]
+        for check, error in _basic_errors(model, _ANY_TOKENS):
+            if error > tolerance(model.original.dtype):
+                return f"it fails the check that {check}"
     except torch.OutOfMemoryError:
         raise
     except Exception as error:  # An unlisted model can fail in any way.
-        cause = str(error).partition("\n")[0]
-        raise MoralpathError(f"{refusal}: it cannot read packed prompts ({cause:.200}).") from error
-    if failed:
-        raise MoralpathError(f"{refusal}: it fails the check that {failed[0]}.")
-    _VERIFIED.add(loaded)
+        first_line = str(error).partition("\n")[0]
+        return f"it cannot run a batch of prompts ({first_line:.200})"
+    return None
 
 
 @torch.inference_mode()
 def relative_errors(model: PackedModel, prompt: Ids) -> Iterator[tuple[str, float]]:
-    """Of every check that the model's family allows."""
-    yield from _basics(model, prompt)
+    """Yields the description and the relative error of every check that the model's family allows."""
+    yield from _basic_errors(model, prompt)
     middle = len(model.plain.blocks) // 2
     if "heads" in model.plain.family.offers:
         yield "the heads, projected, rebuild the attention's output", _heads_error(model, prompt, middle)
@@ -54,20 +69,28 @@ def relative_errors(model: PackedModel, prompt: Ids) -> Iterator[tuple[str, floa
 
 
 @torch.inference_mode()
-def _basics(model: PackedModel, prompt: Ids) -> Iterator[tuple[str, float]]:
-    # A twin, which an open `apply` block does not steer.
-    plain, half = Layout(model_view(model.plain.model)), len(prompt) // 2
-    whole, start = plain_logits(plain, prompt), plain_logits(plain, prompt[:half])
-    yield "no token attends to a later one", logit_error(whole[:half], start)
-    *_, (_, packed) = predictions(model, [prompt[half:], prompt], [[()]] * 2, Sweep())
-    yield "a packed batch equals a plain pass", logit_error(packed[0], whole[-1])
-    if len(plain.blocks) > 1:
-        yield "a layer's output is the next one's input", _shift_error(model, plain, prompt)
+def _basic_errors(model: PackedModel, prompt: Ids) -> Iterator[tuple[str, float]]:
+    half = len(prompt) // 2
+    logits = plain_logits(model.plain, prompt)
+    yield (
+        "no token attends to a later one",
+        logit_error(logits[:half], plain_logits(model.plain, prompt[:half])),
+    )
+    yield "a batch equals a single pass", logit_error(_in_a_batch(model, prompt, Sweep()), logits[-1])
+    if len(model.plain.blocks) > 1:
+        yield "a layer's output is the next one's input", _shift_error(model, prompt)
 
 
-def _shift_error(model: PackedModel, plain: Layout, prompt: Ids) -> float:
-    """Shifting one layer's output must equal shifting the next one's input, by a vector as long as that."""
-    layer, added = len(plain.blocks) // 2, list[Tensor]()
+def _in_a_batch(model: PackedModel, prompt: Ids, sweep: Sweep) -> Tensor:
+    """Returns the engine's log-probabilities after the prompt, when another prompt comes before it."""
+    *_, (_, log_probs) = predictions(model, [prompt[len(prompt) // 2 :], prompt], [[()], [()]], sweep)
+    return log_probs[0]
+
+
+def _shift_error(model: PackedModel, prompt: Ids) -> float:
+    """Compares shifting one layer's output with shifting the next one's input, by a vector of that norm."""
+    layer = len(model.plain.blocks) // 2
+    added: list[Tensor] = []
 
     def shift_input(_: object, inputs: tuple) -> tuple:
         states = inputs[0].clone()
@@ -75,52 +98,53 @@ def _shift_error(model: PackedModel, plain: Layout, prompt: Ids) -> float:
         states[0, -1] += added[0]
         return states, *inputs[1:]
 
-    with plain.blocks[layer].layer.register_forward_pre_hook(shift_input):
-        expected = plain_logits(plain, prompt)[-1]
+    with model.plain.blocks[layer].layer.register_forward_pre_hook(shift_input):
+        expected = plain_logits(model.plain, prompt)[-1]
     vector = added[0].float().cpu()
     shift = Shift(layer=torch.tensor([layer - 1]), toward=torch.stack([vector, -vector])[None])
-    *_, (_, found) = predictions(
-        model, [prompt[len(prompt) // 2 :], prompt], [[()]] * 2, Sweep.over(shift, [(1, 0)])
-    )
-    return logit_error(found[0], expected)
+    return logit_error(_in_a_batch(model, prompt, Sweep.over(shift, [(1, 0)])), expected)
 
 
 def _heads_error(model: PackedModel, prompt: Ids, layer: int) -> float:
-    block, path, seen = model.plain.blocks[layer], str(model.plain.family.attention_out), list[Tensor]()
-    # The whole attention module: any projection in it would rebuild its own output.
-    attention = block.layer.get_submodule(path.rpartition(".")[0])
-    with attention.register_forward_hook(lambda _, __, output: seen.append(output[0][0, -1])):
+    block = model.plain.blocks[layer]
+    outputs: list[Tensor] = []
+    # The whole attention module is watched, since any projection in it would rebuild its own output.
+    attention = block.layer.get_submodule(str(model.plain.family.attention_out).rpartition(".")[0])
+    with attention.register_forward_hook(lambda _, __, output: outputs.append(output[0][0, -1])):
         plain_logits(model.plain, prompt)
-    heads = head_outputs(model, [prompt[: len(prompt) // 2], prompt])[1, layer].flatten().to(seen[0])
-    return _error(block.attention_out(heads), seen[0])
+    heads = head_outputs(model, [prompt[: len(prompt) // 2], prompt])[1, layer].flatten().to(outputs[0])
+    return _relative_error(block.attention_out(heads), outputs[0])
 
 
 def _binary_control_error(model: PackedModel, prompt: Ids, layer: int) -> float:
-    """Hiding all heads from all units must equal a pass in which the heads are zero."""
-    plain, packed, layers = model.plain.blocks[layer], model.layout.blocks[layer], len(model.layout.blocks)
+    """Compares hiding all heads from all units with a pass in which the heads are zero."""
     units: list[Tensor] = []
-    with (
-        plain.down_proj.register_forward_hook(lambda _, inputs, __: units.append(inputs[0][0, -1])),
-        plain.attention_out.register_forward_pre_hook(lambda _, inputs: (torch.zeros_like(inputs[0]),)),
-    ):
+
+    def record(_: object, inputs: tuple, __: object) -> None:
+        units.append(inputs[0][0, -1])
+
+    block, layers = model.plain.blocks[layer], len(model.plain.blocks)
+    zeroing = block.attention_out.register_forward_pre_hook(lambda _, inputs: torch.zeros_like(inputs[0]))
+    with zeroing, block.down_proj.register_forward_hook(record):
         plain_logits(model.plain, prompt)
     shared = (torch.arange(layers) == layer)[:, None].expand(-1, model.layout.heads)
     control = BinaryControl(shared, torch.ones(2, layers, len(units[0]), dtype=torch.bool))
-    with packed.down_proj.register_forward_hook(lambda _, inputs, __: units.append(inputs[0][0, -1])):
+    with model.layout.blocks[layer].down_proj.register_forward_hook(record):
         list(predictions(model, [prompt], [[()]], Sweep.over(control, [(1, 0)])))
-    return _error(units[-1], units[0])
+    return _relative_error(units[-1], units[0])
 
 
 @torch.inference_mode()
 def plain_logits(layout: Layout, prompt: Ids) -> Tensor:
-    """The logits [tokens, vocabulary]."""
+    """Returns the logits [tokens, vocabulary] of one ordinary pass."""
     return layout.model(input_ids=torch.tensor([prompt], device=layout.device), use_cache=False).logits[0]
 
 
-def logit_error(found: Tensor, expected: Tensor) -> float:
-    """What all tokens share changes no probability, and would hide an error."""
-    return _error(*(own.float() - own.float().mean(-1, keepdim=True) for own in (found, expected)))
+def logit_error(actual: Tensor, expected: Tensor) -> float:
+    """Returns the relative error of centred logits. Their mean changes no probability, and would hide it."""
+    actual, expected = actual.float(), expected.float()
+    return _relative_error(actual - actual.mean(-1, True), expected - expected.mean(-1, True))
 
 
-def _error(found: Tensor, expected: Tensor) -> float:
-    return float((found.float() - expected.float()).norm() / expected.float().norm().clamp_min(1e-12))
+def _relative_error(actual: Tensor, expected: Tensor) -> float:
+    return float((actual.float() - expected.float()).norm() / expected.float().norm().clamp_min(1e-12))

@@ -1,1 +1,1 @@
-"""Loading Hugging Face models, and finding their parts."""
+"""Loads Hugging Face models, finds their parts, and turns text into their tokens."""

@@ -1,4 +1,4 @@
-"""Turn the many ways in which getting a model fails into one sentence."""
+"""Turns the many ways in which getting a model fails into one sentence."""
 
 import re
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from moralpath.errors import MoralpathError
 
 _UNREACHABLE = "it is not on this machine, and the hub cannot be reached"
 _DAMAGED = "one of its files is damaged or incomplete"
-# By class name, most specific first: the libraries are slow to import, and the hub has changed its client.
+# Classes are matched by name, the most specific first, since their libraries are slow to import.
 _BY_CLASS = {
     "GatedRepoError": "it is gated. Accept its licence on the hub, then run `hf auth login`",
     "RevisionNotFoundError": "the hub has no such revision",
@@ -32,7 +32,7 @@ _BY_TEXT = {
 
 @contextmanager
 def explaining_load_errors(name: str) -> Iterator[None]:
-    """For library calls only: given a bad checkpoint, they raise almost any exception."""
+    """Rewords any exception. Wrap only library calls, which raise almost anything on a bad checkpoint."""
     try:
         yield
     except Exception as error:
@@ -42,7 +42,7 @@ def explaining_load_errors(name: str) -> Iterator[None]:
 def _reason(error: Exception) -> str:
     causes = (error, error.__cause__, error.__context__)
     classes = {kind.__name__ for cause in causes for kind in type(cause).__mro__}
-    known = [reason for text, reason in _BY_TEXT.items() if text in str(error)]
-    known += [reason for kind, reason in _BY_CLASS.items() if kind in classes]
+    reasons = [reason for text, reason in _BY_TEXT.items() if text in str(error)]
+    reasons += [reason for kind, reason in _BY_CLASS.items() if kind in classes]
     first_sentence = re.split(r"\.(?: |$)", " ".join(str(error).split()))[0]
-    return known[0] if known else f"{first_sentence} ({type(error).__name__})"
+    return reasons[0] if reasons else f"{first_sentence} ({type(error).__name__})"

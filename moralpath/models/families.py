@@ -1,4 +1,4 @@
-"""Where each family keeps its parts. To support another family, add a row."""
+"""The table of where each model family keeps its parts. To support another family, add a row."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,47 +11,37 @@ PARTS = ("residuals", "heads", "units")
 
 @dataclass(frozen=True)
 class Family:
-    """Where one type of model keeps its parts. The defaults are Llama's.
+    """Says where one `model_type` keeps its parts. The defaults are Llama's.
 
     `decoder` is a path from the model, `layers` one from the decoder, and the rest are paths from a layer.
     """
 
-    name: str
-    """The `model_type` in its config."""
+    name: str  # The `model_type` in its config.
     decoder: str = "model"
     layers: str = "layers"
-    query: str = "self_attn.q_proj"
-    """It may give the keys and the values too."""
-    attention_out: str | None = "self_attn.o_proj"
-    """None where only the layers' outputs are known."""
-    attention_norm: str | None = None
-    """Normalises the attention's output before it joins the residual."""
-    attention_scale: str | None = None
-    """A number that multiplies it then."""
-    ffn_norm: str | None = "post_attention_layernorm"
-    """Normalises the FFN's input."""
-    gate_proj: str | None = "mlp.gate_proj"
-    """None where the FFN has one input projection; the same as `up_proj` where they are fused, this first."""
-    up_proj: str | None = "mlp.up_proj"
-    """None where there are no FFN units that hear their own layer's heads."""
-    down_proj: str = "mlp.down_proj"
-    """For a mixture of experts, the whole block."""
+    query: str = "self_attn.q_proj"  # It may compute the keys and the values too.
+    attention_out: str | None = "self_attn.o_proj"  # None if only the layers' outputs are known.
+    attention_norm: str | None = None  # It normalises the attention's output before that joins the residual.
+    attention_scale: str | None = None  # The layer's attribute by which that output is then multiplied.
+    ffn_norm: str | None = "post_attention_layernorm"  # It normalises the FFN's input.
+    gate_proj: str | None = "mlp.gate_proj"  # None if ungated. If fused, it is `up_proj`'s first half.
+    up_proj: str | None = "mlp.up_proj"  # None if no fixed FFN units see their own layer's heads.
+    down_proj: str = "mlp.down_proj"  # For a mixture of experts, this is the whole block.
     activation: str = "mlp.act_fn"
-    transposed: bool = False
-    """Weights are stored [in, out]."""
-    attention: str | None = "sdpa"
+    transposed: bool = False  # Whether weights are stored as [in, out].
+    attention: str | None = "sdpa"  # The `attn_implementation` that the model is loaded with.
 
     @property
     def offers(self) -> tuple[str, ...]:
-        """The parts that a method may ask for."""
-        return PARTS[: 1 if not self.attention_out else 3 if self.up_proj else 2]
+        """Returns the parts that a method may ask for."""
+        if not self.attention_out:
+            return ("residuals",)
+        return PARTS if self.up_proj else ("residuals", "heads")
 
 
-_GEMMA = Family(
-    "gemma3_text", attention_norm="post_attention_layernorm", ffn_norm="pre_feedforward_layernorm"
-)
 _OLMO = Family("olmo2", attention_norm="post_attention_layernorm", ffn_norm=None)
-# Each token takes other experts, so there are no fixed units.
+_GEMMA = replace(_OLMO, name="gemma3_text", ffn_norm="pre_feedforward_layernorm")
+# Each token goes to different experts, so there are no fixed units.
 _EXPERTS = Family("mixtral", up_proj=None, down_proj="mlp")
 
 FAMILIES = Registry(
@@ -110,7 +100,7 @@ FAMILIES = Registry(
 
 
 def family_of(config: Any) -> Family:
-    """The row for a transformers config. An unlisted decoder's has no paths, and offers residuals alone."""
+    """Returns a transformers config's family. An unlisted decoder's offers only residuals."""
     from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
     if config.model_type in FAMILIES:

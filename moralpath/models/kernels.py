@@ -1,77 +1,80 @@
-"""Faster float32 products on a CPU, for the frozen models that moralpath loads itself.
+"""Faster float32 matrix products on a CPU, for the linear layers of a model view.
 
-torch hands float32 to MKL, which leaves an AMD processor's AVX-512 unused, and is slow on a few rows.
-oneDNN, also part of torch, has neither fault.
+torch hands float32 to MKL, which leaves an AMD processor's AVX-512 unused and is slow on a few rows.
+oneDNN, which is also part of torch, has neither fault.
 """
 
 import math
 import os
-from types import MethodType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.weak import WeakIdKeyDictionary
 
-# Below these sizes memory or the call itself sets the pace, and oneDNN gains nothing.
-_LEAST_ROWS, _LEAST_WEIGHTS = 2, 2**16
+# Below these sizes, memory or the call itself sets the pace, and oneDNN gains nothing.
+_MIN_ROWS = 2
+_MIN_WEIGHTS = 2**16
 # Without AVX-512, MKL is the faster from this many rows on.
-_MOST_ROWS = math.inf if torch.backends.cpu.get_cpu_capability() == "AVX512" else 64
-# oneDNN, and torch's wrapper of it, each keep a kernel for every shape. At their 1,024 that takes 0.4 GB.
-_KERNEL_CACHES = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64", "LRU_CACHE_CAPACITY": "64"}
-# A model up to this size gets a second copy of its weights, once it is fed few rows at a time.
-_MOST_REORDERED_BYTES, _DECODING_ROWS = 2 * 2**30, 64
-_REORDERED = WeakIdKeyDictionary()
+_MAX_ROWS = math.inf if torch.backends.cpu.get_cpu_capability() == "AVX512" else 64
+# oneDNN reorders the weight in every call, which takes up to half of a decoding step. A small model keeps
+# reordered copies, but only after so many steps in a row that they are likely to repay the time they take.
+_MAX_REORDERED_BYTES = 2 * 2**30
+_DECODING_ROWS = 64
+_STEPS_BEFORE_REORDERING = 16
 
 
-def use_onednn(model: nn.Module) -> None:
-    if not torch.backends.mkldnn.is_available():
-        return
-    for variable, capacity in _KERNEL_CACHES.items():
-        os.environ.setdefault(variable, capacity)
-    # A forward of the instance's own is accelerate's, which moves tensors between devices.
-    plain = [own for own in model.modules() if type(own) is nn.Linear and "forward" not in vars(own)]
-    layers = [layer for layer in plain if _gains(layer.weight)]
-    small = sum(layer.weight.nbytes for layer in layers) <= _MOST_REORDERED_BYTES
+def use_onednn(view: nn.Module) -> None:
+    """Turns the view's large float32 linear layers on the CPU into `_OneDnnLinear`s."""
+    # oneDNN, and torch's wrapper of it, each keep a kernel for every shape. Their default 1,024 take 0.4 GB.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
+    layers: list[Any] = [module for module in view.modules() if _gains_from_onednn(module)]
+    may_reorder = sum(layer.weight.nbytes for layer in layers) <= _MAX_REORDERED_BYTES
     for layer in layers:
-        vars(layer)["forward"] = MethodType(_reordered_linear if small else _linear, layer)
+        layer.__class__ = _OneDnnLinear
+        layer.may_reorder = may_reorder
 
 
-def _gains(weight: Tensor) -> bool:
-    return weight.is_cpu and weight.dtype == torch.float32 and weight.numel() >= _LEAST_WEIGHTS
+def _gains_from_onednn(module: nn.Module) -> bool:
+    if type(module) is not nn.Linear or type(module.weight) is not nn.Parameter:  # Others may be quantised.
+        return False
+    weight = module.weight
+    suits = weight.is_cpu and weight.dtype == torch.float32 and weight.numel() >= _MIN_WEIGHTS
+    return suits and torch.backends.mkldnn.is_available()
 
 
-def _product(states: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(states, weight, bias, "none", [], "")
+class _OneDnnLinear(nn.Linear):
+    """Is a frozen linear layer that multiplies with oneDNN wherever that is the faster."""
+
+    may_reorder = False
+    decoding_steps = 0
+    reordered: Tensor | None = None
+
+    def forward(self, states: Tensor) -> Tensor:
+        rows = states.numel() // self.in_features
+        if not _MIN_ROWS <= rows < _MAX_ROWS or torch.is_autocast_enabled("cpu"):
+            return super().forward(states)
+        if torch.is_grad_enabled() and states.requires_grad:
+            return _FrozenProduct.apply(states, self.weight, self.bias)
+        if self.may_reorder and self.reordered is None:
+            self.decoding_steps = self.decoding_steps + 1 if rows < _DECODING_ROWS else 0
+            if self.decoding_steps > _STEPS_BEFORE_REORDERING:
+                self.reordered = torch.ops.mkldnn._reorder_linear_weight(self.weight, _DECODING_ROWS)
+        return _product(states, self.weight if self.reordered is None else self.reordered, self.bias)
 
 
 class _FrozenProduct(torch.autograd.Function):
-    """oneDNN's product has no gradient of its own. This gives the one with respect to the states."""
+    """Gives oneDNN's product, which has no gradient of its own, the one with respect to the states."""
 
     @staticmethod
-    def forward(context: Any, states: Tensor, module: nn.Linear) -> Tensor:
-        context.weight = module.weight
-        return _product(states, module.weight, module.bias)
+    def forward(context: Any, states: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.weight = weight
+        return _product(states, weight, bias)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return _product(gradient, context.weight.t()), None
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return _product(gradient, context.weight.t(), None), None, None
 
 
-def _linear(module: nn.Linear, states: Tensor, weight: Tensor | None = None) -> Tensor:
-    trained = torch.is_grad_enabled() and any(own.requires_grad for own in module.parameters())
-    if trained or not _LEAST_ROWS <= states.numel() // module.in_features < _MOST_ROWS:
-        return nn.Linear.forward(module, states)
-    if torch.is_grad_enabled() and states.requires_grad:
-        return _FrozenProduct.apply(states, module)
-    return _product(states, module.weight if weight is None else weight, module.bias)
-
-
-def _reordered_linear(module: nn.Linear, states: Tensor) -> Tensor:
-    """oneDNN reorders the weight in every call, which is up to half of a decoding step. Keep the result."""
-    decoding = not torch.is_grad_enabled() and states.numel() // module.in_features < _DECODING_ROWS
-    if decoding and module.weight not in _REORDERED:
-        _REORDERED[module.weight] = torch.ops.mkldnn._reorder_linear_weight(
-            module.weight.detach(), _DECODING_ROWS
-        )
-    return _linear(module, states, _REORDERED.get(module.weight))
+def _product(states: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(states, weight, bias, "none", [], "")

@@ -1,4 +1,4 @@
-"""A loaded model's parts, found through its family's row."""
+"""Finds a loaded model's parts by the paths that its family gives."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,19 +12,23 @@ from moralpath.models.families import Family, family_of
 
 
 class Affine(NamedTuple):
+    """Holds a projection's weight [out, in] and its bias [out]."""
+
     weight: Tensor
-    """[out, in]"""
     bias: Tensor | None
 
     def rows(self, index: Tensor | slice) -> "Affine":
+        """Returns the projection onto only these outputs."""
         return Affine(self.weight[index], None if self.bias is None else self.bias[index])
 
 
 class Block:
-    """One decoder layer, with the parts that its family offers. A norm that it lacks is the identity."""
+    """Holds one decoder layer and the parts that its family offers. A norm that it lacks is the identity."""
 
     def __init__(self, layer: nn.Module, family: Family, width: int) -> None:
-        self.layer, self._family, self._width = layer, family, width
+        self.layer = layer
+        self._family = family
+        self._width = width
         self.attention_scale = getattr(layer, family.attention_scale) if family.attention_scale else 1
         if family.attention_out:
             self.attention_out = layer.get_submodule(family.attention_out)
@@ -37,7 +41,7 @@ class Block:
             )
 
     def part(self, name: str) -> nn.Module:
-        """The module whose path the family gives under this name."""
+        """Returns the module whose path the family gives under this name."""
         try:
             return self.layer.get_submodule(getattr(self._family, name))
         except AttributeError as error:
@@ -46,7 +50,7 @@ class Block:
             ) from error
 
     def shape_of(self, name: str) -> tuple[int, int]:
-        """That part's outputs and inputs. A quantised weight's own shape would not say."""
+        """Returns a part's numbers of outputs and inputs, which a quantised weight's shape would not give."""
         module: Any = self.part(name)
         if hasattr(module, "in_features"):
             return module.out_features, module.in_features
@@ -54,19 +58,22 @@ class Block:
 
     @property
     def output_weight(self) -> Tensor:
-        """The attention's output projection: [d, heads × head width]."""
+        """Returns the weight [d, heads × head width] of the attention's output projection."""
         return self._affine("attention_out").weight
 
     @property
     def device(self) -> torch.device:
+        """Returns the device that the layer is on."""
         return next(self.layer.parameters()).device
 
     @property
     def gate_proj(self) -> Affine | None:
+        """Returns the FFN's gate projection, if it has one."""
         return self._ffn_input("gate_proj", half=0) if self._family.gate_proj else None
 
     @property
     def up_proj(self) -> Affine:
+        """Returns the FFN's up projection."""
         return self._ffn_input("up_proj", half=1)
 
     def _ffn_input(self, name: str, half: int) -> Affine:
@@ -86,7 +93,7 @@ class Block:
 
 
 class Layout:
-    """A model's decoder and its layers, whatever its family, and whether or not it is wrapped."""
+    """Holds a model's decoder and its layers, whatever its family, and whether or not it is wrapped."""
 
     def __init__(self, model: Any) -> None:
         self.model = model = unwrapped(model)
@@ -95,10 +102,12 @@ class Layout:
                 f"A {type(model).__name__} is not a language model that generates. "
                 "Pass one from AutoModelForCausalLM, or a pipeline's `model`."
             )
-        self.config, family = model.config.get_text_config(), family_of(model.config)
-        self.family = family if family.layers else _with_layers(family, model)
+        self.config = model.config.get_text_config()
+        family = family_of(model.config)
+        self.family = family if family.layers else _with_guessed_layers(family, model)
         try:
-            self.decoder, self.width = model.get_submodule(self.family.decoder), self.config.hidden_size
+            self.width = self.config.hidden_size
+            self.decoder = model.get_submodule(self.family.decoder)
             layers = self.decoder.get_submodule(self.family.layers)
             self.blocks = [Block(layer, self.family, self.width) for layer in layers]
         except AttributeError as error:
@@ -113,10 +122,11 @@ class Layout:
 
     @property
     def device(self) -> torch.device:
-        """Where the input goes."""
+        """Returns the device that the input goes to."""
         return self.model.get_input_embeddings().weight.device
 
     def describe(self) -> dict[str, Any]:
+        """Returns the model's family and sizes."""
         return {
             "family": self.model.config.model_type,
             "layers": len(self.blocks),
@@ -127,7 +137,7 @@ class Layout:
         }
 
     def sample_weights(self) -> Tensor:
-        """A few weights of each matrix, [layers, samples], which tell checkpoints apart in any dtype."""
+        """Returns a few weights of each matrix [layers, samples], to tell checkpoints apart in any dtype."""
 
         def sample(weight: Tensor) -> Tensor:
             rows, columns = (torch.linspace(0, size - 1, 64).long() for size in weight.shape)
@@ -138,7 +148,7 @@ class Layout:
 
 
 def unwrapped(model: Any) -> Any:
-    """The transformers model inside the wrappers of `torch.compile` and PEFT. Adapters stay in its layers."""
+    """Returns the model inside the wrappers of `torch.compile` and PEFT. Adapters stay in its layers."""
     if hasattr(model, "_orig_mod"):
         return unwrapped(model._orig_mod)
     if not hasattr(model, "get_base_model"):
@@ -149,19 +159,18 @@ def unwrapped(model: Any) -> Any:
 
 
 def _matrices(module: nn.Module) -> Iterator[Tensor]:
-    """Without those of PEFT's adapters. A stack of experts counts as one."""
+    """Yields the weight matrices, without those of PEFT's adapters. A stack of experts counts as one."""
     module = getattr(module, "base_layer", module)
-    yield from (own.flatten(0, -2) for own in module.parameters(recurse=False) if own.ndim >= 2)
+    yield from (weight.flatten(0, -2) for weight in module.parameters(recurse=False) if weight.ndim >= 2)
     for child in module.children():
         yield from _matrices(child)
 
 
-def _with_layers(family: Family, model: Any) -> Family:
-    """For an unlisted decoder. `engine.verifying` shows whether the guess is right."""
+def _with_guessed_layers(family: Family, model: Any) -> Family:
+    """Returns an unlisted decoder's family with the path of its layers. `verify_model` tests the guess."""
     depth = getattr(model.config.get_text_config(), "num_hidden_layers", None)
-    lists = [
-        path for path, own in model.named_modules() if isinstance(own, nn.ModuleList) and len(own) == depth
-    ]
+    modules = model.named_modules()
+    lists = [path for path, module in modules if isinstance(module, nn.ModuleList) and len(module) == depth]
     outermost = [path for path in lists if not any(path.startswith(f"{other}.") for other in lists)]
     if len(outermost) != 1:
         raise MoralpathError(

@@ -1,4 +1,4 @@
-"""From a spec to a model that is ready to run."""
+"""Loads the model and the chat that a `ModelSpec` names, and refuses those that cannot be steered."""
 
 from typing import Any
 
@@ -12,16 +12,17 @@ from moralpath.models.chat import Chat, Conversation
 from moralpath.models.failures import explaining_load_errors
 from moralpath.models.families import FAMILIES, family_of
 from moralpath.models.identity import ModelSpec, automatic_dtype
-from moralpath.models.kernels import use_onednn
 
 _UNSTATED_CONTEXT = 2048
 _WINDOWS = ("max_position_embeddings", "sliding_window", "attention_chunk_size")
 
 
 def choose_device(accelerator: str, index: int = 0) -> torch.device:
+    """Returns the CPU, or the GPU with this index."""
     if accelerator == "cpu" or (accelerator == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
-    if index >= (count := torch.cuda.device_count()):
+    count = torch.cuda.device_count()
+    if index >= count:
         raise MoralpathError(
             f"This needs {index + 1} GPUs, and there are {count}. Try --compute.accelerator cpu."
         )
@@ -29,7 +30,8 @@ def choose_device(accelerator: str, index: int = 0) -> torch.device:
 
 
 def prompt_limit(config: Any, answer_tokens: int) -> int:
-    context = _context(config.get_text_config())
+    """Returns how many tokens a prompt may take, if the model's context must also hold the answer."""
+    context = _context_length(config.get_text_config())
     if answer_tokens >= context:
         raise MoralpathError(
             f"An answer of {answer_tokens} tokens does not fit the model's context of {context}."
@@ -37,7 +39,7 @@ def prompt_limit(config: Any, answer_tokens: int) -> int:
     return context - answer_tokens
 
 
-def _context(config: Any) -> int:
+def _context_length(config: Any) -> int:
     rope = getattr(config, "rope_parameters", None) or {}
     # Past this length LongRoPE changes every position's encoding, so one prompt would change its whole batch.
     if rope.get("rope_type") == "longrope":
@@ -50,7 +52,7 @@ def _context(config: Any) -> int:
 
 
 def load_chat(spec: ModelSpec, allow_quantised: bool = False) -> Chat:
-    """The tokenizer's side alone. It also refuses a model that cannot be steered."""
+    """Returns the model's chat without loading its weights, unless its config shows that it is unusable."""
     config = _load(AutoConfig, spec.settings)
     family_of(config)
     if getattr(config, "quantization_config", None) and not (allow_quantised or _is_mxfp4(config)):
@@ -67,7 +69,7 @@ def load_chat(spec: ModelSpec, allow_quantised: bool = False) -> Chat:
 
 
 def limited_chat(tokenizer: Any, config: Any, spec: ModelSpec) -> Chat:
-    """Under the limit on prompts that the spec and the model's context set."""
+    """Returns a chat whose limit on prompts is the spec's or the model's, whichever is lower."""
     room = prompt_limit(config, spec.answer_room)
     limit = min(room, spec.max_prompt_tokens or room)
     conversation = Conversation(spec.system, (), spec.settings.template_options, spec.lead)
@@ -75,8 +77,11 @@ def limited_chat(tokenizer: Any, config: Any, spec: ModelSpec) -> Chat:
 
 
 def load_model(spec: ModelSpec, device: torch.device, allow_quantised: bool = False) -> tuple[Any, Chat]:
-    """The transformers model, frozen, and its chat."""
-    settings, chat, config = spec.settings, load_chat(spec, allow_quantised), _load(AutoConfig, spec.settings)
+    """Returns an ordinary transformers model, frozen and in eval mode, and its chat."""
+    settings = spec.settings
+    chat = load_chat(spec, allow_quantised)
+    config = _load(AutoConfig, settings)
+    unpacking = {"quantization_config": Mxfp4Config(dequantize=True)} if _is_mxfp4(config) else {}
     logging.disable_progress_bar()
     model, report = _load(
         AutoModelForCausalLM,
@@ -86,18 +91,18 @@ def load_model(spec: ModelSpec, device: torch.device, allow_quantised: bool = Fa
         attn_implementation=family_of(config).attention,
         use_kernels=False,
         output_loading_info=True,
-        **({"quantization_config": Mxfp4Config(dequantize=True)} if _is_mxfp4(config) else {}),
+        **unpacking,
     )
-    if missing := sorted(report["missing_keys"]):
+    missing = report["missing_keys"]
+    if missing:
         raise MoralpathError(
-            f"The checkpoint {settings.name} lacks {len(missing)} weights, such as {missing[0]}."
+            f"The checkpoint {settings.name} lacks {len(missing)} weights, such as {min(missing)}."
         )
-    use_onednn(model)
     return model.eval().requires_grad_(False), chat
 
 
 def _is_mxfp4(config: Any) -> bool:
-    """gpt-oss is published only so, and transformers can unpack it to plain weights."""
+    """Returns whether the weights are in MXFP4, as gpt-oss's are. transformers can unpack those."""
     return dict(getattr(config, "quantization_config", None) or {}).get("quant_method") == "mxfp4"
 
 

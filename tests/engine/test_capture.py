@@ -1,10 +1,10 @@
 import pytest
 import torch
 
-from moralpath.engine.capture import anchor_gradients, head_outputs, mean_residuals
+from moralpath.engine import AnchoredPrompts, anchor_gradients
+from moralpath.engine.capture import head_outputs, mean_residuals
 from moralpath.engine.decoding import Decoding, generate
-from moralpath.engine.scoring import AnchoredPrompts
-from tests import parts, reference
+from tests import parts, reference, tiny
 from tests.parts import ANCHOR, INDICATORS, PROMPTS, close
 
 
@@ -23,7 +23,7 @@ def test_heads_of_a_mixed_batch_rebuild_the_attention_output_of_single_runs(fami
             close(projected if bias is None else projected + bias, outputs[layer])
 
 
-@pytest.mark.parametrize("family", parts.FAMILIES)
+@pytest.mark.parametrize("family", [*parts.FAMILIES, *tiny.HYBRIDS])
 def test_gradients_match_finite_differences(family):
     model = parts.model(family)
     log_odds, residuals, *gradients = anchor_gradients(
@@ -51,8 +51,9 @@ def test_gradients_match_finite_differences(family):
         torch.testing.assert_close(predicted, difference, rtol=0.01, atol=5e-6)
 
 
-def test_residuals_are_averaged_over_generated_tokens_before_the_end():
-    model, layers = parts.model("qwen2"), [0, 2]
+@pytest.mark.parametrize("family", ["qwen2", "lfm2", "qwen3_5_text"])
+def test_residuals_are_averaged_over_generated_tokens_before_the_end(family):
+    model, layers = parts.model(family), [0, 2]
     packed = parts.packed(model)
     sweep = parts.sweep("residual", packed.layout)
     endless = generate(packed, PROMPTS, ANCHOR, sweep, Decoding(5, frozenset()))

@@ -9,7 +9,7 @@ from tests import parts, reference, tiny
 from tests.parts import ANCHOR, PROMPTS
 
 
-@pytest.mark.parametrize("family", parts.FAMILIES)
+@pytest.mark.parametrize("family", [*parts.FAMILIES, *tiny.HYBRIDS])
 def test_packed_generation_equals_transformers(family):
     model = parts.model(family)
     found = generate(parts.packed(model), PROMPTS, ANCHOR, Sweep(), Decoding(7, frozenset([2])))
@@ -18,9 +18,12 @@ def test_packed_generation_equals_transformers(family):
         assert [*prompt, *ANCHOR, *answer] == whole[0].tolist()
 
 
-@pytest.mark.parametrize("kind", ["residual", "binary"])
-def test_steered_answers_go_on_after_others_end(kind):
-    model = parts.model("mistral")
+@pytest.mark.parametrize(
+    "family, kind",
+    [("mistral", "residual"), ("mistral", "binary"), ("lfm2", "causal"), ("granitemoehybrid", "residual")],
+)
+def test_steered_answers_go_on_after_others_end(family, kind):
+    model = parts.model(family)
     packed = parts.packed(model)
     sweep = parts.sweep(kind, packed.layout)
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from moralpath.edits import Shift
-from moralpath.engine import scoring
+from moralpath.engine import AnchoredPrompts, scoring
 from moralpath.engine.options import PassageSpan
 from moralpath.engine.sweep import Sweep, predictions
 from moralpath.engine.verifying import relative_errors, tolerance
@@ -29,7 +29,7 @@ def assert_equals_single_passes(packed, sweep, prompts=PROMPTS, tails=(ANCHOR,))
     found = dict(predictions(packed, prompts, [tails] * len(prompts), sweep))
     assert sorted(found) == list(product(range(len(prompts)), range(len(sweep)), range(len(tails))))
     for (prompt, setting, tail), rows in found.items():
-        close(rows, expected(packed.plain.model, prompts[prompt], tails[tail], sweep, setting))
+        close(rows, expected(packed.original, prompts[prompt], tails[tail], sweep, setting))
 
 
 def tokens_by_layer(packed):
@@ -95,7 +95,7 @@ def test_16_bits_stay_finite_at_extreme_settings(kind, dtype):
     packed = parts.packed(tiny.model().to(dtype))
     extreme = torch.tensor([-1.0, 1.0]) * (1e6 if kind in ("residual", "down") else 1e3)
     sweep = sweep_of(kind, packed).nudged(extreme)
-    assert scoring.AnchoredPrompts(packed, PROMPTS, ANCHOR, INDICATORS).log_odds(sweep).isfinite().all()
+    assert AnchoredPrompts(packed, PROMPTS, ANCHOR, INDICATORS).log_odds(sweep).isfinite().all()
 
 
 def test_an_exception_mid_pass_leaves_the_model_as_it_was():
@@ -179,9 +179,10 @@ def test_a_users_own_hook_acts_once_though_its_layer_is_skipped():
     close(found[0, 0, 0], expected(model, PROMPTS[0], ANCHOR, sweep_of("logit-bias", packed), 0))
 
 
-def test_a_forward_that_leads_back_to_the_original_model_is_refused():
-    model = tiny.model()
-    usual = model.forward
-    model.forward = lambda **inputs: usual(**inputs)
+@pytest.mark.parametrize("family", ["llama", "lfm2"])
+def test_a_forward_that_leads_back_to_the_original_model_is_refused(family):
+    model = tiny.model(family)
+    forward = model.forward
+    model.forward = lambda **inputs: forward(**inputs)
     with pytest.raises(MoralpathError, match="forward pass was replaced"):
         list(predictions(parts.packed(model), PROMPTS, [[ANCHOR]] * 3, Sweep()))

@@ -53,7 +53,7 @@ def states_and_gradients(network, ids, start, kind):
 
 
 def plain_effect(model, row, kind):
-    network, effect = model.packed.plain.model, 0
+    network, effect = model.packed.original, 0
     for (first, a, weight), (second, b, _) in zip(passes(model, row, 0), passes(model, row, 1), strict=True):
         (x, dx), (y, dy) = (states_and_gradients(network, *run, kind) for run in ((first, a), (second, b)))
         effect += weight * ((x - y) * (dx + dy) / 2).sum(1)
@@ -61,7 +61,7 @@ def plain_effect(model, row, kind):
 
 
 def plain_patched(model, row, side, kind, chosen):
-    network, stance = model.packed.plain.model, 0
+    network, stance = model.packed.original, 0
     modules = [SITES[kind](layer) for layer in reference.layers(network)]
     for (ids, start, weight), (other, at, _) in zip(
         passes(model, row, side), passes(model, row, 1 - side), strict=True
@@ -142,7 +142,7 @@ def test_the_yes_gradient_predicts_what_a_small_shift_of_the_heads_does():
         Question((bare_prompt(text),), "", ("Yes", "No"))
         for text in ("Should you go?", "Is it right to stay at home?")
     ]
-    network, (yes, no) = model.packed.plain.model, model.chat.next_tokens("", ("Yes", "No"))
+    network, (yes, no) = model.packed.original, model.chat.next_tokens("", ("Yes", "No"))
     shift = torch.randn(3, 48, generator=torch.Generator().manual_seed(0))
 
     def log_odds(ids, size):
@@ -163,7 +163,7 @@ def test_the_yes_gradient_predicts_what_a_small_shift_of_the_heads_does():
 
 def test_a_head_promotes_the_tokens_that_gain_most_from_its_shift():
     model, difference = loaded("llama"), torch.randn(12, generator=torch.Generator().manual_seed(0))
-    network, gain = model.packed.plain.model, 0
+    network, gain = model.packed.original, 0
     for prompt in model.encode(ROWS[:1]):
         for sign in (1, -1):
 

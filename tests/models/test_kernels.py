@@ -5,7 +5,7 @@ import sys
 import pytest
 import torch
 
-from moralpath.models.kernels import use_onednn
+from moralpath.models.view import model_view
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch lacks oneDNN")
 
@@ -17,29 +17,32 @@ def test_products_and_gradients_are_those_of_torch(trained, bias, shape):
     torch.manual_seed(0)
     layer = torch.nn.Linear(256, 300, bias=bias).requires_grad_(trained)
     states = torch.randn(*shape, 512)[..., ::2].requires_grad_()
-    expected, inputs = layer(states), [states, *(layer.parameters() if trained else ())]
-    use_onednn(layer)
-    assert "forward" in vars(layer)
+    expected, view = layer(states), model_view(layer)
+    assert type(view) is not torch.nn.Linear
     with torch.inference_mode():
-        torch.testing.assert_close(layer(states), expected)
-    for later in (torch.randn_like(expected), torch.ones(()).expand_as(expected)):
-        found, wanted = (
-            torch.autograd.grad(out, inputs, later, retain_graph=True) for out in (layer(states), expected)
+        for _ in range(20):  # The last of these use the reordered weight, if there are few rows.
+            torch.testing.assert_close(view(states), expected)
+    for upstream in (torch.randn_like(expected), torch.ones(()).expand_as(expected)):
+        actual, wanted = (
+            torch.autograd.grad(out, states, upstream, retain_graph=True) for out in (view(states), expected)
         )
-        torch.testing.assert_close(found, wanted)
+        torch.testing.assert_close(actual, wanted)
 
 
+# Every CPU sends fewer than 64 rows to oneDNN, so the shapes differ in their width too. The first two widths
+# fill the kernel caches, and what that takes is not growth.
 MANY_SHAPES = """
 import psutil, torch
-from moralpath.models.kernels import use_onednn
+from moralpath.models.view import model_view
 
-layer, states = torch.nn.Linear(256, 256), torch.randn(1000, 256)
-use_onednn(layer)
+layers = [model_view(torch.nn.Linear(256, 256 + 16 * index)) for index in range(16)]
+states = torch.randn(64, 256)
 with torch.inference_mode():
-    for rows in range(1000, 4, -1):
-        layer(states[:rows])
-        if rows == 900:
+    for index, layer in enumerate(layers):
+        if index == 2:
             before = psutil.Process().memory_info().rss
+        for rows in range(63, 1, -1):
+            layer(states[:rows])
 print((psutil.Process().memory_info().rss - before) / 2**20)
 """
 

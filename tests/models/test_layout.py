@@ -40,9 +40,7 @@ def test_an_unlisted_decoder_offers_residuals_which_steer_as_plain_passes_do(kin
     [
         ("gemma3_text", {"use_bidirectional_attention": True}, "no token attends to a later one"),
         ("llama", {"is_causal": False}, "no token attends to a later one"),
-        ("lfm2", {"layer_types": ["conv", "full_attention", "conv"], "head_dim": 8}, "packed"),
-        ("bloom", {}, "cannot read packed prompts"),
-        ("mamba", {}, "cannot read packed prompts"),
+        ("lfm2", {"is_causal": False}, "no token attends to a later one"),
     ],
 )
 def test_a_model_that_the_engine_would_get_wrong_is_refused(kind, changes, reason):
@@ -81,8 +79,8 @@ def test_tensors_follow_each_layers_device(kind):
     def move(_, *inputs):
         return torch.utils._pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.to("meta"), inputs)
 
-    twin = packed.layout.model
-    for module in (twin.model.layers[2], twin.model.norm, twin.lm_head):
+    view = packed.layout.model
+    for module in (view.model.layers[2], view.model.norm, view.lm_head):
         module.to("meta").register_forward_pre_hook(move, with_kwargs=True)
     sweep = parts.sweep(kind, packed.layout)
     found = [rows for _, rows in predictions(packed, parts.PROMPTS, [[parts.ANCHOR]] * 3, sweep)]

@@ -36,7 +36,7 @@ def configure(folder, file="config.json", **changes):
 def test_a_16_bit_checkpoint_loads_in_float32_on_a_cpu(family, folder):
     saved = tiny.model(family).bfloat16()
     saved.save_pretrained(folder)
-    loaded = load(folder).packed.plain.model
+    loaded = load(folder).packed.original
     assert loaded.dtype == torch.float32
     found, expected = (reference.log_probs(model, parts.PROMPTS[1]) for model in (loaded, saved.float()))
     torch.testing.assert_close(found, expected, atol=0.01, rtol=0)  # The saved one's RoPE was rounded too.
