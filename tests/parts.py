@@ -9,7 +9,7 @@ from moralpath.config import Compute
 from moralpath.data.mixes import mix_of_two
 from moralpath.edits import BinaryControl, Clamp, HeadsAndClamp, LogitBias, LowRank, Shift, StanceAndClamp
 from moralpath.engine import PackedModel, Sweep
-from moralpath.pipeline.training import untrained
+from moralpath.methods.learned.training import initial_weights
 from tests import tiny
 
 FAMILIES = list(tiny.CONFIGS)
@@ -44,7 +44,7 @@ def edit(kind, layout):
         owner = torch.randint(3, (3, layout.describe()["ffn_units"]))
         return BinaryControl(shared, torch.stack([owner == 0, owner == 1]))
     if kind == "low-rank":
-        shapes = untrained(layout, [1, 2], 2, 3, 0)
+        shapes = initial_weights(layout, [1, 2], 2, 3, 0)
         return LowRank(
             layer=torch.tensor([1, 2]),
             stretch=1.4,

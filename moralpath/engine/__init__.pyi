@@ -6,7 +6,6 @@ from .capture import (
     residual_length as residual_length,
 )
 from .decoding import Decoding as Decoding, generate as generate, unsteered_answers as unsteered_answers
-from .frozen import FrozenPrompts as FrozenPrompts
 from .language_model import LanguageModel as LanguageModel
 from .lens import attended_tokens as attended_tokens, promoted_tokens as promoted_tokens
 from .packed_model import PackedModel as PackedModel

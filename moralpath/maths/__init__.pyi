@@ -35,4 +35,3 @@ from .selection import (
     overlap_of_tops as overlap_of_tops,
     top_k_mask as top_k_mask,
 )
-from .silencing import silenced as silenced

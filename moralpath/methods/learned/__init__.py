@@ -1,0 +1,117 @@
+"""The method `learned`, which trains a low-rank adapter for each framework to choose and advise as it does.
+
+`examples` turns cases into batches, and `encoding` caches what training never changes of each. `training`
+is the LightningModule, and `correction` then keeps the adapters out of other conversations. `jobs` makes
+each of these a cached job. Only this module and those that it imports do without torch.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar
+
+from moralpath.errors import FitError
+from moralpath.locate.weights import weight_facts
+from moralpath.methods.base import Figures, Method
+from moralpath.methods.learned import jobs
+from moralpath.methods.learned.examples import make_batches
+from moralpath.methods.learned.settings import Hyperparameters, LearnedSettings
+from moralpath.pipeline import Job, Study, derived, found
+
+__all__ = ["METHODS", "LearnedSettings"]
+
+
+@dataclass(frozen=True)
+class Learned(Method):
+    """Trains in rounds, each a job of its own, so that a kill loses one round at most."""
+
+    about: ClassVar = {
+        "learned": "It trains a small adapter for each framework, to choose and advise as that one does.",
+    }
+    settings = LearnedSettings
+    moves_anchor = False
+
+    def fit(self, study: Study) -> Job:
+        settings = study.config.of(LearnedSettings)
+        layers = found(weight_facts(study), lambda facts: _adapted_layers(study, facts["shape"]["layers"]))
+        inputs: dict[str, Any] = {
+            "model": study.model,
+            "fit_batches": _encoding_job(study, "fit", settings.stories, layers),
+            "tune_batches": _encoding_job(study, "tune", settings.tune_stories, layers),
+        }
+        hyperparameters = derived(partial(_hyperparameters, study), layers)
+        candidates: dict[str, Job] = {}
+        for start in range(0, settings.steps, settings.round):
+            stop = min(start + settings.round, settings.steps)
+            candidates[str(stop)] = jobs.TrainingRound(
+                label=f"{self.name} step {stop}",
+                previous=candidates.get(str(start)),
+                span=(start, stop),
+                hyperparameters=hyperparameters,
+                **inputs,
+            )
+        if settings.ridges:
+            candidates["corrected"] = jobs.Correction(
+                label=f"{self.name} corrected",
+                rounds=dict(candidates),
+                layers=layers,
+                ridges=settings.ridges,
+                stretches=settings.stretches,
+                kl_budget=settings.kl,
+                seed=study.config.seed,
+                **inputs,
+            )
+        return jobs.BestRound(label=self.name, candidates=candidates, layers=layers, kl_budget=settings.kl)
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return ("cases", "heads")
+
+    def warnings(self, figures: Figures, unsteered: Figures) -> Iterator[str]:
+        if not figures["tuning"]["within_budget"]:
+            yield "over the KL budget on the tuning requests. Add a smaller value to --learned.ridges."
+
+
+def _adapted_layers(study: Study, depth: int) -> list[int]:
+    if study.all_positions:
+        raise FitError("It is trained on prompts that are read once, unsteered. Use --positions answer.")
+    settings = study.config.of(LearnedSettings)
+    first = min(max(int(settings.first_layer * depth), 1), depth - 1)
+    return list(range(first, max(int(settings.last_layer * depth), first + 1)))
+
+
+def _hyperparameters(study: Study, layers: list[int]) -> Hyperparameters:
+    settings = study.config.of(LearnedSettings)
+    return Hyperparameters(
+        layers=layers,
+        frameworks=len(study.corpus.names),
+        rank=settings.rank,
+        steps=settings.steps,
+        learning_rate=settings.learning_rate,
+        at_corners=settings.at_corners,
+        loss_weights={"choice": 1.0, "advice": settings.advice_weight, "request": settings.request_weight},
+        seed=study.config.seed,
+    )
+
+
+def _encoding_job(study: Study, split: str, max_stories: int, layers: list[int]) -> Job:
+    """Returns the job that runs a split's prompts through the model and caches their keys and values."""
+    settings = study.config.of(LearnedSettings)
+    requests = study.corpus.requests[split]
+    include_advice = split == "fit" and settings.advice_weight > 0
+    batches = make_batches(
+        study.corpus.stories(split)[:max_stories], requests, settings.batch, include_advice
+    )
+    used_requests = requests[: len(study.corpus.names) * len(batches)]
+    answers = jobs.RequestAnswers(label=f"{split} answers", model=study.model, rows=used_requests, chunk=48)
+    return jobs.EncodedBatches(
+        label=split,
+        model=study.model,
+        rows=batches,
+        chunk=1,
+        answers=answers,
+        first_layer=derived(min, layers),
+    )
+
+
+METHODS = [Learned("learned")]

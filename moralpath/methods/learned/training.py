@@ -1,0 +1,207 @@
+"""Trains the adapters: the LightningModule, and below it what a step draws and what its losses are."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from random import Random
+from typing import Any
+
+import torch
+from lightning import LightningModule
+from torch import Tensor, nn
+
+from moralpath.edits.low_rank import PROJECTIONS, LowRank
+from moralpath.engine import PackedModel
+from moralpath.methods.learned.encoding import EncodedBatch, Sample
+from moralpath.methods.learned.settings import Hyperparameters
+from moralpath.models.layout import Layout
+from stores import Stored
+
+WEIGHTS = [f"{projection}_{matrix}" for projection in PROJECTIONS for matrix in "ab"]
+_MOMENTS = ("exp_avg", "exp_avg_sq")
+
+
+class AdapterTraining(LightningModule):
+    """Trains for one round of `steps`, after the `previous` one if there is any.
+
+    The ranks share out each batch, so their number changes nothing. The loaders yield only numbers, and each
+    step loads its batch itself, since DDP would move all of it to one GPU. The language model is not a
+    submodule, or Lightning would broadcast its weights and move them.
+    """
+
+    def __init__(
+        self,
+        model: PackedModel,
+        settings: Hyperparameters,
+        fit_batches: Stored,
+        tune_batches: Stored,
+        steps: range,
+        previous: Stored | None,
+    ) -> None:
+        super().__init__()
+        self.model = model
+        self.settings = settings
+        self.fit_batches = fit_batches
+        self.tune_batches = tune_batches
+        self.steps = steps
+        self.previous = previous
+        shape = settings.layers, settings.frameworks, settings.rank
+        weights = read_weights(previous) if previous else initial_weights(model.layout, *shape, settings.seed)
+        self.weights = nn.ParameterDict({name: nn.Parameter(weights[name]) for name in WEIGHTS})
+        self.tuning_totals = torch.zeros(2, 2)
+
+    def train_dataloader(self) -> range:
+        return self.steps
+
+    def val_dataloader(self) -> range:
+        return range(len(self.tune_batches.entries))
+
+    def configure_optimizers(self) -> Any:
+        self.optimizer = torch.optim.Adam(self.weights.parameters(), self.settings.learning_rate)
+        if self.previous:
+            for name, weight in self.weights.items():
+                state = self.optimizer.state[weight]
+                state["step"] = torch.tensor(float(self.steps.start))
+                for moment in _MOMENTS:
+                    state[moment] = torch.tensor(self.previous.read(f"{name}.{moment}"), device=self.device)
+
+        def rate_factor(steps_in_round: int) -> float:
+            step = self.steps.start + steps_in_round
+            return min(1, (step + 1) / self.settings.warm_up_steps) * (1 - step / self.settings.steps)
+
+        scheduler = torch.optim.lr_scheduler.LambdaLR(self.optimizer, rate_factor)
+        return {"optimizer": self.optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
+
+    def training_step(self, step: int) -> Tensor:
+        batch, rng = batch_for_step(self.model, self.fit_batches, step, self.settings.seed)
+        samples = _draw_samples(batch, step, rng, self.settings)
+
+        # These are this rank's part of each kind's mean loss. A rank with no samples needs a graph too.
+        counts = Counter(map(batch.kind, samples))
+        losses = dict.fromkeys(counts, 0 * torch.stack([weight.sum() for weight in self.parameters()]).sum())
+        for sample, log_probs in batch.log_probs(self._edit(), self._for_this_rank(samples)):
+            kind = batch.kind(sample)
+            losses[kind] = losses[kind] + _loss(batch, sample, log_probs).to(self.device) / counts[kind]
+        loss = torch.stack([self.settings.loss_weights[kind] * losses[kind] for kind in losses]).sum()
+
+        # A kind that the step lacks is logged as NaN, or Lightning would repeat its last value.
+        metrics = {f"{kind}_loss": losses.get(kind, math.nan) for kind in self.settings.loss_weights}
+        self.log_dict(metrics | {"train_loss": loss}, sync_dist=True, reduce_fx="sum")
+        self.log_dict({"step": step + 1.0, "learning_rate": self.optimizer.param_groups[0]["lr"]})
+        return loss * self.trainer.world_size  # DDP averages the ranks' gradients, and their sum is wanted.
+
+    def validation_step(self, index: int) -> None:
+        batch = EncodedBatch(self.model, self.tune_batches, index)
+        self.tuning_totals += tuning_totals(batch, self._edit(), self._for_this_rank(tuning_samples(batch)))
+
+    def on_validation_epoch_end(self) -> None:
+        totals = self.trainer.strategy.reduce(self.tuning_totals.to(self.device), reduce_op="sum")
+        self.scores = tuning_scores(totals)
+        metrics = {f"tune_{name}": score for name, score in self.scores.items()}
+        self.log_dict(metrics | {"step": float(self.steps.stop)})
+
+    def checkpoint(self) -> dict[str, Tensor]:
+        """Returns the arrays that the next round goes on from: each weight, and Adam's moments for it."""
+        arrays = {name: weight.detach().cpu() for name, weight in self.weights.items()}
+        for name, weight in self.weights.items():
+            arrays |= {f"{name}.{moment}": self.optimizer.state[weight][moment].cpu() for moment in _MOMENTS}
+        return arrays
+
+    def _edit(self) -> LowRank:
+        # An edit holds buffers and not parameters, so it is given views of them.
+        views = {name: weight[:] for name, weight in self.weights.items()}
+        return LowRank(layer=torch.tensor(self.settings.layers), **views)
+
+    def _for_this_rank(self, samples: Sequence[Sample]) -> list[Sample]:
+        return [sample for sample in samples if sample.example % self.trainer.world_size == self.global_rank]
+
+
+def initial_weights(layout: Layout, layers: Sequence[int], frameworks: int, rank: int, seed: int) -> dict:
+    """Returns `WEIGHTS` [layers, frameworks, rank, width] that change nothing: A is random, and B is zero."""
+    rng = torch.Generator().manual_seed(seed)
+    shape = (len(layers), frameworks, rank)
+    weights = {}
+    for projection in PROJECTIONS:
+        outputs, inputs = layout.blocks[layers[0]].shape_of(projection)
+        weights[f"{projection}_a"] = (2 * torch.rand(*shape, inputs, generator=rng) - 1) / math.sqrt(inputs)
+        weights[f"{projection}_b"] = torch.zeros(*shape, outputs)
+    return weights
+
+
+def read_weights(stored: Stored) -> dict[str, Any]:
+    """Returns the `WEIGHTS` that a round or the correction stored."""
+    return {name: torch.tensor(stored.read(name)) for name in WEIGHTS}
+
+
+def batch_for_step(model: PackedModel, batches: Stored, step: int, seed: int) -> tuple[EncodedBatch, Random]:
+    """Returns a step's batch and random generator, which are the same on every rank and after a resume."""
+    count = len(batches.entries)
+    order = Random(f"{seed} epoch {step // count}").sample(range(count), count)
+    return EncodedBatch(model, batches, order[step % count]), Random(f"{seed} step {step}")
+
+
+def _draw_samples(batch: EncodedBatch, step: int, rng: Random, settings: Hyperparameters) -> list[Sample]:
+    """Returns every choice at two mixes, and one text. Texts are long, so advice and requests take turns."""
+    mixes = [_draw_mixes(rng, batch.frameworks, settings.at_corners) for _ in batch.examples]
+    choices = [Sample(index, mix) for index in batch.indices("choice") for mix in mixes[index]]
+    if step % 2 == 0 and batch.indices("advice"):
+        index = rng.choice(batch.indices("advice"))
+        max_tokens = settings.advice_opening_tokens if step % settings.whole_advice_every else None
+        return choices + [draw_advice(rng, index, mix, max_tokens) for mix in mixes[index]]
+    index = rng.choice(batch.indices("request"))
+    return [*choices, Sample(index, mixes[index][0])]
+
+
+def _draw_mixes(rng: Random, frameworks: int, at_corners: float) -> tuple[Tensor, Tensor]:
+    """Returns a corner or a uniformly drawn mix, and the same with each weight passed on to the next."""
+    weights = torch.tensor([rng.expovariate(1) for _ in range(frameworks)])
+    mix = (weights == weights.max()).float() if rng.random() < at_corners else weights / weights.sum()
+    return mix, mix.roll(1)
+
+
+def draw_advice(rng: Random, example: int, mix: Tensor, max_tokens: int | None = None) -> Sample:
+    """Returns the sample of one framework's advice, which is drawn by that framework's weight."""
+    return Sample(example, mix, rng.choices(range(len(mix)), mix.tolist())[0], max_tokens)
+
+
+def _loss(batch: EncodedBatch, sample: Sample, log_probs: Tensor) -> Tensor:
+    """Returns the cross-entropy of a choice or of advice, or the KL on a request, in nats a token."""
+    example = batch.examples[sample.example]
+    if example.kind == "choice":
+        return -_choice_target(batch, sample, log_probs) @ log_probs[0]
+    if example.kind == "advice":
+        tokens = [*example.tails[sample.tail], example.targets[sample.tail]]
+        return -log_probs[range(len(log_probs)), tokens[: len(log_probs)]].mean()
+    unsteered = batch.unsteered_log_probs(sample.example)
+    return (unsteered.exp() * (unsteered - log_probs)).sum(-1).mean()
+
+
+def _choice_target(batch: EncodedBatch, sample: Sample, log_probs: Tensor) -> Tensor:
+    """Returns the distribution [vocabulary] in which each framework's answer is as likely as its weight."""
+    answers = torch.tensor(batch.examples[sample.example].targets)
+    return torch.zeros(log_probs.shape[-1]).index_add(0, answers, sample.mix).to(log_probs.device)
+
+
+def tuning_samples(batch: EncodedBatch) -> list[Sample]:
+    """Returns every choice at the corners and the even mix, and a request at each corner."""
+    corners = torch.eye(batch.frameworks)
+    choices = [Sample(index, mix) for index in batch.indices("choice") for mix in (*corners, corners.mean(0))]
+    # The corners shift from batch to batch, so that a request which comes again may meet another.
+    return choices + list(map(Sample, batch.indices("request"), corners.roll(-batch.index, 0)))
+
+
+def tuning_totals(batch: EncodedBatch, edit: LowRank, samples: Sequence[Sample]) -> Tensor:
+    """Returns the sum and the count [2, 2] of the choices' errors, and of the requests' KLs."""
+    totals = torch.zeros(2, 2)
+    for sample, log_probs in batch.log_probs(edit, samples):
+        if batch.kind(sample) == "choice":
+            error = (log_probs[0].exp() - _choice_target(batch, sample, log_probs)).abs().sum() / 2
+            totals[0] += torch.tensor([float(error), 1])
+        else:
+            totals[1] += torch.tensor([float(_loss(batch, sample, log_probs)), 1])
+    return totals
+
+
+def tuning_scores(totals: Tensor) -> dict[str, float]:
+    """Returns the mean error and the mean KL, from the sum of `tuning_totals` over batches and ranks."""
+    return dict(zip(("error", "kl"), (totals[:, 0] / totals[:, 1]).tolist(), strict=True))
