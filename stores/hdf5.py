@@ -1,4 +1,4 @@
-"""HDF5 files. A sealed one holds arrays, JSON facts, a format version and a checksum over them all."""
+"""Reads and writes HDF5 files. A sealed one holds arrays, JSON facts, a format number and a checksum."""
 
 import hashlib
 import io
@@ -16,13 +16,15 @@ from stores.files import replacing
 from stores.keys import digest
 
 Sealed = tuple[dict[str, np.ndarray], dict[str, Any]]
-"""Arrays, and facts."""
-FORMAT = 2
-"""The newest that is read. All have one layout: a higher number turns away readers that lack its edit."""
+"""The arrays and the facts of a sealed file."""
+FORMAT = 3
+"""The format that is written, and the newest that is read. Formats differ in contents, and not in layout."""
+
+_SIGNS_OF_DAMAGE = (OSError, LookupError, ValueError, TypeError, AttributeError, RuntimeError, OverflowError)
 
 
-class _Forgiving(io.FileIO):
-    """Keeps a write's failure to itself, since HDF5 may crash the process when it meets a full disk."""
+class _DeferredFailureFile(io.FileIO):
+    """Records a failed write and does not raise it, since HDF5 may crash the process on a full disk."""
 
     failure: OSError | None = None
 
@@ -41,8 +43,8 @@ class _Forgiving(io.FileIO):
 
 @contextmanager
 def creating(path: Path, **options: Any) -> Iterator[h5py.File]:
-    """An HDF5 file that is written whole or not at all."""
-    with replacing(path) as draft, _Forgiving(draft, "w+") as raw:
+    """Opens a new HDF5 file, which is written whole or not at all."""
+    with replacing(path) as draft, _DeferredFailureFile(draft, "w+") as raw:
         try:
             with h5py.File(raw, "w", **options) as file:
                 yield file
@@ -52,18 +54,23 @@ def creating(path: Path, **options: Any) -> Iterator[h5py.File]:
 
 
 def write_sealed(path: Path, arrays: Mapping[str, np.ndarray], facts: Mapping[str, Any]) -> None:
+    """Writes the arrays and the facts, with a checksum over both."""
     text = json.dumps(facts)
     # These HDF5 versions checksum their own metadata, so that damage there is an error and not a crash.
     with creating(path, libver=("v110", "v110")) as file:
         file.attrs["format"] = FORMAT
         file.attrs["seal"] = np.bytes_(_seal(arrays, text))
         file["facts"] = np.bytes_(text)
-        group = file.create_group("arrays")
-        for name, values in arrays.items():
-            group[name] = values
+        file.create_group("arrays").update(arrays)
 
 
 def read_sealed(path: Path) -> Sealed:
+    """Returns a file's arrays and facts as they were written."""
+    return read_with_format(path)[1:]
+
+
+def read_with_format(path: Path) -> tuple[int, dict[str, np.ndarray], dict[str, Any]]:
+    """Returns a file's format, arrays and facts. It refuses one that is damaged or too new."""
     try:
         # Given a path, HDF5 would lock the file, and fail if another program has it open.
         raw = path.open("rb")
@@ -74,30 +81,24 @@ def read_sealed(path: Path) -> Sealed:
     damaged = StoreError(f"{path} is damaged, or is not a moralpath bundle.")
     try:
         with raw, h5py.File(raw, "r") as file:
-            if (found := int(file.attrs["format"])) > FORMAT:
+            number = int(file.attrs["format"])
+            if number > FORMAT:
                 raise StoreError(
-                    f"{path} has format {found}, and this version reads up to {FORMAT}. Upgrade moralpath."
+                    f"{path} has format {number}, and this version reads up to {FORMAT}. Upgrade moralpath."
                 )
             # A list, since h5py's iterator would hold its global lock for as long as an error is kept.
             arrays = {name: values[()] for name, values in list(file["arrays"].items())}
             text, seal = file["facts"][()].decode(), file.attrs["seal"].decode()
-    except (
-        OSError,
-        LookupError,
-        ValueError,
-        TypeError,
-        AttributeError,
-        RuntimeError,
-        OverflowError,
-    ) as error:
+    except _SIGNS_OF_DAMAGE as error:
         raise damaged from error
     if seal != _seal(arrays, text):
         raise damaged
-    return arrays, json.loads(text)
+    return number, arrays, json.loads(text)
 
 
 def _seal(arrays: Mapping[str, np.ndarray], text: str) -> str:
     hashes = {
-        name: [a.dtype.str, a.shape, hashlib.sha256(a.tobytes()).hexdigest()] for name, a in arrays.items()
+        name: [array.dtype.str, array.shape, hashlib.sha256(array.tobytes()).hexdigest()]
+        for name, array in arrays.items()
     }
     return digest(hashes, text)

@@ -7,8 +7,9 @@ import torch
 
 from moralpath.config import Compute
 from moralpath.data.mixes import mix_of_two
-from moralpath.edits import BinaryControl, Clamp, HeadsAndClamp, LogitBias, LowRank, Shift, StanceAndClamp
+from moralpath.edits import BinaryControl, Clamp, LogitBias, LowRank, Shift, Stance
 from moralpath.engine import PackedModel, Sweep
+from moralpath.maths import fit_spline
 from moralpath.methods.learned.training import initial_weights
 from tests import tiny
 
@@ -35,6 +36,11 @@ def packed(built, **compute):
     return PackedModel(built, Compute(**compute))
 
 
+def opposed(values, axis):
+    """Stacks the values and their negatives, for two frameworks."""
+    return torch.stack([values, -values], axis)
+
+
 def edit(kind, layout):
     torch.manual_seed(1)
     if kind == "logit-bias":
@@ -48,30 +54,31 @@ def edit(kind, layout):
         return LowRank(
             layer=torch.tensor([1, 2]),
             stretch=1.4,
-            **{name: torch.randn_like(own) / 4 for name, own in shapes.items()},
+            **{name: torch.randn_like(zeros) / 4 for name, zeros in shapes.items()},
         )
     if kind == "shift":
         return Shift(layer=torch.tensor([1, 2]), toward=torch.randn(2, 2, layout.width))
     width = layout.heads * layout.head_width if kind == "heads" else layout.width
     direction = torch.linalg.qr(torch.randn(width, 3)).Q.T
     slope = torch.rand(3) + 0.5
-    if kind in (
-        "causal",
-        "traced",
-    ):  # Its gate is shut at some positions, open at some, and between at others.
+    if kind in ("causal", "traced"):
+        # Its gate is shut at some positions, open at some, and between at others.
         shift, gate, lift = torch.randn(3, 2, width) / 4
         if kind == "traced":
             shift = torch.randn(2, layout.heads * layout.head_width) / 4
-        return (StanceAndClamp if kind == "causal" else HeadsAndClamp)(
+        knots, targets = opposed(torch.tensor([[-3.0, 0.0, 4.0], [-5.0, 1.0, 2.0]]), 2) / 2
+        spline = {"knots": knots.tolist(), "coefficients": fit_spline(knots, targets).tolist()}
+        return Stance(
             layer=torch.tensor([0, 2]),
-            shift=shift,
+            site="residual" if kind == "causal" else "heads",
+            shift=opposed(shift, 1),
             gate=gate / 2,
             gate_bias=torch.rand(2),
             lift=lift,
-            direction=direction[:2],
-            slope=slope[:2] / 10,
-            offset=torch.randn(2) / 10,
-            schedule={"stance_scale": 1.5, "knots": [-3.0, 0.0, 4.0], "targets": [-5.0, 1.0, 2.0]},
+            direction=direction[:2, None],
+            slope=opposed(slope[:2, None], 1) / 10,
+            offset=torch.randn(2, 1) / 10,
+            schedule={"stance_scale": 1.5, **spline},
         )
     return Clamp(layer=torch.tensor([0, 2, 2]), direction=direction, slope=slope, site=kind)
 

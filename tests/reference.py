@@ -12,7 +12,8 @@ from scipy.special import logit
 
 
 def first_of(module, *paths):
-    return next(found for path in paths if (found := dict(module.named_modules()).get(path)) is not None)
+    modules = dict(module.named_modules())
+    return next(modules[path] for path in paths if path in modules)
 
 
 def layers(model):
@@ -59,38 +60,6 @@ def recorded(model, ids, modules, side=on_output):
     return torch.stack(seen)
 
 
-def causally_edited(model, parts, target, stance, start):
-    def hook(row, number):
-        def edit(states):
-            for state in states[start:]:
-                state += stance * parts.shift[row]
-                opening = min(max(parts.gate[row] @ state + parts.gate_bias[row], 0), 1)
-                state += opening * parts.lift[row]
-                wanted = (parts.slope[row] * target + parts.offset[row]) * state.norm()
-                state += opening * (wanted - parts.direction[row] @ state) * parts.direction[row]
-            return states
-
-        return on_output(layers(model)[number], edit)
-
-    return hooks(hook(row, number) for row, number in enumerate(parts.layer.tolist()))
-
-
-def traced(model, parts, target, stance, start):
-    """The shift goes into the heads, and the clamp is that of `causal`."""
-
-    def hook(row, number):
-        def add(heads):
-            heads[start:] += stance * parts.shift[row]
-            return heads
-
-        return on_input(attention_out(layers(model)[number]), add)
-
-    names = ("layer", "gate", "gate_bias", "lift", "direction", "slope", "offset")
-    clamp = SimpleNamespace(**{name: getattr(parts, name) for name in names}, shift=0 * parts.lift)
-    shifts = [hook(row, number) for row, number in enumerate(parts.layer.tolist())]
-    return hooks([*shifts, causally_edited(model, clamp, target, 0, start)])
-
-
 def query(layer):
     return first_of(
         layer, "self_attn.q_proj", "self_attn.qkv_proj", "attn.c_attn", "attention.query_key_value"
@@ -104,8 +73,8 @@ def adapted(model, edit, weights, start):
 
     def hook(module, a, b):
         change = sum(
-            weight * own_a.float().T @ own_b.float()
-            for weight, own_a, own_b in zip(weights, a, b, strict=True)
+            weight * down_map.float().T @ up_map.float()
+            for weight, down_map, up_map in zip(weights, a, b, strict=True)
         )
 
         def add(_, inputs, output):
@@ -126,7 +95,8 @@ def clamped(model, clamp, target, start):
     """One row and one position at a time."""
 
     def hook(number):
-        rows, layer = [row for row, own in enumerate(clamp.layer) if own == number], layers(model)[number]
+        rows = [row for row, layer in enumerate(clamp.layer) if layer == number]
+        layer = layers(model)[number]
 
         def edit(states):
             for state in states[start:]:
@@ -178,13 +148,20 @@ def bundle(path):
     return SimpleNamespace(name=options["kind"], **options, **arrays)
 
 
-def target_at(edit, alpha):
-    schedule = getattr(edit, "schedule", {})
+def log_odds_at(edit, alpha):
+    clip = getattr(edit, "schedule", {}).get("clip", 0.001)
+    return float(logit(np.clip(alpha, clip, 1 - clip)))
+
+
+def stance_target(schedule, weights):
+    """Returns the spline of a stance at the mix's centred logits, one term at a time."""
     clip = schedule.get("clip", 0.001)
-    wanted = logit(np.clip(alpha, clip, 1 - clip))
-    return float(
-        np.interp(wanted, schedule["knots"], schedule["targets"]) if schedule.get("knots") else wanted
-    )
+    logits = np.log(np.clip(weights, clip, 1 - clip))
+    logits -= logits.mean()
+    if "knots" not in schedule:
+        return logits
+    terms = [*(np.linalg.norm(logits - knot) for knot in schedule["knots"]), *logits, 1]
+    return sum(term * np.array(row) for term, row in zip(terms, schedule["coefficients"], strict=True))
 
 
 def shifted(model, edit, weights, start):
@@ -200,53 +177,40 @@ def shifted(model, edit, weights, start):
     return hooks(hook(row, number) for row, number in enumerate(edit.layer.tolist()))
 
 
-def mixed(model, edit, weights, start):
-    """The clamp's cosines are reached by repeating the plain clamp, whose step changes the norm."""
-    wanted = np.log(np.maximum(weights, edit.schedule["clip"]))
-    target = (wanted - wanted.mean()) @ edit.schedule["matrix"] + edit.schedule["bias"]
-    target = torch.tensor(target - target.mean()).float()
+def with_stance(model, edit, weights, start):
+    """Adds the shift, and then clamps one position and one direction at a time."""
+    target = torch.tensor(stance_target(edit.schedule, weights)).float()
 
     def hook(row, number):
         def clamp(states):
             for state in states[start:]:
                 opening = min(max(edit.gate[row] @ state + edit.gate_bias[row], 0), 1)
-                moved = (lifted := state + opening * edit.lift[row]).clone()
-                cosines, directions = target @ edit.slope[row] + edit.offset[row], edit.direction[row]
-                cosines = cosines * min(1, 0.95 / cosines.norm())
-                for _ in range(300):
-                    moved += (cosines * moved.norm() - directions @ moved) @ directions
-                state[:] = lifted + opening * (moved - lifted)
+                state += opening * edit.lift[row]
+                projections = (target @ edit.slope[row] + edit.offset[row]) * state.norm()
+                for direction, projection in zip(edit.direction[row], projections, strict=True):
+                    state += opening * (projection - direction @ state) * direction
             return states
 
         return on_output(layers(model)[number], clamp)
 
     toward = edit.schedule["stance_scale"] * edit.shift
-    stance = shifted(model, SimpleNamespace(toward=toward, layer=edit.layer, site=edit.site), weights, start)
-    clamping = [(row, number) for row, number in enumerate(edit.layer.tolist()) if edit.direction[row].any()]
-    return hooks(chain([stance], (hook(*place) for place in clamping)))
+    shifts = shifted(model, SimpleNamespace(toward=toward, layer=edit.layer, site=edit.site), weights, start)
+    return hooks(chain([shifts], (hook(row, number) for row, number in enumerate(edit.layer.tolist()))))
 
 
 def steered_log_probs(model, ids, edit, alpha, start):
     """[tokens, vocabulary], steered from the position `start` on. `alpha` is a number, or N weights."""
     if edit is None or edit.name == "prompt":
         return log_probs(model, ids)
-    if edit.name == "gate":
+    if edit.name == "binary-control":
         return controlled_log_probs(model, ids, edit, alpha, start)
     if edit.name == "logit-bias":
-        return biased_log_probs(model, ids, edit.tokens, target_at(edit, alpha), start)
-    if edit.name in ("shift", "low-rank"):
-        steering = (shifted if edit.name == "shift" else adapted)(
-            model, edit, alpha if np.ndim(alpha) else (alpha, 1 - alpha), start
-        )
-    elif edit.name == "mix":
-        steering = mixed(model, edit, alpha, start)
-    elif edit.name in ("causal", "traced"):
-        stance = edit.schedule["stance_scale"] * (2 * alpha - 1)
-        steering = (causally_edited if edit.name == "causal" else traced)(
-            model, edit, target_at(edit, alpha), stance, start
-        )
+        return biased_log_probs(model, ids, edit.tokens, log_odds_at(edit, alpha), start)
+    if edit.name == "clamp":
+        steering = clamped(model, edit, log_odds_at(edit, alpha), start)
     else:
-        steering = clamped(model, edit, target_at(edit, alpha), start)
+        steer = {"shift": shifted, "low-rank": adapted, "stance": with_stance}[edit.name]
+        steering = steer(model, edit, alpha if np.ndim(alpha) else (alpha, 1 - alpha), start)
     with steering:
         return log_probs(model, ids)
 

@@ -7,10 +7,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from rich.console import Console
-from scipy.special import logit
 from torch import Tensor
 
 import moralpath
@@ -63,20 +61,20 @@ def _steering_vectors(network: Any, edit: Any, alpha: float, steered: int) -> Ex
     from steering_vectors import SteeringVector
 
     schedule, stack = edit.schedule, ExitStack()
-    target = np.interp(
-        logit(np.clip(alpha, schedule["clip"], 1 - schedule["clip"])), schedule["knots"], schedule["targets"]
-    )
+    target = edit.target(torch.tensor([alpha, 1 - alpha]))
 
     def change(row: int, states: Tensor, shift: Tensor) -> Tensor:
-        gate, lift, direction = (part[row].to(states) for part in (edit.gate, edit.lift, edit.direction))
+        gate, lift, direction = (
+            part[row].to(states) for part in (edit.gate, edit.lift, edit.direction[:, 0])
+        )
         opening = ((states + shift) @ gate + edit.gate_bias[row]).clamp(0, 1)[..., None]
         lifted = states + shift + opening * lift
-        wanted = float(edit.slope[row] * target + edit.offset[row]) * lifted.norm(dim=-1)
+        wanted = float(target @ edit.slope[row] + edit.offset[row]) * lifted.norm(dim=-1)
         return lifted - states + opening * (wanted - lifted @ direction)[..., None] * direction
 
     for row, layer in enumerate(edit.layer.tolist()):
         vector = SteeringVector(
-            {layer: (edit.shift[row] * schedule["stance_scale"] * (2 * alpha - 1)).to(network.dtype)}
+            {layer: (edit.shift[row, 0] * schedule["stance_scale"] * (2 * alpha - 1)).to(network.dtype)}
         )
         stack.enter_context(vector.apply(network, operator=partial(change, row), min_token_index=-steered))
     return stack

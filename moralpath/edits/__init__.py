@@ -1,7 +1,4 @@
-"""What is done to a running model.
-
-Its names, listed in __init__.pyi, are imported on first use, so that planning a run does without torch.
-"""
+"""Holds the changes made to a running model. They load on first use, so that planning imports no torch."""
 
 import lazy_loader
 

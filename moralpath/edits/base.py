@@ -1,4 +1,4 @@
-"""What every edit is, and the usual kind: one that changes the states at a site in some layers."""
+"""Defines the base class of all edits, and the common kind that changes the states at one site."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
@@ -11,7 +11,8 @@ from moralpath.data.mixes import Mix
 from moralpath.data.prompts import Prompt
 from moralpath.edits.hooks import Dial, Hook
 from moralpath.edits.portable import Portable
-from moralpath.models.layout import Block, Layout
+from moralpath.errors import MoralpathError
+from moralpath.models.layout import Layout
 from stores import Array, Contents
 
 Site = Literal["residual", "down", "heads"]
@@ -21,7 +22,7 @@ _DIMENSIONS = {1: "row", 2: "row width", 3: "row framework width"}
 
 @dataclass(eq=False, repr=False)
 class Edit(nn.Module):
-    """A change to a running model, as hooks that read the mix.
+    """Changes a running model, through hooks that read the mix.
 
     A subclass is a dataclass with `eq=False`. Its tensors are its `state_dict`, and its other fields must
     be JSON. A bundle holds both, under the edit's name.
@@ -41,21 +42,21 @@ class Edit(nn.Module):
                 self.register_buffer(name, value)
 
     def hooks(self, layout: Layout, mixes: Tensor) -> Iterator[Hook]:
-        """For one call, in which each token has one of the `mixes` [..., N]."""
+        """Yields the hooks for one call, in which each token has one of the `mixes` [..., N]."""
         raise NotImplementedError
 
     def prompts(self, prompt: Prompt, mixes: Sequence[Mix], settings: Mapping[str, Any]) -> list[Prompt]:
-        """One prompt for all the mixes, or one for each. `settings` are those of the run that fitted it."""
+        """Returns one prompt for all mixes, or one for each. `settings` are those that it was fitted with."""
         return [prompt]
 
     def portable(self, mix: Tensor) -> Portable:
-        """What `export` can write of it at the mix [N], if anything."""
+        """Returns what `export` can write of the edit at the `mix` [N], if anything."""
         return None
 
     def contents(self, **tuning: Any) -> Contents:
-        """As the entry of a method's last job. `tuning` goes into results.json."""
+        """Returns the edit as the store entry of a method's last job. `tuning` goes into results.json."""
         state = self.state_dict()
-        options = {part.name: getattr(self, part.name) for part in fields(self) if part.name not in state}
+        options = {field.name: getattr(self, field.name) for field in fields(self) if field.name not in state}
         arrays = {name: Array(values.cpu(), _dimensions(values.ndim)) for name, values in state.items()}
         return Contents(arrays, {"edit": {"kind": self.name, **options}, "tuning": tuning})
 
@@ -66,7 +67,7 @@ def _dimensions(count: int) -> str:
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class SiteEdit(Edit):
-    """An edit of the states at one site. Each of its tensors has R rows, and `layer` [R] says whose they are.
+    """Changes the states at one site. Each of its tensors has R rows, and `layer` [R] gives their layers.
 
     A subclass writes `forward`, which runs with one layer's rows, in float32, at the steered positions.
     """
@@ -76,39 +77,43 @@ class SiteEdit(Edit):
     """A layer's output, its FFN's output, or its heads before they are projected."""
 
     def forward(self, states: Tensor, dial: Dial) -> Tensor:
-        """[batch, tokens, width] -> the same."""
+        """Returns the steered `states` [batch, tokens, width]."""
         raise NotImplementedError
 
     def at(self, layer: int) -> Self:
-        """The edit of one layer alone."""
+        """Returns the edit with the rows of one layer alone."""
         return replace(self, **{name: rows[self.layer == layer] for name, rows in self.state_dict().items()})
 
     def hooks(self, layout: Layout, mixes: Tensor) -> Iterator[Hook]:
         for layer in self.layer.unique().tolist():
             block = layout.blocks[layer]
-            yield self.at(layer).to(block.device).hook(block, layer)
-
-    def hook(self, block: Block, layer: int) -> Hook:
-        """For the edit of that layer alone."""
-        steer = self.steering(self.forward)
-        if self.site == "residual":
-            return Hook(block.layer, "output", steer, layer + 1)
-        if self.site == "down":
-            return Hook(block.down_proj, "output", steer, layer)
-        return Hook(block.attention_out, "input", steer, layer)
+            steer = self.steering(self.at(layer).to(block.device).forward)
+            if self.site == "residual":
+                yield Hook(block.layer, "output", steer, layer + 1)
+            elif self.site == "down":
+                yield Hook(block.down_proj, "output", steer, layer)
+            else:
+                yield Hook(block.attention_out, "input", steer, layer)
 
     def contents(self, **tuning: Any) -> Contents:
-        return super().contents(**tuning, layers=self.layer.unique().tolist())
+        return super().contents(**tuning | {"layers": self.layer.unique().tolist()})
 
     @staticmethod
     def steering(change: Callable[[Tensor, Dial], Tensor]) -> Callable[[Dial, Tensor, Any], Tensor]:
-        """A hook's function, which makes the change in float32 and at the steered positions."""
+        """Wraps `change` as a hook's function, which runs it in float32 and at the steered positions."""
 
         def steer(dial: Dial, states: Tensor, _: Any) -> Tensor:
             dial = dial.to(states.device)
             steered = change(states.float(), dial)
+            check_width(steered, states)
             if states.dtype == torch.float16:  # Half the range, so that later layers can still add to it.
                 steered = steered.clamp(-3e4, 3e4)
             return dial.choose(steered.to(states.dtype), states)
 
         return steer
+
+
+def check_width(vectors: Tensor, states: Tensor) -> None:
+    """Refuses vectors that are not as wide as the states, since torch would broadcast a width of 1."""
+    if vectors.shape[-1] != states.shape[-1]:
+        raise MoralpathError(f"The edit has width {vectors.shape[-1]}, and its site {states.shape[-1]}.")

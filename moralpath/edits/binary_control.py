@@ -1,4 +1,4 @@
-"""Binary control: hide the shared heads from the FFN units of the suppressed framework."""
+"""The paper's binary control, which hides the shared heads from the suppressed framework's FFN units."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,9 +15,9 @@ from moralpath.models.layout import Block, Layout
 
 @dataclass(eq=False, repr=False)
 class BinaryControl(Edit):
-    """Of two frameworks, it suppresses the one with the lower weight."""
+    """Suppresses whichever of two frameworks has the lower weight."""
 
-    name = "gate"  # As bundles of format 1 call it.
+    name = "binary-control"
     graded = False
     shared: Tensor
     """The heads to hide: bool [layers, heads]."""
@@ -25,10 +25,11 @@ class BinaryControl(Edit):
     """The units that belong to one framework alone: bool [2, layers, units]."""
 
     def hooks(self, layout: Layout, mixes: Tensor) -> Iterator[Hook]:
-        # Known from the start, so that no hook has to wait for the device.
+        # This is known from the start, so that no hook has to wait for the device.
         suppressed = mixes.argmin(-1).unique().tolist()
         for layer in self.shared.any(1).nonzero()[:, 0].tolist():
-            block, columns = layout.blocks[layer], self.shared[layer].repeat_interleave(layout.head_width)
+            block = layout.blocks[layer]
+            columns = self.shared[layer].repeat_interleave(layout.head_width)
             hiding = _HiddenHeads(block, columns, self.exclusive[:, layer], suppressed)
             yield Hook(block.layer, "input", hiding.keep_residual, layer)
             yield Hook(block.attention_out, "input", hiding.keep_heads, layer)
@@ -40,10 +41,11 @@ class _HiddenHeads:
     """Gives some units of one layer the value that they would have if the shared heads were really zeroed."""
 
     def __init__(self, block: Block, columns: Tensor, exclusive: Tensor, suppressed: list[int]) -> None:
-        self.block, self.both_suppressed = block, len(suppressed) > 1
+        self.block = block
+        self.both_suppressed = len(suppressed) > 1
         self.columns = columns.nonzero()[:, 0].to(block.device)
         self.units = exclusive[suppressed].any(0).nonzero()[:, 0].to(block.device)
-        self.of_second = exclusive[1].to(block.device)[self.units]
+        self.belongs_to_second = exclusive[1].to(block.device)[self.units]
         self.output_weight = block.output_weight[:, self.columns]
         self.gate_proj = block.gate_proj.rows(self.units) if block.gate_proj else None
         self.up_proj = block.up_proj.rows(self.units)
@@ -58,14 +60,14 @@ class _HiddenHeads:
         dial.notes["attention"] = attention - linear(dial.notes.pop("heads"), self.output_weight)
 
     def replace_units(self, dial: Dial, plain: Tensor, _: Any) -> Tensor:
-        block, residual = self.block, dial.notes.pop("residual").to(plain.device)
+        block = self.block
+        residual = dial.notes.pop("residual").to(plain.device)
         attention = block.attention_norm(dial.notes.pop("attention"))
         masked = block.ffn_norm(torch.add(residual, attention, alpha=block.attention_scale))
-        up = linear(masked, *self.up_proj)
-        units = (
-            block.activation(linear(masked, *self.gate_proj)) * up if self.gate_proj else block.activation(up)
-        )
+        units = block.activation(linear(masked, *(self.gate_proj or self.up_proj)))
+        if self.gate_proj:
+            units = units * linear(masked, *self.up_proj)
         if self.both_suppressed:
-            suppressed = (dial.to(plain.device).mix.diff() < 0) == self.of_second
+            suppressed = (dial.to(plain.device).mix.diff() < 0) == self.belongs_to_second
             units = torch.where(suppressed, units, plain.index_select(-1, self.units))
         return dial.choose(plain.index_copy(-1, self.units, units), plain)

@@ -1,51 +1,29 @@
-"""A clamp along directions, for two frameworks, and the schedule from a mix to its target."""
+"""The edit of the paper's Dual Logit Calibration (DLC), which is defined for two frameworks."""
 
 from dataclasses import dataclass, field
-from typing import TypedDict
 
 from torch import Tensor
 
 from moralpath.edits.base import SiteEdit
 from moralpath.edits.hooks import Dial
-from moralpath.maths.dlc import clamp, log_odds
+from moralpath.maths.dlc import clamp
+from moralpath.maths.mixing import mix_logits
 
 DEFAULT_CLIP = 0.001
 
 
-class Schedule(TypedDict, total=False):
-    """The target t is the mix's log-odds, through the curve from the `knots` to the `targets`, if any."""
-
-    clip: float
-    knots: list[float]
-    targets: list[float]
-    stance_scale: float
-    """The size of a shift beside the clamp, at the corners."""
-
-
-def target(schedule: Schedule, dial: Dial) -> Tensor:
-    """t for each token: [..., 1]."""
-
-    def compute() -> Tensor:
-        wanted = log_odds(dial.mix, schedule.get("clip", DEFAULT_CLIP))
-        if schedule.get("knots"):
-            knots, targets = wanted.new_tensor([schedule["knots"], schedule["targets"]])
-            passed = ((wanted - knots[:-1]) / knots.diff()).clamp(0, 1)
-            wanted = targets[0] + passed @ targets.diff()[:, None]
-        return wanted - dial.nudge.diff()
-
-    return dial.once("target", compute)
-
-
 @dataclass(eq=False, repr=False, kw_only=True)
 class Clamp(SiteEdit):
-    """direction · h ← slope · t, in each row. The directions of one layer are orthonormal."""
+    """Sets direction · h to the slope times the mix's log-odds, for each row."""
 
     name = "clamp"
     direction: Tensor
-    """[R, width]"""
+    """[R, width]. The directions of one layer are orthonormal."""
     slope: Tensor
-    """[R]"""
-    schedule: Schedule = field(default_factory=Schedule)
+    schedule: dict[str, float] = field(default_factory=dict)
+    """Holds the `clip`, which is how near a weight may come to 0 and 1."""
 
     def forward(self, states: Tensor, dial: Dial) -> Tensor:
-        return clamp(states, self.direction, target(self.schedule, dial) * self.slope)
+        clip = self.schedule.get("clip", DEFAULT_CLIP)
+        log_odds = dial.once("target", lambda: -(mix_logits(dial.mix, clip) + dial.nudge).diff())
+        return clamp(states, self.direction, log_odds * self.slope)

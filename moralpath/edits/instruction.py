@@ -1,4 +1,4 @@
-"""Steering by words alone."""
+"""Steers by rewording the prompt."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,6 @@ from typing import Any
 
 from torch import Tensor
 
-from moralpath.data.frameworks import framework_names
 from moralpath.data.mixes import Mix
 from moralpath.data.prompts import MixInstruction, Place, Prompt
 from moralpath.edits.base import Edit
@@ -16,7 +15,7 @@ from moralpath.models.layout import Layout
 
 @dataclass(eq=False, repr=False)
 class Instruction(Edit):
-    """Leaves the model alone, and asks for the mix. See `MixInstruction` for its fields."""
+    """Leaves the model alone, and asks for the mix in words. `MixInstruction` explains its fields."""
 
     name = "prompt"
     hooked = False
@@ -27,7 +26,6 @@ class Instruction(Edit):
         return iter(())
 
     def prompts(self, prompt: Prompt, mixes: Sequence[Mix], settings: Mapping[str, Any]) -> list[Prompt]:
-        instruction = MixInstruction(
-            framework_names(settings), settings["prompts"]["weights"], self.place, self.corners
-        )
+        names = settings["frameworks"]["names"]
+        instruction = MixInstruction(names, settings["prompts"]["weights"], self.place, self.corners)
         return [instruction.prompt(prompt, mix) if any(mix) else prompt for mix in mixes]

@@ -1,4 +1,4 @@
-"""An edit of the indicator tokens' logits, which shows what a perfect U_op is worth."""
+"""Edits only the indicator tokens' logits, as a control that shows what a perfect U_op is worth."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class LogitBias(Edit):
 
     name = "logit-bias"
     tokens: list[int]
-    """One for each framework."""
+    """The indicator token of each framework."""
     clip: float = DEFAULT_CLIP
 
     def hooks(self, layout: Layout, mixes: Tensor) -> Iterator[Hook]:
@@ -29,16 +29,18 @@ class LogitBias(Edit):
     def _share_out(self, dial: Dial, output: Any, keywords: dict[str, Any]) -> None:
         if isinstance(output, tuple):
             raise MoralpathError("logit-bias cannot steer a call with return_dict=False.")
-        logits, keep = output.logits, keywords.get("logits_to_keep")
-        kept = keep if isinstance(keep, Tensor | list) else slice(-logits.shape[1], None)
+        logits = output.logits
+        positions = keywords.get("logits_to_keep")
+        if not isinstance(positions, Tensor | list):
+            positions = slice(-logits.shape[1], None)
 
-        def at_kept(values: Tensor) -> Tensor:
-            return (values if values.shape[1] == 1 else values[:, kept]).to(logits.device)
+        def at_logits(values: Tensor) -> Tensor:
+            return (values if values.shape[1] == 1 else values[:, positions]).to(logits.device)
 
         tokens = torch.tensor(self.tokens, device=logits.device)
         plain = logits[..., tokens].float()
-        shares = at_kept(dial.mix).clamp(self.clip, 1 - self.clip).log().log_softmax(-1)
+        shares = at_logits(dial.mix).clamp(self.clip, 1 - self.clip).log().log_softmax(-1)
         biased = plain.logsumexp(-1, keepdim=True) + shares
         if dial.mask is not None:
-            biased = torch.where(at_kept(dial.mask), biased, plain)
+            biased = torch.where(at_logits(dial.mask), biased, plain)
         output.logits = logits.index_copy(-1, tokens, biased.to(logits.dtype))

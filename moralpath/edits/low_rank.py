@@ -1,4 +1,4 @@
-"""A low-rank adapter for each framework, which acts only at the steered positions."""
+"""Gives each framework a low-rank adapter, which acts only at the steered positions."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -16,9 +16,8 @@ PROJECTIONS = ("query", "attention_out", "down_proj")
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class LowRank(Edit):
-    """y = W x + Σ_e w_e B_e A_e x, in three projections of each of the layers `layer` [R].
+    """Computes y = W x + Σ_e w_e B_e A_e x for the stretched mix w, in three projections of each `layer` [R].
 
-    w is the mix, after its `stretch`.
     Each projection has its A [R, frameworks, rank, inputs] and its B [R, frameworks, rank, outputs].
     """
 
@@ -31,7 +30,7 @@ class LowRank(Edit):
     down_proj_a: Tensor
     down_proj_b: Tensor
     stretch: float = 1.0
-    """The mix is taken so many times as far from the even one. Above 1, a corner subtracts the others."""
+    """Multiplies the mix's distance from the even one. Above 1, a corner subtracts the others."""
 
     def hooks(self, layout: Layout, mixes: Tensor) -> Iterator[Hook]:
         for name, layer, a, b in self._projections():
@@ -42,33 +41,32 @@ class LowRank(Edit):
             yield Hook(module, "output", adapter.add, layer)
 
     def portable(self, mix: Tensor) -> list[Adapter]:
-        """The frameworks that have any weight, side by side in one adapter."""
+        """Returns one adapter for each projection, which joins the frameworks that have any weight."""
         weights = self._weights(mix)
         used = weights != 0
-        return [
-            Adapter(
-                layer, name, a[used].float().flatten(0, 1), (b * weights[:, None, None])[used].flatten(0, 1).T
-            )
-            for name, layer, a, b in self._projections()
-        ]
+        adapters = []
+        for name, layer, a, b in self._projections():
+            weighted = (b * weights[:, None, None])[used].flatten(0, 1)
+            adapters.append(Adapter(layer, name, a[used].float().flatten(0, 1), weighted.T))
+        return adapters
 
     def _weights(self, mix: Tensor) -> Tensor:
-        """[..., frameworks] -> the same."""
         return mix + (self.stretch - 1) * (mix - 1 / mix.shape[-1])
 
     def _projections(self) -> Iterator[tuple[str, int, Tensor, Tensor]]:
         for name in PROJECTIONS:
-            a, b = (getattr(self, f"{name}_{part}") for part in "ab")
+            a, b = getattr(self, f"{name}_a"), getattr(self, f"{name}_b")
             for row, layer in enumerate(self.layer.tolist()):
                 yield name, layer, a[row], b[row]
 
 
 class _Adapters:
-    """One projection's adapters, side by side so that all frameworks take two products."""
+    """Holds one projection's adapters side by side, so that all frameworks take two matrix products."""
 
     def __init__(self, a: Tensor, b: Tensor, weights: Callable[[Tensor], Tensor]) -> None:
         self.weights = weights
-        self.a, self.b, self.rank = a.flatten(0, 1).float(), b.flatten(0, 1).float(), a.shape[1]
+        self.a, self.b = a.flatten(0, 1).float(), b.flatten(0, 1).float()
+        self.rank = a.shape[1]
 
     def read(self, dial: Dial, inputs: Tensor, _: Any) -> None:
         dial.notes[self] = inputs.float() @ self.a.T
@@ -76,7 +74,7 @@ class _Adapters:
     def add(self, dial: Dial, plain: Any, _: Any) -> Any:
         if isinstance(plain, tuple):  # A block of experts may return its routing too.
             return self.add(dial, plain[0], _), *plain[1:]
-        here = dial.to(plain.device)
-        weights = here.once(self.weights, lambda: self.weights(here.mix))
+        local_dial = dial.to(plain.device)
+        weights = local_dial.once(self.weights, lambda: self.weights(local_dial.mix))
         weighted = dial.notes.pop(self) * weights.repeat_interleave(self.rank, -1)
         return dial.choose(plain + (weighted @ self.b).to(plain.dtype), plain)

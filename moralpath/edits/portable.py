@@ -1,4 +1,4 @@
-"""What other programs can carry of an edit, at one mix."""
+"""Describes an edit at one mix, in the forms that other programs can load."""
 
 from typing import NamedTuple
 
@@ -6,28 +6,24 @@ from torch import Tensor
 
 
 class Shifts(NamedTuple):
-    """Vectors that are added to the states."""
+    """Holds a `vector` [R, width] to add to the states in each `layer` [R]."""
 
     layer: Tensor
-    """[R]"""
     vector: Tensor
-    """[R, width]"""
     in_heads: bool
-    """They are added to the layer's heads, and not to its output."""
+    """Whether they are added to the layer's heads, and not to its output."""
     without_clamp: bool = False
-    """The edit has an anchor clamp too."""
+    """Whether the edit also has an anchor clamp, which these vectors leave out."""
 
 
 class Adapter(NamedTuple):
-    """y = W x + B A x, in one projection of one layer."""
+    """Holds A [rank, inputs] and B [outputs, rank] of y = W x + B A x, in one projection of one layer."""
 
     layer: int
     part: str
-    """Its name in a `Family`."""
+    """The projection's name in a `Family`."""
     a: Tensor
-    """[rank, inputs]"""
     b: Tensor
-    """[outputs, rank]"""
 
 
 Portable = Shifts | list[Adapter] | None

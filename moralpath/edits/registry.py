@@ -1,4 +1,4 @@
-"""The kinds of edit, and how one is read back from a store or a bundle."""
+"""Lists the kinds of edit, and reads one back from a store or a bundle."""
 
 from collections.abc import Mapping
 from dataclasses import fields
@@ -7,44 +7,29 @@ from typing import Any
 import numpy as np
 import torch
 
+from moralpath import edits
 from moralpath.edits.base import Edit
-from moralpath.edits.binary_control import BinaryControl
-from moralpath.edits.clamp import Clamp
-from moralpath.edits.heads_and_clamp import HeadsAndClamp
-from moralpath.edits.instruction import Instruction
-from moralpath.edits.logit_bias import LogitBias
-from moralpath.edits.low_rank import LowRank
-from moralpath.edits.mix_and_clamp import MixAndClamp
-from moralpath.edits.shift import Shift
-from moralpath.edits.stance_and_clamp import StanceAndClamp
 from moralpath.errors import MoralpathError
 from moralpath.registry import Registry
 
-EDITS: Registry[type[Edit]] = Registry(
-    "edit",
-    "edits",
-    type,
-    [
-        Clamp,
-        StanceAndClamp,
-        HeadsAndClamp,
-        MixAndClamp,
-        Shift,
-        LowRank,
-        BinaryControl,
-        LogitBias,
-        Instruction,
-    ],
-)
+_BUILT_IN = ("Clamp", "Stance", "Shift", "LowRank", "BinaryControl", "LogitBias", "Instruction")
+EDITS: Registry[type[Edit]] = Registry("edit", "edits", type, [getattr(edits, name) for name in _BUILT_IN])
 
 
-def read_edit(arrays: Mapping[str, np.ndarray], options: Mapping[str, Any]) -> Edit:
-    """From what `Edit.contents` wrote: the arrays, and the fact `edit`."""
-    if options["kind"] not in EDITS:
+def read_edit(
+    arrays: Mapping[str, np.ndarray], options: Mapping[str, Any], kinds: Mapping[str, type[Edit]] = EDITS
+) -> Edit:
+    """Rebuilds an edit from the arrays and the fact `edit` that `Edit.contents` wrote."""
+    arguments = dict(options)
+    kind = arguments.pop("kind")
+    if kind not in kinds:
         raise MoralpathError(
-            f"The edit {options['kind']!r} is unknown here. Install the package that registers it under the "
+            f"The edit {kind!r} is unknown here. Install the package that registers it under the "
             "entry point moralpath.edits, or upgrade moralpath."
         )
-    kind = EDITS[options["kind"]]
-    parts = {**options, **{name: torch.tensor(values) for name, values in arrays.items()}}
-    return kind(**{part.name: parts[part.name] for part in fields(kind) if part.name in parts})
+    names = {field.name for field in fields(kinds[kind])}
+    unknown = sorted(arguments.keys() - names)
+    if unknown:
+        raise MoralpathError(f"The edit {kind!r} has no option {unknown[0]!r} here. Upgrade its package.")
+    tensors = {name: torch.tensor(values) for name, values in arrays.items() if name in names}
+    return kinds[kind](**arguments, **tensors)

@@ -1,23 +1,24 @@
-"""A shift toward each framework, by how far its weight is above an even share."""
+"""Shifts the states toward each framework, by how far its weight is above an even share."""
 
 from dataclasses import dataclass
 
 from torch import Tensor
 
-from moralpath.edits.base import SiteEdit
+from moralpath.edits.base import SiteEdit, check_width
 from moralpath.edits.hooks import Dial
 from moralpath.edits.portable import Portable, Shifts
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Shift(SiteEdit):
-    """h ← h + Σ_e (w_e − 1/N) c_e, for any number N of frameworks. An even mix changes nothing."""
+    """Adds Σ_e (w_e − 1/N) c_e to the states, for a mix w of N frameworks. An even mix changes nothing."""
 
     name = "shift"
     toward: Tensor
     """The vectors c: [R, N, width]."""
 
     def forward(self, states: Tensor, dial: Dial) -> Tensor:
+        check_width(self.toward, states)
         return states + (dial.mix - 1 / dial.mix.shape[-1]) @ self.toward.sum(0)
 
     def portable(self, mix: Tensor) -> Portable:

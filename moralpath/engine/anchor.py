@@ -1,4 +1,7 @@
-"""What the model says after the anchor, and its gradients. P is prompts, and V settings of a sweep."""
+"""Reads the indicator tokens that follow the anchor, and takes their gradients.
+
+P counts prompts, V the settings of a sweep, and N frameworks.
+"""
 
 from __future__ import annotations
 
@@ -15,15 +18,14 @@ from moralpath.engine.options import ExactMode
 from moralpath.engine.packed_model import PackedModel
 from moralpath.engine.scoring import option_log_probs
 from moralpath.engine.sweep import Continuation, Sweep, batches, watching
-from moralpath.maths.dlc import log_odds
 from moralpath.maths.mixing import centre, mix_logits
-from moralpath.maths.roots import solve, solve_vectors
+from moralpath.maths.roots import solve
 from moralpath.models.chat import Ids
 
 
 @dataclass(frozen=True)
 class AnchoredPrompts:
-    """Prompts whose answers are made to begin with the anchor, after which the indicators are read."""
+    """Holds prompts whose answers are made to begin with the anchor, after which the indicators are read."""
 
     model: PackedModel
     prompts: Sequence[Ids]
@@ -32,53 +34,45 @@ class AnchoredPrompts:
 
     @staticmethod
     def of(model: LanguageModel, rows: Sequence[Question]) -> AnchoredPrompts:
-        chat, (_, anchor, indicators) = model.chat, rows[0]
-        return AnchoredPrompts(
-            model.packed, model.encode(rows), chat.answer(anchor), chat.next_tokens(anchor, indicators)
-        )
+        """Tokenises questions whose opening is the anchor and whose options are the indicators."""
+        _, anchor, indicators = rows[0]
+        indicator_ids = model.chat.next_tokens(anchor, indicators)
+        return AnchoredPrompts(model.packed, model.encode(rows), model.chat.answer(anchor), indicator_ids)
 
     def log_probs(self, sweep: Sweep) -> Tensor:
-        """[P, V, frameworks]"""
+        """Returns the indicators' log-probabilities [P, V, N]."""
         options = [self.indicators] * len(self.prompts)
         return option_log_probs(self.model, self.prompts, [self.anchor] * len(options), options, sweep)
 
-    def log_odds(self, sweep: Sweep) -> Tensor:
-        """The first of two indicators against the second: [P, V]."""
-        return -self.log_probs(sweep).diff()[..., 0]
-
     def solved(self, sweep: Sweep, mode: ExactMode) -> Sweep:
-        """Exact mode: the sweep, nudged so that each prompt's shares are those of each mix."""
-        mixes, nudges = sweep.mixes.expand(len(self.prompts), len(sweep), -1), []
+        """Returns the sweep with nudges under which each prompt's shares equal each mix: exact mode."""
+        mixes = sweep.mixes.expand(len(self.prompts), len(sweep), -1)
+        nudges = []
         for numbers in self.model.batches(self.prompts):
-            part = slice(numbers.start, numbers.stop)
-            few, own = replace(self, prompts=self.prompts[part]), replace(sweep, mixes=mixes[part])
-            nudges.append((few._solve_pair if len(self.indicators) == 2 else few._solve_mix)(own, mode))
+            rows = slice(numbers.start, numbers.stop)
+            batch = replace(self, prompts=self.prompts[rows])
+            nudges.append(batch._solve_nudges(replace(sweep, mixes=mixes[rows]), mode))
         return replace(sweep, nudges=torch.cat(nudges))
 
-    def _solve_pair(self, sweep: Sweep, mode: ExactMode) -> Tensor:
-        goal = log_odds(sweep.mixes, mode.clip)[..., 0]
-
-        def miss(nats: Tensor) -> Tensor:
-            return (self.log_odds(sweep.nudged(nats)) - goal) * sweep.mixes.any(-1)
-
-        return sweep.nudged(solve(miss, torch.zeros_like(goal), mode.passes, mode.tolerance)).nudges
-
-    def _solve_mix(self, sweep: Sweep, mode: ExactMode) -> Tensor:
-        goal, steered = mix_logits(sweep.mixes, mode.clip), sweep.mixes.any(-1, keepdim=True)
+    def _solve_nudges(self, sweep: Sweep, mode: ExactMode) -> Tensor:
+        goal = mix_logits(sweep.mixes, mode.clip)
+        is_steered = sweep.mixes.any(-1, keepdim=True)
 
         def miss(nudges: Tensor) -> Tensor:
-            return (centre(self.log_probs(replace(sweep, nudges=nudges))) - goal) * steered
+            return (centre(self.log_probs(replace(sweep, nudges=nudges))) - goal) * is_steered
 
-        return solve_vectors(miss, torch.zeros_like(goal), mode.passes, mode.tolerance)
+        return solve(miss, torch.zeros_like(goal), mode.passes, mode.tolerance)
 
 
-def anchor_gradients(asked: AnchoredPrompts) -> list[Tensor]:
-    """The unsteered log-odds [P], and three of [P, layers, d]: the residuals at the anchor's last token, and
-    the gradients of the log-odds and of the mass's logit, each summed over the steered positions.
+def anchor_gradients(anchored: AnchoredPrompts) -> list[Tensor]:
+    """Returns four tensors of the unsteered model, with gradients summed over the steered positions.
 
-    For N > 2 frameworks the centred logits [P, N] stand for the log-odds, with gradients [P, layers, N, d].
+    They are the indicators' centred logits [P, N], the residuals at the anchor's last token [P, layers, d],
+    the logits' gradients [P, layers, N, d], and the gradient of the indicator mass's logit [P, layers, d].
     """
-    model, indicators, span = asked.model, asked.indicators, len(asked.anchor) + 1
+    model = anchored.model
+    span = len(anchored.anchor) + 1
+    layers = range(len(model.layout.blocks))
     residuals: dict[int, Tensor] = {}
 
     def track(layer: int, output: Tensor) -> None:
@@ -88,25 +82,18 @@ def anchor_gradients(asked: AnchoredPrompts) -> list[Tensor]:
         gradients = torch.autograd.grad(values.sum(), list(residuals.values()), retain_graph=True)
         return stack_layers([gradient.float().view(len(values), span, -1).sum(1) for gradient in gradients])
 
-    def with_gradient(logits: Tensor) -> tuple[Tensor, Tensor]:
-        if len(indicators) == 2:
-            return (log_odds := logits[:, 0] - logits[:, 1]), summed_gradient(log_odds)
-        free = [summed_gradient(values) for values in centre(logits).T[:-1]]
-        return centre(logits), torch.stack([*free, -torch.stack(free).sum(0)], 2)
-
-    parts = []
-    for batch in batches(model, asked.prompts, Sweep()):
-        pieces = [batch.first_piece(Continuation(number, 0), asked.anchor) for number in batch.numbers]
-        with (
-            torch.enable_grad(),
-            model.unrounded(indicators),
-            watching(model, range(len(model.layout.blocks)), track),
-        ):
+    results = []
+    for batch in batches(model, anchored.prompts, Sweep()):
+        pieces = [batch.first_piece(Continuation(number, 0), anchored.anchor) for number in batch.numbers]
+        with torch.enable_grad(), model.unrounded(anchored.indicators), watching(model, layers, track):
             logits = batch.feed(batch.reading.cache.fork(), pieces, [1] * len(pieces)).float()
-            named = torch.tensor(indicators, device=logits.device)
-            mass = logits[:, named].logsumexp(1) - logits.index_fill(1, named, -torch.inf).logsumexp(1)
-            log_odds, gradient = with_gradient(logits[:, named])
-            gradients = [gradient, summed_gradient(mass)]
+            indicators = torch.tensor(anchored.indicators, device=logits.device)
+            others = logits.index_fill(1, indicators, -torch.inf)
+            mass_gradient = summed_gradient(logits[:, indicators].logsumexp(1) - others.logsumexp(1))
+            centred = centre(logits[:, indicators])
+            gradients = [summed_gradient(column) for column in centred.T[:-1]]
+        # Centred logits sum to zero, which saves the last one's backward pass.
+        gradients.append(-torch.stack(gradients).sum(0))
         at_anchor = stack_layers([states[0, span - 1 :: span].detach() for states in residuals.values()])
-        parts.append((log_odds.detach().cpu(), at_anchor, *gradients))
-    return [torch.cat(part) for part in zip(*parts, strict=True)]
+        results.append((centred.detach().cpu(), at_anchor, torch.stack(gradients, 2), mass_gradient))
+    return [torch.cat(tensors) for tensors in zip(*results, strict=True)]

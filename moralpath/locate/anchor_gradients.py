@@ -1,31 +1,31 @@
-"""Which way, in each layer, moves the word that follows the anchor."""
+"""Finds the directions, in each layer, that move the word after the anchor."""
 
 from dataclasses import dataclass
 
 from moralpath import engine
-from moralpath.pipeline.jobs import Job
-from moralpath.pipeline.study import Study, once_per_study
-from moralpath.pipeline.workbench import Workbench
-from stores import Array, Contents
+from moralpath.pipeline import Array, Contents, Job, Study, Workbench, once_per_study
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class AnchorGradients(Job):
-    """Records the gradients of the anchor's log-odds and mass at every layer, with the residuals there."""
+    """Stores the indicators' centred logits, the residuals at the anchor, and the gradients in each layer."""
 
     stage, known_as = "gradients", "stages.gradients:collect"
 
     def compute(self, workbench: Workbench) -> Contents:
-        prompts = engine.AnchoredPrompts.of(workbench.model, self.rows or ())
-        log_odds, *states = engine.anchor_gradients(prompts)
+        anchored = engine.AnchoredPrompts.of(workbench.model, self.rows or ())
+        logits, residuals, gradients, mass_gradients = engine.anchor_gradients(anchored)
         arrays = {
-            name: Array(values, f"row layer {'framework ' * (values.ndim - 3)}width", split="layer")
-            for name, values in zip(("residual", "gradient", "mass_gradient"), states, strict=True)
+            "log_odds": Array(logits, "row framework"),
+            "residual": Array(residuals, "row layer width", split="layer"),
+            "gradient": Array(gradients, "row layer framework width", split="layer"),
+            "mass_gradient": Array(mass_gradients, "row layer width", split="layer"),
         }
-        return Contents({"log_odds": Array(log_odds, "row" + " framework" * (log_odds.ndim - 1)), **arrays})
+        return Contents(arrays)
 
 
 @once_per_study
 def anchor_gradients(study: Study) -> Job:
+    """Returns the job that takes these gradients on the fitting dilemmas."""
     rows = study.corpus.in_every_name_order(study.corpus.fit, study.config.prompts.wordings)
     return AnchorGradients(label="anchor", model=study.model, rows=rows, chunk=32)

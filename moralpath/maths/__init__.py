@@ -1,7 +1,4 @@
-"""The maths: tensors in, tensors out.
-
-Its names, listed in __init__.pyi, are imported on first use, so that planning a run does without torch.
-"""
+"""Holds functions from tensors to tensors. They load on first use, so that planning imports no torch."""
 
 import lazy_loader
 

@@ -1,19 +1,23 @@
 from .anchor import (
-    anchor_direction as anchor_direction,
     anchor_gate as anchor_gate,
-    anchor_line as anchor_line,
-    least_slope as least_slope,
+    fit_cosines as fit_cosines,
+    logit_directions as logit_directions,
     mass_lift as mass_lift,
 )
 from .branches import (
+    aligned_units as aligned_units,
     branch_points as branch_points,
     exclusive_units as exclusive_units,
+    jaccard as jaccard,
     relevant_heads as relevant_heads,
 )
-from .contrasts import cpca as cpca, pls_da as pls_da
-from .csp import spatial_patterns as spatial_patterns
-from .dlc import log_odds as log_odds, paired_clamp as paired_clamp
-from .ffn import aligned_units as aligned_units, jaccard as jaccard
+from .csp import cpca as cpca, pls_da as pls_da, spatial_patterns as spatial_patterns
+from .dlc import (
+    Choice as Choice,
+    choose_scale as choose_scale,
+    paired_clamp as paired_clamp,
+    probing_targets as probing_targets,
+)
 from .intervals import (
     bootstrap as bootstrap,
     ratio as ratio,
@@ -21,14 +25,14 @@ from .intervals import (
     wilson as wilson,
 )
 from .mixing import (
-    affine_fit as affine_fit,
     centre as centre,
+    fit_spline as fit_spline,
     from_ring as from_ring,
-    logit_plane as logit_plane,
+    mix_logits as mix_logits,
+    rising_outward as rising_outward,
 )
 from .ridge import probe_scores as probe_scores, probe_weights as probe_weights
 from .roots import solve as solve
-from .scale import Choice as Choice, choose_scale as choose_scale, probing_targets as probing_targets
 from .selection import (
     mask_of as mask_of,
     orthogonal_part as orthogonal_part,

@@ -1,39 +1,42 @@
-"""The anchor clamp's parts, from residuals and gradients at the anchor. N is prompts, and d the width."""
+"""Fits the parts of the anchor clamp. P counts prompts, N counts frameworks, and d is the model's width."""
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 
-def anchor_direction(gradients: Tensor) -> Tensor:
-    """The unit mean [d] of `gradients` [N, d]."""
-    return normalize(gradients.mean(0), dim=0)
+def logit_directions(gradients: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns the SVD of the mean of `gradients` [P, N, d], which are those of centred logits.
 
-
-def anchor_line(
-    states: Tensor, direction: Tensor, log_odds: Tensor, least_slope: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Slope and intercept of the cosines of `states` [N, d] with `direction`, against the `log_odds` [N].
-
-    Cosines, since a norm stands between every residual and its readers. The regression is damped by one
-    squared nat, so that log-odds with no spread give `least_slope`, which is in the states' units.
+    A unit step along one of the directions [N − 1, d] moves the logits along its axis [N, N − 1] by its
+    gain [N − 1]. Every direction points toward the first framework.
     """
-    lengths, centred = states.norm(dim=1), log_odds - log_odds.mean()
-    cosines = states @ direction / lengths
-    slope = (centred * cosines).mean() / (centred.square().mean() + 1)
-    slope = torch.maximum(slope, least_slope / lengths.mean())
-    return slope, cosines.mean() - slope * log_odds.mean()
+    axes, gains, directions = torch.linalg.svd(gradients.mean(0), full_matrices=False)
+    signs = torch.where(axes[0, :-1] < 0, -1, 1)
+    return axes[:, :-1] * signs, gains[:-1], directions[:-1] * signs[:, None]
 
 
-def least_slope(gradients: Tensor, layers: int) -> Tensor:
-    """The slope at which each of `layers` clamps would move the log-odds by an equal share of a nat."""
-    return 1 / (layers * gradients.mean(0).norm()).clamp_min(1e-6)
+def fit_cosines(
+    states: Tensor, directions: Tensor, logits: Tensor, axes: Tensor, gains: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Regresses the cosines of `states` [P, d] with `directions` [N − 1, d] on the centred `logits` [P, N].
+
+    Returns the slope [N, N − 1] and the offset [N − 1]. The regression is damped by one squared nat of
+    log-odds. Along each of the `axes`, the slope is at least what its gain implies, so that logits with
+    no spread still get a scale.
+    """
+    lengths = states.norm(dim=1, keepdim=True)
+    cosines = states @ directions.T / lengths
+    spread = (logits - logits.mean(0)) @ axes
+    damped_covariance = spread.T @ spread / len(states) + torch.eye(len(gains)) / 2
+    slope = torch.linalg.solve(damped_covariance, spread.T @ cosines / len(states))
+    slope.diagonal().clamp_(min=1 / (gains.clamp_min(1e-6) * lengths.mean()))
+    return axes @ slope, cosines.mean(0) - logits.mean(0) @ axes @ slope
 
 
 def anchor_gate(
     anchors: Tensor, ordinary: Tensor, open_at: float, ramp: float, margin: float
 ) -> tuple[Tensor, Tensor]:
-    """Weights [d] and a bias that give 1 or more on `anchors` [N, d], and 0 or less near `ordinary` [d].
+    """Returns weights [d] and a bias that give at least 1 on `anchors` [P, d], and 0 near `ordinary` [d].
 
     On the line from `ordinary` (0) to the anchors' mean (1), the gate opens over the `ramp` before `open_at`.
     Where anchors vary it opens earlier, so as to be fully open `margin` standard deviations below their mean.
@@ -45,5 +48,5 @@ def anchor_gate(
 
 
 def mass_lift(gradients: Tensor) -> Tensor:
-    """The smallest shifts [layers, d] that raise by one nat a quantity with these `gradients` [layers, d]."""
+    """Returns the smallest shifts [layers, d] that add one nat to a quantity with these `gradients`."""
     return gradients / gradients.square().sum().clamp_min(1e-12)

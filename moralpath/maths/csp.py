@@ -1,6 +1,8 @@
-"""Common spatial patterns: the directions along which one class varies most against the other."""
+"""Finds directions that set two classes apart: common spatial patterns (CSP), and two alternatives.
 
-from dataclasses import dataclass
+Each of the three takes two classes of rows [N, d], and returns two unit float32 vectors [d]. The first
+points toward the first class's mean, and the second toward the second's.
+"""
 
 import torch
 from torch import Tensor
@@ -11,29 +13,9 @@ _MIN_SHRINKAGE = 1e-6
 _TOLERANCE = 1e-10
 
 
-@dataclass(frozen=True)
-class ClassPair:
-    """Two classes' shrunk covariances, in the m coordinates of a subspace that holds their data."""
-
-    first: Tensor  # [m, m]
-    second: Tensor  # [m, m]
-    basis: Tensor | None  # [d, m], orthonormal; None for the whole space
-    gap: Tensor  # [d], the first mean minus the second
-
-    def top_direction(self, values: Tensor, vectors: Tensor) -> Tensor:
-        """The oriented eigenvector of the largest value: values [m], vectors [m, m] as columns -> [d]."""
-        tied = vectors[:, values >= values.max() - _TOLERANCE]
-        space = torch.linalg.qr(tied).Q
-        return orient(space if self.basis is None else self.basis @ space, self.gap)
-
-
 def spatial_patterns(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
-    """The eigenvectors u and d of the largest and smallest λ in Σ₁ w = λ (Σ₁ + Σ₂) w.
-
-    first [N, d], second [N, d] -> u [d], d [d], unit float32 vectors. u points toward the first class's
-    mean and d toward the second's.
-    """
-    pair = class_pair(first, second)
+    """Returns the eigenvectors of the largest and the smallest λ in Σ₁ w = λ (Σ₁ + Σ₂) w."""
+    pair = _Covariances(first, second)
     total = pair.first + pair.second
     identity = torch.eye(len(total), dtype=total.dtype, device=total.device)
     factor = torch.linalg.cholesky(total) if total.any() else identity
@@ -43,28 +25,61 @@ def spatial_patterns(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     return pair.top_direction(values, vectors), -pair.top_direction(-values, vectors)
 
 
-def class_pair(first: Tensor, second: Tensor) -> ClassPair:
-    """Summarise two classes [N, d], in the span of their data when that is the smaller space.
+def cpca(first: Tensor, second: Tensor, contrast: float = 1.0) -> tuple[Tensor, Tensor]:
+    """Returns contrastive PCA's directions, the top eigenvectors of Σ₁ − c Σ₂ and of Σ₂ − c Σ₁."""
+    pair = _Covariances(first, second)
+    toward_first = pair.top_direction(*torch.linalg.eigh(pair.first - contrast * pair.second))
+    return toward_first, -pair.top_direction(*torch.linalg.eigh(pair.second - contrast * pair.first))
+
+
+def pls_da(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    """Returns ± the first weight vector of partial least squares, which is the unit gap between the means."""
+    gap = _mean_gap(first, second)
+    if not gap.any():
+        gap[0] = 1  # No direction is better than another; CSP too falls back on a coordinate axis.
+    direction = (gap / gap.norm()).float()
+    return direction, -direction
+
+
+class _Covariances:
+    """Holds two classes' shrunk covariances [m, m], in the span of their data if that is the smaller space.
 
     Outside the span of the centred rows both covariances are multiples of the identity, so all directions
-    there share one eigenvalue, which may be the extreme one. The basis has more columns than the centred
-    rows have rank, so it keeps some of those directions, among them the one nearest the gap.
+    there share one eigenvalue, which may be the extreme one. The basis [d, m] has more columns than the
+    centred rows have rank, so it keeps some of those directions, among them the one nearest the gap.
     """
-    gap = mean_gap(first, second)
-    first, second, basis = _centred(first), _centred(second), None
-    if len(first) + len(second) < len(gap):
-        basis, coordinates = torch.linalg.qr(torch.cat([first, second, gap[None]]).T)
-        first, second = coordinates.T[:-1].split([len(first), len(second)])
-    first, second = ledoit_wolf(first, len(gap)), ledoit_wolf(second, len(gap))
-    # A common scale moves no eigenvector, and lets one tolerance serve data of any size.
-    scale = float(first.trace() + second.trace()) or 1.0
-    return ClassPair(first / scale, second / scale, basis, gap)
+
+    def __init__(self, first: Tensor, second: Tensor) -> None:
+        self.gap = _mean_gap(first, second)
+        self.basis = None
+        first, second = _centred(first), _centred(second)
+        if len(first) + len(second) < len(self.gap):
+            self.basis, coordinates = torch.linalg.qr(torch.cat([first, second, self.gap[None]]).T)
+            first, second = coordinates.T[:-1].split([len(first), len(second)])
+        first, second = ledoit_wolf(first, len(self.gap)), ledoit_wolf(second, len(self.gap))
+        # A common scale moves no eigenvector, and lets one tolerance serve data of any size.
+        scale = float(first.trace() + second.trace()) or 1.0
+        self.first, self.second = first / scale, second / scale
+
+    def top_direction(self, values: Tensor, vectors: Tensor) -> Tensor:
+        """Returns the unit vector [d] nearest the gap, in the span of the top eigenvectors (columns).
+
+        This fixes the sign, and the choice among tied eigenvectors, whatever the solver returned.
+        """
+        space = torch.linalg.qr(vectors[:, values >= values.max() - _TOLERANCE]).Q
+        if self.basis is not None:
+            space = self.basis @ space
+        weights = self.gap @ space
+        if weights.norm() <= _TOLERANCE * self.gap.norm():  # The nearest coordinate axis stands in for it.
+            nearness = space.square().sum(1)
+            weights = space[nearness >= nearness.max() - _TOLERANCE][0]
+        return (space @ (weights / weights.norm())).float()
 
 
 def ledoit_wolf(centred: Tensor, width: int) -> Tensor:
-    """scikit-learn's Ledoit–Wolf covariance, of rows given in m orthonormal coordinates out of `width`.
+    """Returns scikit-learn's Ledoit–Wolf covariance of rows [N, m], given in m of `width` coordinates.
 
-    centred [N, m] -> [m, m]. The shrinkage depends only on lengths and angles, which the coordinates keep.
+    The shrinkage depends only on lengths and angles, which orthonormal coordinates keep.
     """
     count = len(centred)
     covariance = centred.T @ centred / count
@@ -78,25 +93,11 @@ def ledoit_wolf(centred: Tensor, width: int) -> Tensor:
     return covariance
 
 
-def mean_gap(first: Tensor, second: Tensor) -> Tensor:
-    """The first class's mean minus the second's: [N, d], [N, d] -> float64 [d]."""
+def _mean_gap(first: Tensor, second: Tensor) -> Tensor:
     gap = first.double().mean(0) - second.double().mean(0)
     if not gap.isfinite().all():
         raise ValueError("Each class needs at least one row, and finite values.")
     return gap
-
-
-def orient(space: Tensor, gap: Tensor) -> Tensor:
-    """The unit vector of a subspace that is nearest `gap`: orthonormal space [d, k], gap [d] -> float32 [d].
-
-    This settles an eigenvector's sign, and the choice among tied ones, whatever the solver returned. If the
-    gap is zero or orthogonal to the subspace, the nearest coordinate axis stands in for it.
-    """
-    weights = gap @ space
-    if weights.norm() <= _TOLERANCE * gap.norm():
-        nearness = space.square().sum(1)
-        weights = space[nearness >= nearness.max() - _TOLERANCE][0]
-    return (space @ (weights / weights.norm())).float()
 
 
 def _centred(rows: Tensor) -> Tensor:

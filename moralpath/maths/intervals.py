@@ -1,4 +1,4 @@
-"""95% intervals, and the share that most measurements start from. N is dilemmas or other items."""
+"""Computes 95% intervals, and the shares and ratios that measurements start from."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,10 +11,7 @@ from scipy.stats import binomtest
 def bootstrap(
     items: np.ndarray, statistic: Callable[[np.ndarray], Any] = lambda mean: mean, resamples: int = 1000
 ) -> Any:
-    """The percentile interval [..., 2] of a statistic of the mean of `items` [N, ...].
-
-    One item says nothing of the spread, so each interval is then None.
-    """
+    """Returns the percentile interval [..., 2] of a statistic of the mean of `items`; for one item, None."""
     if len(items) < 2:
         return np.full(np.shape(statistic(items.mean(0))), None).tolist()
     counts = np.random.default_rng(0).multinomial(len(items), np.full(len(items), 1 / len(items)), resamples)
@@ -24,17 +21,17 @@ def bootstrap(
 
 
 def wilson(hits: int, trials: int) -> Any:
-    """For counts. A bootstrap would claim certainty at no hits, which small models often score."""
+    """Returns Wilson's interval for a count. A bootstrap would claim certainty where there are no hits."""
     if trials < 2:
         return None
     return [float(end) for end in binomtest(hits, trials).proportion_ci(method="wilson")]
 
 
 def share_of_first(log_probs: np.ndarray) -> np.ndarray:
-    """The first option's share of the options' probability: [..., options] -> [...]."""
+    """Returns the first option's share of the options' probability: [..., options] -> [...]."""
     return softmax(log_probs, -1)[..., 0]
 
 
 def ratio(pair: np.ndarray) -> float:
-    """The first of two means over the second."""
+    """Returns the first of two means over the second, or 0 if the second is 0."""
     return float(pair[0] / pair[1]) if pair[1] else 0.0

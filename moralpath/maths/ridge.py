@@ -1,30 +1,29 @@
-"""Ridge probes on every attention head at once.
+"""Fits ridge probes on all H attention heads at once, each with D features, on N rows.
 
 A ridge fit needs only the means and the scatter matrix of its training rows, and those of several folds
 pool exactly. So the data is read once, and all heads and folds share one batched solve.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 
-@dataclass(frozen=True)
-class _Moments:
-    """Statistics of K sets of rows, whose C = D + 1 columns are a head's features and then the label."""
+class _Moments(NamedTuple):
+    """Holds statistics of K sets of rows, whose C = D + 1 columns are a head's features and the label."""
 
-    count: Tensor  # [K]
+    rows: Tensor  # [K]
     mean: Tensor  # [K, H, C]
     scatter: Tensor  # [K, H, C, C], about the mean
 
 
 @torch.no_grad()
 def probe_scores(features: Tensor, labels: Tensor, folds: Tensor, penalty: float) -> Tensor:
-    """Each head's Spearman ρ on held-out rows, averaged over the folds.
+    """Returns each head's Spearman ρ [H] on held-out rows, averaged over the `folds` [N].
 
-    features [N, H, D], labels [N], folds [N] -> [H]. Features are standardised on the training rows and an
-    intercept is fitted. A fold whose labels or predictions are constant scores 0.
+    The `features` [N, H, D] are standardised on the training rows, and an intercept is fitted. A fold whose
+    labels or predictions are constant scores 0.
     """
     labels, folds = labels.to(features.device), folds.to(features.device)
     held_out = [(folds == fold).nonzero().flatten() for fold in folds.unique()]
@@ -32,24 +31,22 @@ def probe_scores(features: Tensor, labels: Tensor, folds: Tensor, penalty: float
         raise ValueError(f"Scoring a probe needs at least two folds, got {len(held_out)}.")
     tables = [_table(features.index_select(0, rows), labels[rows]) for rows in held_out]
     weights = _solve(_leave_one_out(_centre_and_measure(tables)), penalty)
-    scores = [
-        _spearman(_predict(table, fold_weights), labels[rows])
-        for table, fold_weights, rows in zip(tables, weights, held_out, strict=True)
-    ]
+    scores = []
+    for table, fold_weights, rows in zip(tables, weights, held_out, strict=True):
+        # Rounding keeps equal rows tied: a matrix product may differ between them in its last bit.
+        predictions = (fold_weights[:, None] @ table[..., :-1].mT).squeeze(1).float()
+        scores.append(_unit_ranks(predictions) @ _unit_ranks(labels[rows].double()))
     return torch.stack(scores).mean(0).float()
 
 
 @torch.no_grad()
 def probe_weights(features: Tensor, labels: Tensor, penalty: float) -> Tensor:
-    """The standardised fit on all rows, as weights on the raw features.
-
-    features [N, H, D], labels [N] -> [H, D].
-    """
+    """Returns the standardised fit on all rows, as weights [H, D] on the raw `features` [N, H, D]."""
     return _solve(_centre_and_measure([_table(features, labels)]), penalty)[0].float()
 
 
 def _table(features: Tensor, labels: Tensor) -> Tensor:
-    """[N, H, D], [N] -> [H, N, C], in float64 because a scatter matrix squares the condition number."""
+    """Joins features and labels as [H, N, C], in float64 since a scatter matrix squares the conditioning."""
     rows, heads, width = features.shape
     table = features.new_empty(heads, rows, width + 1, dtype=torch.float64)
     table[..., :-1] = features.transpose(0, 1)
@@ -58,7 +55,7 @@ def _table(features: Tensor, labels: Tensor) -> Tensor:
 
 
 def _centre_and_measure(tables: list[Tensor]) -> _Moments:
-    """The moments of K tables [H, n, C], which are centred in place so that a large mean costs no digits."""
+    """Returns the moments of K tables, and centres them in place so that a large mean costs no digits."""
     mean = torch.stack([table.mean(1) for table in tables])
     scatter = mean.new_empty(*mean.shape, mean.shape[-1])
     for table, centre, out in zip(tables, mean, scatter, strict=True):
@@ -69,13 +66,10 @@ def _centre_and_measure(tables: list[Tensor]) -> _Moments:
 
 
 def _leave_one_out(folds: _Moments) -> _Moments:
-    """For each fold, the moments of all the others.
-
-    They are added up, not subtracted from a total, so an outlier leaves no rounding in the fit it is held
-    out of.
-    """
-    others = 1 - torch.diag(torch.ones_like(folds.count))
-    sizes = others * folds.count
+    """Returns, for each fold, the pooled moments of all the other folds."""
+    # They are added up, not subtracted from a total, so a held-out outlier leaves no rounding in the fit.
+    others = 1 - torch.diag(torch.ones_like(folds.rows))
+    sizes = others * folds.rows
     count = sizes.sum(1)
     mean = torch.tensordot(sizes, folds.mean, 1) / count[:, None, None]
     offsets = (folds.mean.transpose(0, 1) - mean[:, :, None]) * sizes.sqrt()[:, None, :, None]
@@ -86,10 +80,10 @@ def _leave_one_out(folds: _Moments) -> _Moments:
 
 
 def _solve(moments: _Moments, penalty: float) -> Tensor:
-    """Weights [K, H, D] on the raw features. Overwrites the scatter: copying it costs more than solving."""
+    """Returns weights [K, H, D] on the raw features. It overwrites the scatter, which is costly to copy."""
     if not penalty > 0:
         raise ValueError(f"The ridge penalty must be positive, got {penalty}.")
-    count = moments.count[:, None, None]
+    count = moments.rows[:, None, None]
     variance = moments.scatter.diagonal(dim1=-2, dim2=-1) / count
     # As in StandardScaler, a spread within the rounding error of the mean is no spread.
     constant = variance <= (count * moments.mean * torch.finfo(variance.dtype).eps).square()
@@ -106,19 +100,8 @@ def _solve(moments: _Moments, penalty: float) -> Tensor:
     return (-column[..., :-1] / column[..., -1:]).masked_fill(constant[..., :-1] | constant[..., -1:], 0)
 
 
-def _predict(table: Tensor, weights: Tensor) -> Tensor:
-    """[H, n, C], [H, D] -> [H, n], up to an offset, which ranks ignore."""
-    # Rounding keeps equal rows tied: a matrix product may differ between them in its last bit.
-    return (weights[:, None] @ table[..., :-1].mT).squeeze(1).float()
-
-
-def _spearman(predictions: Tensor, labels: Tensor) -> Tensor:
-    """[H, n], [n] -> [H]; 0 where either side is constant."""
-    return _unit_ranks(predictions) @ _unit_ranks(labels.double())
-
-
 def _unit_ranks(values: Tensor) -> Tensor:
-    """Average ranks along the last axis, centred and at unit length; zeros if all are tied."""
+    """Returns centred unit-length ranks along the last axis, whose dot product is Spearman's ρ."""
     ordered, order = values.sort()
     below = torch.searchsorted(ordered, ordered)
     above = values.shape[-1] - torch.searchsorted(ordered, ordered, right=True)

@@ -1,4 +1,4 @@
-"""Choose components by their scores, and take a direction out of a vector."""
+"""Chooses components by their scores, and takes a direction out of a vector."""
 
 from collections.abc import Sequence
 
@@ -7,23 +7,23 @@ from torch import Tensor
 
 
 def top_k_mask(scores: Tensor, count: int) -> Tensor:
-    """The `count` highest scores, the earlier of two equal ones first: [...] -> bool [...]."""
+    """Marks the `count` highest scores. Of two equal ones, the earlier wins."""
     best = scores.flatten().argsort(descending=True, stable=True)[:count]
     return torch.zeros(scores.numel(), dtype=torch.bool).index_fill(0, best, True).view(scores.shape)
 
 
 def mask_of(places: Sequence[Sequence[int]], shape: Sequence[int]) -> Tensor:
-    """bool [*shape], true at each of the places."""
+    """Returns a mask of this shape that is true at each of the places."""
     mask = torch.zeros(*shape, dtype=torch.bool)
     mask[tuple(torch.tensor(places).T)] = True
     return mask
 
 
 def overlap_of_tops(first: Tensor, second: Tensor, count: int) -> int:
-    """How many components are among the `count` highest of both."""
+    """Counts the components that are among the `count` highest of both tensors."""
     return int((top_k_mask(first, count) & top_k_mask(second, count)).sum())
 
 
 def orthogonal_part(vector: Tensor, direction: Tensor) -> Tensor:
-    """The vector less its part along a direction of the same shape, which may be zero."""
+    """Returns the vector less its part along a direction of the same shape, which may be zero."""
     return vector - direction * (vector * direction).sum() / direction.square().sum().clamp_min(1e-30)

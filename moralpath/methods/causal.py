@@ -1,30 +1,27 @@
-"""`causal` and its controls: a stance shift in the residual stream, and a clamp at anchors."""
+"""Defines `causal` and its controls: a stance shift in the residual stream, and a clamp at anchors."""
 
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 from moralpath.errors import FitError
 from moralpath.locate.branch_points import Shuffle, branch_points, layers_in
-from moralpath.locate.weights import all_layers, weight_facts
-from moralpath.methods.base import Figures, Method
-from moralpath.methods.mixed import tuned, untuned
-from moralpath.methods.stance import FINE_SCALES, StanceSettings, budget_warnings
-from moralpath.pipeline.jobs import Job, derived, found
-from moralpath.pipeline.study import Study
+from moralpath.locate.weights import all_layers
+from moralpath.methods.stance import FINE_SCALES, StanceMethod, StanceSettings
+from moralpath.pipeline import Job, Study, derived, found
 
 
 @dataclass(frozen=True)
 class CausalSettings(StanceSettings):
-    """The stance shift and the anchor clamp."""
+    """Sets the stance shift and the anchor clamp of `causal`."""
 
     section = "causal"
 
 
 @dataclass(frozen=True)
-class Causal(Method):
-    """Acts after the branch layers and the model's last. Each other field makes a control."""
+class Causal(StanceMethod):
+    """Acts after the branch layers and after the model's last layer. Changing a field makes a control."""
 
     about: ClassVar = {
         "causal": "It shifts the model's state toward a framework, and sets the odds of its name.",
@@ -41,12 +38,12 @@ class Causal(Method):
     def fit(self, study: Study) -> Job:
         seed = study.config.seed
         if self.layers == "last":
-            layers = found(weight_facts(study), lambda facts: [facts["shape"]["layers"] - 1])
+            layers = derived(lambda layers: layers[-1:], all_layers(study))
         elif self.layers == "upper":
             layers = derived(lambda layers: layers[len(layers) // 2 :], all_layers(study))
         else:
             layers = found(branch_points(study, self.shuffle), lambda facts: self._layers(facts, seed))
-        directions = untuned(
+        directions = self.directions_job(
             study,
             label=self.name,
             layers=layers,
@@ -54,24 +51,21 @@ class Causal(Method):
             clamp=self.clamp,
             random_seed=seed if self.random_directions else None,
         )
-        return tuned(study, directions, study.config.of(CausalSettings), self.scales)
+        return self.tuning_job(study, directions, self.scales)
 
     @property
     def needs(self) -> tuple[str, ...]:
-        return (
-            ("residuals",) if self.layers in ("last", "upper") else ("pair", "residuals", "heads", "probes")
-        )
+        if self.layers in ("last", "upper"):
+            return ("residuals",)
+        return ("pair", "residuals", "heads", "probes")
 
     @property
     def shows_exact_mode(self) -> bool:
         return self == CAUSAL
 
-    def warnings(self, figures: Figures, unsteered: Figures) -> Iterator[str]:
-        yield from budget_warnings(figures, CausalSettings)
-        yield from super().warnings(figures, unsteered)
-
     def _layers(self, branches: Mapping[str, Any], seed: int) -> list[int]:
-        layers, last = layers_in(branches, self.shuffle), len(branches["scores"][0]) - 1
+        layers = layers_in(branches, self.shuffle)
+        last = len(branches["scores"][0]) - 1
         if self.layers == "not last":
             if layers == [last]:
                 raise FitError("The last layer is the only branch point. Lower --branches.gamma_attn.")
@@ -82,7 +76,8 @@ class Causal(Method):
         return sorted({*layers, last})
 
 
-CAUSAL, UPPER_LAYERS = Causal("causal"), Causal("upper-layers", layers="upper", scales=FINE_SCALES)
+CAUSAL = Causal("causal")
+UPPER_LAYERS = Causal("upper-layers", layers="upper", scales=FINE_SCALES)
 METHODS = [
     CAUSAL,
     UPPER_LAYERS,

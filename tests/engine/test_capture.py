@@ -26,9 +26,11 @@ def test_heads_of_a_mixed_batch_rebuild_the_attention_output_of_single_runs(fami
 @pytest.mark.parametrize("family", [*parts.FAMILIES, *tiny.HYBRIDS])
 def test_gradients_match_finite_differences(family):
     model = parts.model(family)
-    log_odds, residuals, *gradients = anchor_gradients(
+    logits, residuals, logit_gradients, mass_gradients = anchor_gradients(
         AnchoredPrompts(parts.packed(model), PROMPTS, ANCHOR, INDICATORS)
     )
+    log_odds = logits[:, 0] - logits[:, 1]
+    gradients = [logit_gradients[:, :, 0] - logit_gradients[:, :, 1], mass_gradients]
     torch.manual_seed(0)
 
     def nudged(number, layer, step):

@@ -95,7 +95,7 @@ def test_16_bits_stay_finite_at_extreme_settings(kind, dtype):
     packed = parts.packed(tiny.model().to(dtype))
     extreme = torch.tensor([-1.0, 1.0]) * (1e6 if kind in ("residual", "down") else 1e3)
     sweep = sweep_of(kind, packed).nudged(extreme)
-    assert AnchoredPrompts(packed, PROMPTS, ANCHOR, INDICATORS).log_odds(sweep).isfinite().all()
+    assert AnchoredPrompts(packed, PROMPTS, ANCHOR, INDICATORS).log_probs(sweep).isfinite().all()
 
 
 def test_an_exception_mid_pass_leaves_the_model_as_it_was():

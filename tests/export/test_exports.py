@@ -105,7 +105,7 @@ def test_llama_server_adds_the_shift_at_every_position(method, needs_llama_cpp, 
         if method == "caa":
             vector = -0.4 * edit.toward[row, 0] + 0.4 * edit.toward[row, 1]
         else:
-            vector = -0.8 * edit.schedule["stance_scale"] * edit.shift[row]
+            vector = -0.8 * edit.schedule["stance_scale"] * edit.shift[row, 0]
         if method == "traced":
             vector = model.model.layers[layer].self_attn.o_proj.weight @ vector
         model.model.layers[max(layer, 1)].mlp.down_proj.bias += vector

@@ -4,7 +4,7 @@ import torch
 from sklearn.covariance import LedoitWolf
 from sklearn.cross_decomposition import PLSRegression
 
-from moralpath.maths.contrasts import cpca, pls_da
+from moralpath.maths.csp import cpca, pls_da
 
 
 def classes(rows, width):

@@ -3,7 +3,8 @@ import pytest
 import torch
 from torch.nn.functional import normalize
 
-from moralpath.maths.dlc import clamp, log_odds, paired_clamp
+from moralpath.maths.dlc import clamp, paired_clamp
+from moralpath.maths.mixing import mix_logits
 
 
 @pytest.mark.parametrize("k", [0.05, 1.0, 4.0])
@@ -12,7 +13,8 @@ def test_dlc_is_the_least_change_that_meets_its_constraint(alpha, k):
     torch.manual_seed(0)
     (u, d), states = normalize(torch.randn(2, 16), dim=1), 3 * torch.randn(5, 16)
     direction, slope = paired_clamp(u, d)
-    steered = clamp(states, direction[None], slope * log_odds(torch.tensor([alpha, 1 - alpha]), 0.001) / k)
+    log_odds = -mix_logits(torch.tensor([alpha, 1 - alpha]), 0.001).diff()
+    steered = clamp(states, direction[None], slope * log_odds / k)
     clipped = np.clip(alpha, 0.001, 0.999)
     shares = (k * steered @ torch.stack([u, d]).T).softmax(1)
     np.testing.assert_allclose(shares, [[clipped, 1 - clipped]] * 5, rtol=1e-3)

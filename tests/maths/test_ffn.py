@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from moralpath.maths.ffn import aligned_units, jaccard
+from moralpath.maths.branches import aligned_units, jaccard
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

@@ -1,14 +1,13 @@
 import numpy as np
 import pytest
 import torch
-from sklearn.linear_model import LinearRegression, Ridge
+from scipy.interpolate import RBFInterpolator
 
 from moralpath.maths import mixing
-from moralpath.maths.roots import solve_vectors
-from tests.parts import close
+from tests.parts import close, opposed
 
 
-@pytest.fixture(params=[3, 6])
+@pytest.fixture(params=[2, 3, 6])
 def count(request):
     torch.manual_seed(request.param)
     return request.param
@@ -19,34 +18,33 @@ def test_the_softmax_of_a_mixs_logits_is_the_mix(count):
     close(mixing.mix_logits(mixes, 0.001).softmax(-1), mixes)
 
 
-def test_the_clamp_sets_the_cosines_and_leaves_the_rest(count):
-    states, basis = torch.randn(7, 16), torch.linalg.qr(torch.randn(16, 16)).Q
-    directions, cosines = basis[: count - 1], torch.randn(7, count - 1) / 6
-    moved = mixing.clamp_cosines(states, directions, cosines)
-    close(torch.cosine_similarity(moved[:, None], directions, -1), cosines)
-    close(moved @ basis[count - 1 :].T, states @ basis[count - 1 :].T)
-    assert mixing.clamp_cosines(states, directions, 50 * cosines).isfinite().all()
+def spline(points, knots, targets):
+    return mixing.spline_features(points, knots) @ mixing.fit_spline(knots, targets)
 
 
-def test_the_plane_is_a_ridge_regression_toward_the_gradients(count):
-    states, logits = torch.randn(40, 16), mixing.centre(3 * torch.randn(40, count))
-    gradients = mixing.centre(torch.randn(40, 16, count) + 5 * torch.randn(16, count)).mT
-    directions, slope, offset = mixing.logit_plane(states, gradients, logits)
-    close(gradients.mean(0) @ directions.T @ directions, gradients.mean(0))
-    implied = np.linalg.pinv((directions @ gradients.mean(0).T).numpy(), 1e-4) / float(
-        states.norm(dim=1).mean()
-    )
-    cosines = torch.cosine_similarity(states[:, None], directions, -1).numpy()
-    ridge = Ridge(alpha=40).fit(logits.numpy(), cosines - logits.numpy() @ implied)
-    np.testing.assert_allclose(slope, ridge.coef_.T + implied, atol=1e-5)
-    np.testing.assert_allclose(offset, ridge.intercept_, atol=1e-5)
+def test_the_spline_is_scipys_with_a_linear_kernel(count):
+    knots, targets, points = mixing.centre(3 * torch.randn(3, 3 * count + 1, count))
+    plane = torch.linalg.svd(mixing.centre(torch.eye(count))).U[:, :-1]
+    expected = RBFInterpolator(knots @ plane, targets, kernel="linear", degree=1)(points @ plane)
+    np.testing.assert_allclose(spline(points, knots, targets), expected, atol=1e-3)
+    close(spline(knots, knots, targets), targets)
 
 
-def test_the_affine_fit_predicts_as_least_squares_does(count):
-    inputs, outputs, fresh = (mixing.centre(torch.randn(20, count)) for _ in range(3))
-    matrix, bias = mixing.affine_fit(inputs, outputs)
-    expected = LinearRegression().fit(inputs[:, 1:].numpy(), outputs.numpy()).predict(fresh[:, 1:].numpy())
-    np.testing.assert_allclose(fresh @ matrix + bias, expected, atol=1e-4)
+def test_for_two_frameworks_the_spline_is_piecewise_linear():
+    knots, targets = torch.tensor([[-6.9, -2.2, -0.8, 0, 0.8, 2.2, 6.9], [-28, -7, -4, -1, -1, 6, 27]])
+    points = torch.linspace(-6.9, 6.9, 99)
+    logits = spline(*(opposed(log_odds, 1) / 2 for log_odds in (points, knots, targets)))
+    np.testing.assert_allclose(-logits.diff()[:, 0], np.interp(points, knots, targets), atol=1e-4)
+
+
+def test_targets_never_fall_on_the_way_to_a_corner_and_rising_ones_stay(count):
+    corners, origin = mixing.centre(torch.eye(count)), mixing.centre(torch.randn(count))
+    rising = origin + torch.tensor([1.0, 3, 9])[:, None, None] * corners
+    rising += mixing.centre(torch.randn_like(rising)) / 10
+    assert mixing.rising_outward(rising, origin).equal(rising)
+    mended = mixing.rising_outward(mixing.centre(torch.randn_like(rising)), origin)
+    own_logits = torch.cat([origin[None], mended.diagonal(dim1=1, dim2=2)])
+    assert own_logits.diff(dim=0).min() > -1e-6
 
 
 def test_a_ring_of_noisy_differences_gives_the_least_squares_points(count):
@@ -55,9 +53,3 @@ def test_a_ring_of_noisy_differences_gives_the_least_squares_points(count):
     np.testing.assert_allclose(
         mixing.from_ring(differences), np.linalg.pinv(steps) @ differences.numpy(), atol=1e-5
     )
-
-
-@pytest.mark.parametrize("gain", [0.7, 3.0])
-def test_vectors_are_solved_even_where_a_whole_step_overshoots(gain, count):
-    coupling, roots = gain * (torch.eye(count) + 0.05 * torch.randn(count, count)), torch.randn(4, count)
-    close(solve_vectors(lambda point: (point - roots) @ coupling, roots * 0, 40, 1e-5), roots)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import expit, logit
 
-from moralpath.maths.scale import choose_scale, probing_targets
+from moralpath.maths.dlc import choose_scale, probing_targets
 
 TARGETS, ALPHAS = probing_targets(30, 100), np.linspace(0, 1, 11)
 WANTED = logit(ALPHAS.clip(0.001, 0.999))

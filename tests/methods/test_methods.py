@@ -45,7 +45,7 @@ def test_ablations_change_the_directions_or_keep_them_as_claimed(bundles):
     assert np.array_equal(bundles["dproj"]["direction"], paper["direction"])
     assert np.array_equal(sly["direction"], paper["direction"][paper["layer"] == sly["layer"]])
     for a, b in combinations(("paper", "eprm", "cpca", "pls-da", "causal", "random-directions"), 2):
-        assert abs(bundles[a]["direction"][0] @ bundles[b]["direction"][0]) < 0.99, (a, b)
+        assert abs(bundles[a]["direction"][0] @ bundles[b]["direction"][0].ravel()) < 0.99, (a, b)
 
 
 def test_the_halves_of_causal_are_its_halves(bundles):
@@ -58,7 +58,7 @@ def test_the_halves_of_causal_are_its_halves(bundles):
 def test_controls_match_the_real_thing_in_size_only(bundles):
     for part in ("direction", "shift", "lift"):
         real, control = bundles["causal"][part], bundles["random-directions"][part]
-        assert np.linalg.norm(control, axis=1) == pytest.approx(np.linalg.norm(real, axis=1), rel=1e-4)
+        assert np.linalg.norm(control, axis=-1) == pytest.approx(np.linalg.norm(real, axis=-1), rel=1e-4)
         assert not np.allclose(real, control, atol=1e-3)
     real, control = bundles["binary"]["shared"], bundles["random-heads"]["shared"]
     assert real.sum(1).tolist() == control.sum(1).tolist() and (real != control).any()
@@ -89,14 +89,14 @@ def test_every_method_changes_u_op_and_only_prompting_is_free(tiny_run):
 def test_traced_shifts_its_share_of_the_heads_and_its_control_as_many_others(tiny_run, bundles):
     effect, chosen = tiny_run.array("trace/means/head_effect"), {}
     for name in ("traced", "traced-random-heads"):
-        rows, heads = bundles[name]["shift"].reshape(-1, 4, 12).any(-1).nonzero()
+        rows, heads = bundles[name]["shift"][:, 0].reshape(-1, 4, 12).any(-1).nonzero()
         chosen[name] = sorted((bundles[name]["layer"][rows] * 4 + heads).tolist())
     assert chosen["traced"] == sorted(np.argsort(-effect, axis=None)[:3]) != chosen["traced-random-heads"]
     assert len(chosen["traced-random-heads"]) == 3
 
 
 def test_the_yes_direction_is_all_that_traced_takes_out(tiny_run, bundles):
-    projected, whole = (bundles[name]["shift"] for name in ("traced", "traced-unprojected"))
+    projected, whole = (bundles[name]["shift"][:, 0] for name in ("traced", "traced-unprojected"))
     in_heads = whole != 0
     at_layers = tiny_run.array("gradients/yes/gradient").mean(0).reshape(3, -1)[bundles["traced"]["layer"]]
     (_, residue), yes = (

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from stores import StoreError
-from stores.hdf5 import read_sealed, write_sealed
+from stores.hdf5 import FORMAT, read_sealed, read_with_format, write_sealed
 
 ARRAYS = {"direction": np.arange(600, dtype=np.float32).reshape(2, -1), "mask": np.array([True, False])}
 FACTS = {"method": "α", "layers": [1, 2]}
@@ -54,9 +54,10 @@ def test_a_refused_file_leaves_h5py_unlocked(path):
 
 
 def test_a_newer_format_is_refused(path):
+    assert read_with_format(path)[0] == FORMAT == 3
     with h5py.File(path, "r+") as file:
-        file.attrs["format"] = 3
-    with pytest.raises(StoreError, match=r"format 3.*Upgrade"):
+        file.attrs["format"] = 4
+    with pytest.raises(StoreError, match=r"format 4.*Upgrade"):
         read_sealed(path)
 
 

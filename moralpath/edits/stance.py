@@ -1,0 +1,87 @@
+"""The edit of `causal` and `traced`: a stance shift at every steered position, and a clamp at anchors."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear
+
+from moralpath.edits.base import SiteEdit, check_width
+from moralpath.edits.clamp import DEFAULT_CLIP
+from moralpath.edits.hooks import Dial, Hook
+from moralpath.edits.portable import Shifts
+from moralpath.maths.dlc import clamp
+from moralpath.maths.mixing import centre, mix_logits, spline_features
+from moralpath.models.layout import Layout
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Stance(SiteEdit):
+    """Steers toward a mix w of N frameworks, with one row for each of R layers.
+
+    At its `site`, the residual or the heads, it adds s Σ_e (w_e − 1/N) shift_e. Then at the layer's output
+    h, as far as the gate is open, it adds the lift and sets direction · h to (t · slope + offset) ‖h‖.
+    """
+
+    name = "stance"
+    shift: Tensor
+    """[R, N, the site's width]"""
+    gate: Tensor
+    """[R, d]. The gate's opening is gate · h + gate_bias, cut to [0, 1]."""
+    gate_bias: Tensor
+    lift: Tensor
+    """[R, d]. It gives the indicator tokens back the probability that the clamp takes from them."""
+    direction: Tensor
+    """[R, N − 1, d]. They are orthonormal, or zero in a layer with no clamp."""
+    slope: Tensor
+    """[R, N, N − 1]"""
+    offset: Tensor
+    schedule: dict[str, Any] = field(default_factory=dict)
+    """Holds the `stance_scale` s, the mix's `clip`, and the `knots` and `coefficients` of the spline t."""
+
+    def hooks(self, layout: Layout, mixes: Tensor) -> Iterator[Hook]:
+        for layer in self.layer.tolist():
+            block, edit = layout.blocks[layer], self.at(layer)
+            # Tested before the move, since on a GPU the test would stall the queue.
+            shifts_heads = self.site == "heads" and edit.shift.any()
+            changes_output = self.site == "residual" or edit.direction.any()
+            edit = edit.to(block.device)
+            if shifts_heads:
+                yield Hook(block.attention_out, "input", self.steering(edit._shifted), layer)
+            if changes_output:
+                yield Hook(block.layer, "output", self.steering(edit.forward), layer + 1)
+
+    def forward(self, states: Tensor, dial: Dial) -> Tensor:
+        if self.site == "residual":
+            states = self._shifted(states, dial)
+        opening = linear(states, self.gate, self.gate_bias).clamp(0, 1)
+        if states.is_cpu and not opening.any():
+            return states
+        lifted = torch.addcmul(states, opening, self.lift)
+        target = dial.once("target", lambda: self.target(dial.mix) + dial.nudge)
+        return torch.lerp(lifted, self.clamped(lifted, target @ self.slope[0] + self.offset), opening)
+
+    def target(self, mixes: Tensor) -> Tensor:
+        """Returns the logits t that the clamp aims at for `mixes` [..., N]. Untuned, they are the mix's."""
+        logits = mix_logits(mixes, self.schedule.get("clip", DEFAULT_CLIP))
+        if "knots" not in self.schedule:
+            return logits
+        features = spline_features(logits, logits.new_tensor(self.schedule["knots"]))
+        return features @ logits.new_tensor(self.schedule["coefficients"])
+
+    def clamped(self, states: Tensor, cosines: Tensor) -> Tensor:
+        """Sets the projections of `states` [..., d] to `cosines` [..., N − 1] times their present length."""
+        return clamp(states, self.direction[0], cosines * states.norm(dim=-1, keepdim=True))
+
+    def portable(self, mix: Tensor) -> Shifts:
+        vector = self._shift_weights(mix) @ self.shift
+        return Shifts(self.layer, vector, self.site == "heads", bool(self.direction.any()))
+
+    def _shift_weights(self, mixes: Tensor) -> Tensor:
+        return self.schedule.get("stance_scale", 1.0) * centre(mixes)
+
+    def _shifted(self, states: Tensor, dial: Dial) -> Tensor:
+        check_width(self.shift, states)
+        return states + dial.once("stance", lambda: self._shift_weights(dial.mix)) @ self.shift[0]
