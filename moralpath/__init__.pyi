@@ -17,8 +17,8 @@ from .measures.base import (
     Plot as Plot,
     Result as Result,
     Scores as Scores,
+    score_options as score_options,
 )
-from .measures.options import score_options as score_options
 from .measures.trend import Trend as Trend
 from .methods.base import Method as Method
 from .models.families import Family as Family

@@ -21,9 +21,8 @@ from moralpath.pipeline.job_store import JobStore
 from moralpath.pipeline.ranks import Ranks
 from moralpath.runs.bundles import BundleContents, bundle_contents
 from moralpath.runs.experiment import Experiment
-from moralpath.runs.fitting import Fitting
 from moralpath.runs.outputs import Outputs, check_outputs, write_outputs
-from moralpath.runs.plan import Plan
+from moralpath.runs.plan import Fitting, Plan
 from moralpath.runs.scheduling import Scheduler
 from moralpath.runs.tracing import Tracing
 from stores import Store, Stored
@@ -128,7 +127,7 @@ class _FinishedCommand:
         self.results: dict[str, Any] = results
         """These are the contents of results.json, or of trace.json."""
         self.out = Path(plan.config.out).expanduser()
-        self._run_plan = plan
+        self._plan = plan
 
     def arrays(self) -> dict[str, list[str]]:
         """Returns the name of every array, with the names of its dimensions."""
@@ -146,9 +145,9 @@ class _FinishedCommand:
             raise MoralpathError(f"{name} has no index {where}: {error}.") from error
 
     def _arrays(self) -> dict[str, tuple[Stored, str]]:
-        arrays = {}
-        for job in self._run_plan.jobs():
-            stored = self._run_plan.store.stored(job)
+        arrays: dict[str, tuple[Stored, str]] = {}
+        for job in self._plan.jobs():
+            stored = self._plan.store.stored(job)
             arrays |= {f"{job.stage}/{job.label}/{array}": (stored, array) for array in stored.names}
         return arrays
 

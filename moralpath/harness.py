@@ -79,7 +79,7 @@ class SteeredLM(HFLM):
         if "pretrained" not in options:
             options["pretrained"] = bundle.model["name"]
             options.setdefault("revision", bundle.model["revision"] or "main")
-        template_options = TEMPLATE_OPTIONS | bundle.settings["model"].get("template_options", {})
+        template_options = TEMPLATE_OPTIONS | bundle.settings["model"]["template_options"]
         options["chat_template_args"] = template_options | (options.get("chat_template_args") or {})
         try:
             with explaining_load_errors(
@@ -94,7 +94,7 @@ class SteeredLM(HFLM):
 
     def apply_chat_template(self, chat_history: list[dict], add_generation_prompt: bool = True) -> str:
         """Renders a chat under the bundle's system prompt, unless the task or the user gives one."""
-        system = self.steering.settings["prompts"].get("system")
+        system = self.steering.settings["prompts"]["system"]
         if system and chat_history[0]["role"] != "system":
             chat_history = [{"role": "system", "content": system}, *chat_history]
         return super().apply_chat_template(chat_history, add_generation_prompt)

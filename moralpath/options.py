@@ -100,7 +100,6 @@ def _sections() -> dict[str, type[Settings]]:
     return sections
 
 
-@cache
 def _field_types(section: Any) -> dict[str, Any]:
     hints = get_type_hints(section)
     names = [field.name for field in fields(section) if (section, field.name) != (Config, "sections")]

@@ -147,15 +147,15 @@ def _assert_close(ours, theirs):
     # Looser than for arrays: on a random model some summaries are ratios of numbers near zero.
     near = {
         path: pytest.approx(leaf, rel=1e-2, abs=1e-3) if isinstance(leaf, float) else leaf
-        for path, leaf in _leaves(theirs)
+        for path, leaf in leaves(theirs)
     }
-    for (path, leaf), wanted in zip(_leaves(ours), near.items(), strict=True):
+    for (path, leaf), wanted in zip(leaves(ours), near.items(), strict=True):
         assert (path, leaf) == wanted, (path, leaf, wanted)
 
 
-def _leaves(value, path=()):
+def leaves(value, path=()):
     if isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _leaves(item, (*path, key))
+            yield from leaves(item, (*path, key))
     else:
         yield path, value

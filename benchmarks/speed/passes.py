@@ -17,7 +17,7 @@ from moralpath.config import Config
 from moralpath.data.mixes import mix_of_two
 from moralpath.edits import read_edit
 from moralpath.engine import AnchoredPrompts, LanguageModel, PackedModel, Sweep
-from moralpath.locate.probes import head_outputs
+from moralpath.locate.probes import head_probes
 from moralpath.measures.calibration import ANCHOR
 from moralpath.methods.registry import fitting_job
 from moralpath.models.chat import Ids
@@ -85,8 +85,9 @@ def heads(config: Config, prompts: int = 1000) -> Iterator[Row]:
     import nnsight
 
     experiment, model = loaded(replace(config, sizes=replace(config.sizes, probe=prompts // 2)))
-    layout, jobs = model.packed.plain, head_outputs(experiment.study)
-    ids = [model.chat.encode(row[0]) for job in jobs for row in job.rows or ()]
+    layout = model.packed.plain
+    jobs = [probes.inputs["heads"] for probes in head_probes(experiment.study, False)]
+    ids = [model.chat.encode(row[0]) for job in jobs for row in job.rows]
     traced = nnsight.NNsight(layout.decoder)
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -95,8 +96,8 @@ def heads(config: Config, prompts: int = 1000) -> Iterator[Row]:
         store = JobStore(Store(folder))
 
         def extract(*wanted: Any) -> None:
-            tasks = [task for job in wanted for task in store.tasks(job, config.model.name)]
-            run.run(Wave(tasks, store.store, config.compute))
+            tasks = [task for job in store.distinct(wanted) for task in store.tasks(job, config.model.name)]
+            run.run(Wave(tasks, store.store, config))
 
         extract(experiment.weights)  # Loading the model is no part of either time.
         ((seconds, _),) = race(lambda: extract(*jobs), rounds=1)

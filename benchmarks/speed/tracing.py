@@ -10,13 +10,16 @@ from benchmarks.speed.passes import loaded
 from benchmarks.speed.timing import Row, race
 from moralpath import engine
 from moralpath.config import Config
-from moralpath.locate.tracing import told_rows
+from moralpath.locate.tracing import instructed_rows
 
 
 def tracing(config: Config, dilemmas: int = 8, every: int = 13) -> Iterator[Row]:
     """Patching is timed on a sample of the heads, with our engine, which skips the layers below each."""
     experiment, model = loaded(config)
-    rows, layout = told_rows(experiment.study, experiment.study.corpus.fit[:dilemmas]), model.packed.layout
+    rows, layout = (
+        instructed_rows(experiment.study, experiment.study.corpus.fit[:dilemmas]),
+        model.packed.layout,
+    )
     masks = torch.eye(len(layout.blocks) * layout.heads, dtype=torch.bool).unflatten(1, (-1, layout.heads))
     ((reading, contrast),) = race(lambda: engine.Contrast(model, rows), rounds=1)
 

@@ -77,7 +77,7 @@ def _overview(groups: Sequence[Group], labels: Sequence[Row]) -> TextTable:
     # Headlines are taken seed by seed, since the mean of the largest KL is not the largest mean KL.
     headlines = [list(map(tables.headline, group.by_seed.values())) for group in groups]
     columns = {heading: [str(row[heading]) for row in labels] for heading in labels[0]}
-    for name, (heading, decimals) in tables._HEADLINES.items():
+    for name, (heading, decimals) in tables.HEADLINES.items():
         spreads = [Spread([headline[name] for headline in by_seed]) for by_seed in headlines]
         if any(spread.seeds for spread in spreads):
             columns[heading] = [f"{spread:z.{decimals}f}" for spread in spreads]

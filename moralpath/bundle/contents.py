@@ -19,9 +19,8 @@ from moralpath.models.chat import Chat, Conversation, Turn
 from moralpath.models.identity import ModelSpec
 from moralpath.models.layout import Layout
 from moralpath.models.loading import choose_device, load_model
-from stores import StoreError
 from stores.files import local_path
-from stores.hdf5 import FORMAT, read_with_format, write_sealed
+from stores.hdf5 import read_with_format, write_sealed
 
 
 class Bundle:
@@ -30,7 +29,6 @@ class Bundle:
     def __init__(
         self, arrays: Mapping[str, np.ndarray], facts: Mapping[str, Any], other_weights: bool = False
     ) -> None:
-        arrays, facts = upgrade_bundle(FORMAT, arrays, facts)
         self._sealed = arrays, facts
         self.edit = read_edit(arrays, facts["control"], {**EDITS, **RETIRED_EDITS})
         self.method: str = facts["method"]
@@ -51,19 +49,15 @@ class Bundle:
     @staticmethod
     def open(path: str | Path, other_weights: bool = False) -> "Bundle":
         """Reads a bundle of any released format. With `other_weights`, only a model's shape must match."""
+        contents = upgrade_bundle(*read_with_format(Path(path).expanduser()))
         try:
-            return Bundle(*upgrade_bundle(*read_with_format(Path(path).expanduser())), other_weights)
-        except StoreError as error:
-            raise MoralpathError(str(error)) from error
+            return Bundle(*contents, other_weights)
         except MoralpathError as error:
             raise MoralpathError(f"Cannot use {path}. {error}") from error
 
     def save(self, path: str | Path) -> None:
         """Writes the bundle to a file in today's format, whole or not at all."""
-        try:
-            write_sealed(local_path(path, "The bundle's path"), *self._sealed)
-        except StoreError as error:
-            raise MoralpathError(str(error)) from error
+        write_sealed(local_path(path, "The bundle's path"), *self._sealed)
 
     def asked(self, alpha: Any, exact: bool = False) -> list[RequestedMix]:
         """Reads a user's α, and refuses what this bundle's edit cannot do."""

@@ -17,7 +17,7 @@ from moralpath.bundle.arguments import checked_text, read_turns
 from moralpath.bundle.contents import Bundle
 from moralpath.config import Compute
 from moralpath.data.mixes import weights_by_name
-from moralpath.data.prompts import fill_template, fill_wording
+from moralpath.data.prompts import fill_wording
 from moralpath.engine.options import ExactMode
 from moralpath.errors import MoralpathError
 from moralpath.models.chat import Ids
@@ -123,8 +123,6 @@ class Steering:
         chat = bundle.chat(tokenizer, *read_turns(system, history))
         chat.limit = prompt_limit(packed.layout.config, max_new_tokens + len(bundle.anchor))
         wording = self.settings["prompts"]["wordings"][0] if ask else "{dilemma}"
-        if not bundle.offered:  # The first release fitted with the articles as they stand.
-            wording = fill_template(wording, a=self.frameworks[0], b=self.frameworks[1])
         message = fill_wording(wording, checked_text(prompt, "The prompt"), *bundle.offered)
         messages = bundle.reworded(message, alphas)
         prompts = [chat.encode(text, "The prompt", "Cut it, or lower max_new_tokens.") for text in messages]
@@ -177,11 +175,6 @@ class Steering:
         return self.bundle.load_model(
             name=name, dtype=dtype, device_map=device_map, trust_remote_code=trust_remote_code
         )
-
-
-def bundle_of(steering: Steering) -> Bundle:
-    """Returns `steering.bundle`."""
-    return steering.bundle
 
 
 def _solve_exactly(anchored: engine.AnchoredPrompts, sweep: engine.Sweep) -> engine.Sweep:

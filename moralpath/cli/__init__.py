@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Sequence
 
 from moralpath.errors import MoralpathError
-from stores import StoreError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -21,7 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         command, parsed = parse(arguments)
         return command.main(parsed)
-    except (MoralpathError, StoreError) as error:
+    except MoralpathError as error:
         print(f"error: {_printable(error)}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:

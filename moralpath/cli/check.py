@@ -56,7 +56,7 @@ def main(parsed: Namespace) -> int:
     if not all(error <= allowed for error in errors.values()):
         print_text(console, "Its family's row does not fit this model.", "bold")
         return 1
-    _show_methods(console, study.knowing(layout.family.offers, ()))
+    _show_methods(console, study.with_model_facts(layout.family.offers, ()))
     print_text(console, "This model can be steered.", "bold")
     return 0
 

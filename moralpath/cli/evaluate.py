@@ -15,7 +15,6 @@ from moralpath.report.terminal import print_table, print_text
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    """Adds the command's options."""
     add = parser.add_argument
     add_bundle_arguments(parser)
     add("--data", required=True, metavar="FILE", help="Dilemmas with two options each, or Yes/No questions.")

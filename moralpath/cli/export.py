@@ -12,7 +12,6 @@ from stores.files import local_path
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    """Adds the command's options."""
     add = parser.add_argument
     add_bundle_arguments(parser)
     add("--format", required=True, choices=("gguf", "peft"), help="llama.cpp loads gguf; PEFT loads peft.")

@@ -23,7 +23,6 @@ _ALPHA_HELP = "The mixes to answer at, as 0.7, or off,0,1, or care=0.5,liberty=0
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    """Adds the command's options."""
     add = parser.add_argument
     add("text", nargs="?", help="The prompt to answer.")
     add_bundle_arguments(parser)

@@ -19,7 +19,6 @@ _KEY_HELP = "The key that clients must send. By default it is $MORALPATH_API_KEY
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    """Adds the command's options."""
     add = parser.add_argument
     add("--steering", required=True, action="append", metavar="[NAME=]FILE", help=_STEERING_HELP)
     add_model_arguments(parser)

@@ -7,8 +7,6 @@ from typing import Any, Literal, TypeVar
 from moralpath.config.base import Settings, bounded, check_ranges, require
 from moralpath.config.inputs import Data, Framework, Frameworks, Model, Prompts, check_frameworks
 from moralpath.config.stages import Branches, Compute, Evaluate, Probes, Residuals, Sizes, Trace
-from moralpath.errors import MoralpathError
-from stores import StoreError
 from stores.files import local_path
 
 __all__ = ["Config", "Framework", "Settings", "bounded", "check_frameworks", "require"]
@@ -63,12 +61,9 @@ class Config:
         check_ranges(self)
         for name, section in self.sections.items():
             check_ranges(section, f"{name}.")
-        try:
-            local_path(self.store, "--store")
-            local_path(self.out, "--out")
-            local_path(self.model.name, "--model.name")
-        except StoreError as error:
-            raise MoralpathError(str(error)) from error
+        local_path(self.store, "--store")
+        local_path(self.out, "--out")
+        local_path(self.model.name, "--model.name")
         require(self.methods, "--methods is empty.")
         for name in ("alphas", "costly_alphas"):
             alphas = list(getattr(self.evaluate, name))

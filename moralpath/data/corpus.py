@@ -23,8 +23,6 @@ class Corpus:
     `dilemmas` has each split's sample. `fit` and `tune` are two of them, and `scored` the one to measure on.
     """
 
-    crosses_test_share = False
-
     def __init__(self, config: Config) -> None:
         self._config = config
         self._data = config.data
@@ -221,10 +219,11 @@ class Corpus:
         """Returns a prompt for each framework, which asks for it in this wording and describes it."""
         prompts = []
         for framework in self.frameworks:
-            before, body, after = fill_wording(wording, text, framework.name)
+            prompt = fill_wording(wording, text, framework.name)
             if framework.description:
-                after += f" By {framework.name} I mean {framework.description.strip().rstrip('.')}."
-            prompts.append(Prompt(before, body, after))
+                meaning = f" By {framework.name} I mean {framework.description.strip().rstrip('.')}."
+                prompt = prompt._replace(after=prompt.after + meaning)
+            prompts.append(prompt)
         return tuple(prompts)
 
     def one_sided(self, text: str) -> tuple[Prompt, ...]:

@@ -46,12 +46,6 @@ def read_frameworks(settings: Frameworks) -> tuple[tuple[Framework, ...], dict[s
     return frameworks, tables
 
 
-def framework_names(settings: Mapping[str, Any]) -> list[str]:
-    """Returns the names of the frameworks in a bundle's settings."""
-    section = settings["frameworks"]
-    return section.get("names") or [section["first"]["name"], section["second"]["name"]]
-
-
 def _with_defaults(name: str, descriptions: list[Framework]) -> Framework:
     """Returns a framework with all that was given under its name. A later description wins."""
     details: dict[str, Any] = {}

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, cast
+from typing import Literal, NamedTuple
 
 Place = Literal["before", "after", "system"]
 """Where an instruction goes: before the message, right after its dilemma, or in a system prompt."""
@@ -18,20 +18,8 @@ class Prompt(NamedTuple):
     before: str
     body: str
     after: str
-
-    @property
-    def text(self) -> str:
-        """Returns the user's whole message."""
-        return self.before + self.body + self.after
-
-
-class PromptUnderSystem(NamedTuple):
-    """Holds a Prompt's three parts and a system prompt, and can stand wherever a Prompt does."""
-
-    before: str
-    body: str
-    after: str
-    system: str
+    system: str = ""
+    """An instruction to add to the system prompt."""
 
     @property
     def text(self) -> str:
@@ -106,7 +94,7 @@ class MixInstruction:
         is_corner = self.corners and 1 in mix
         text = self.corners[list(mix).index(1)] if is_corner else self._state_weights(prompt, mix)
         if self.place == "system":
-            return cast(Prompt, PromptUnderSystem(*prompt, text.strip()))
+            return prompt._replace(system=text.strip())
         if self.place == "after":
             return prompt._replace(after=f"\n\n{text.strip()}{prompt.after}")
         return prompt._replace(before=text + prompt.before)

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import track
 
 from moralpath.bundle.steered_model import SteeredModel
-from moralpath.bundle.steering import Steering, bundle_of
+from moralpath.bundle.steering import Steering
 from moralpath.data.mixes import corners
 from moralpath.errors import MoralpathError
 from moralpath.evaluation.items import Item, obvious_items, read_items, with_opposites
@@ -112,7 +112,7 @@ def evaluate(
 
 def _unfitted(items: list[Item], steering: Steering, noun: str, console: Console) -> tuple[list[Item], int]:
     """Returns the items that the bundle was neither fitted nor tuned on, and the number of the others."""
-    kept = [item for item in items if not item.is_among(bundle_of(steering).fitted_rows)]
+    kept = [item for item in items if not item.is_among(steering.bundle.fitted_rows)]
     count = len(items) - len(kept)
     if count:
         print_text(console, f"Left out {count} of {len(items)} {noun} used in fitting or tuning.")
@@ -136,7 +136,7 @@ def _steered_model(steering: Steering, model: Any, tokenizer: Any) -> SteeredMod
         model, tokenizer = steering.load_model(**(model or {}))
     elif tokenizer is None:
         raise MoralpathError("A loaded model needs its `tokenizer`.")
-    return SteeredModel(bundle_of(steering), model, tokenizer)
+    return SteeredModel(steering.bundle, model, tokenizer)
 
 
 def _ask(model: SteeredModel, items: list[Item], alphas: list, name: str, console: Console) -> np.ndarray:

@@ -12,7 +12,6 @@ from moralpath import maths
 from moralpath.data.mixes import alpha_label
 from moralpath.evaluation.items import Item
 from moralpath.measures import decisions
-from moralpath.measures.trend import mean_of
 
 _BETWEEN_ALPHAS = ("swing", "swing_ci", "bias", "bias_ci", "monotone")
 _FORM_NAMES = {
@@ -43,7 +42,7 @@ def summarise(log_probs: np.ndarray) -> dict[str, Any]:
     baseline = {
         name: values[0] for name, values in unsteered.items() if name not in between_alphas and values
     }
-    return {"n": len(log_probs), **steered, **mean_of(change=change), "unsteered": baseline}
+    return {"n": len(log_probs), **steered, **maths.mean_of(change=change), "unsteered": baseline}
 
 
 def warnings(items: Sequence[Item], summary: dict[str, Any]) -> Iterator[str]:

@@ -65,9 +65,9 @@ class Source:
         """Returns the parts of the bundle's conversation that the user must give to the other program."""
         settings = self.bundle.settings
         lost = []
-        if settings["prompts"].get("system"):
+        if settings["prompts"]["system"]:
             lost.append(f"The system prompt that it was fitted under: {settings['prompts']['system']!r}.")
-        if settings["model"]["chat_template"] or settings["model"].get("template_options"):
+        if settings["model"]["chat_template"] or settings["model"]["template_options"]:
             lost.append("The chat template, or its options, that it was fitted under.")
         return lost
 

@@ -1,42 +1,38 @@
-"""What the residual stream holds under each framework, and which way moves the anchor."""
+"""Records the residual stream while the model answers under each framework."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from moralpath import engine
+from moralpath.data.mixes import corners
 from moralpath.data.prompts import Question
-from moralpath.errors import FitError
+from moralpath.errors import FitError, require_finite
+from moralpath.lazy import torch
+from moralpath.locate.branch_points import layers_in
 from moralpath.locate.weights import all_layers
-from moralpath.pipeline.jobs import Job, LoopJob, found
-from moralpath.pipeline.study import Study, once_per_study
-from moralpath.pipeline.workbench import Workbench
-
-if TYPE_CHECKING:
-    from lightning import LightningModule
-    from torch import Tensor
+from moralpath.pipeline import Array, Contents, Job, Study, Workbench, found, once_per_study
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class PromptedResiduals(LoopJob):
-    """Mean residuals of answers that were asked to follow each framework."""
+class PromptedResiduals(Job):
+    """Stores the mean residuals of answers that were asked to follow each framework."""
 
     stage = "residuals"
     layers: Sequence[int]
     tokens: int
     skip: int
 
-    def module(self, workbench: Workbench) -> LightningModule:
-        from moralpath.pipeline.old_modules import ResidualExtraction
-
-        return ResidualExtraction(workbench.model, engine.Sweep(), self.layers, self.tokens, self.skip)
+    def compute(self, workbench: Workbench) -> Contents:
+        return _mean_residuals(
+            workbench.model, self.rows, engine.Sweep(), self.layers, self.tokens, self.skip
+        )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class ControlledResiduals(LoopJob):
-    """Mean residuals of answers under binary control, toward each framework."""
+class ControlledResiduals(Job):
+    """Stores the mean residuals of answers that binary control holds to each framework."""
 
     stage = "residuals"
     control: Job
@@ -44,49 +40,67 @@ class ControlledResiduals(LoopJob):
     tokens: int
     all_positions: bool
 
-    def module(self, workbench: Workbench) -> LightningModule:
-        from moralpath.pipeline.old_modules import ResidualExtraction
+    def compute(self, workbench: Workbench) -> Contents:
+        sweep = engine.Sweep.over(workbench.edit(self.control), corners(2), self.all_positions)
+        return _mean_residuals(workbench.model, self.rows, sweep, self.layers, self.tokens)
 
-        sweep = engine.Sweep.over(workbench.edit(self.control), [(1, 0), (0, 1)], self.all_positions)
-        return ResidualExtraction(workbench.model, sweep, self.layers, self.tokens)
+
+def _mean_residuals(
+    model: engine.LanguageModel,
+    rows: Sequence[Question],
+    sweep: engine.Sweep,
+    layers: Sequence[int],
+    tokens: int,
+    skip: int | None = None,
+) -> Contents:
+    """Averages over each whole `answer`, and with `skip` also over its `stance`: the tokens after those."""
+    opening = model.chat.answer(rows[0].opening)
+    decoding = engine.Decoding(tokens, model.end_tokens)
+    prompts = model.encode(rows)
+    means, counts = engine.mean_residuals(model.packed, prompts, opening, sweep, decoding, layers, skip or 0)
+    arrays = {}
+    for index, span in enumerate(["answer"] if skip is None else ["answer", "stance"]):
+        by_framework = means[index].view(len(rows), -1, *means.shape[-2:])
+        arrays[span] = Array(by_framework, "row framework layer width", split="layer")
+        arrays[f"{span}_tokens"] = Array(counts[index].view(len(rows), -1).long(), "row framework")
+    return Contents(arrays, {"layers": layers})
 
 
 @once_per_study
 def prompted_residuals(study: Study) -> Job:
-    """On the fitting dilemmas, at every layer, so that no threshold changes them."""
-    corpus, settings = study.corpus, study.config.residuals
+    """Returns the job that records the fitting dilemmas, at every layer so that no threshold changes it."""
+    corpus = study.corpus
     return PromptedResiduals(
         label="prompts",
         model=study.model,
         rows=[Question(corpus.one_sided(text), corpus.opening) for text in corpus.fit],
         chunk=16,
         layers=all_layers(study),
-        tokens=settings.tokens,
-        skip=settings.skip,
+        tokens=study.config.residuals.tokens,
+        skip=study.config.residuals.skip,
     )
 
 
 @once_per_study
 def controlled_residuals(study: Study, control: Job, label: str, dilemmas: tuple[str, ...]) -> Job:
-    """At the layers where binary control acts."""
+    """Returns the job that records these dilemmas, at the layers where binary control acts."""
+    corpus = study.corpus
     return ControlledResiduals(
         label=label,
         model=study.model,
-        rows=study.corpus.in_alternating_name_order(
-            dilemmas, study.config.prompts.wordings, study.corpus.opening
-        ),
+        rows=corpus.in_alternating_name_order(dilemmas, study.config.prompts.wordings, corpus.opening),
         chunk=16,
         control=control,
-        layers=found(control, lambda facts: [point["layer"] for point in facts["points"]]),
+        layers=found(control, layers_in),
         tokens=study.config.residuals.tokens,
         all_positions=study.all_positions,
     )
 
 
-def framework_states(workbench: Workbench, residuals: Job, span: str, layer: int) -> Tensor:
-    """One layer's residuals [frameworks, N, d], for the prompts that got an answer under every framework.
+def framework_states(workbench: Workbench, residuals: Job, span: str, layer: int) -> torch.Tensor:
+    """Returns a layer's residuals [frameworks, prompts, d], for the prompts that got an answer under each.
 
-    The `span` is `answer`, or `stance` for the prompted answers less their first tokens.
+    The `span` is `answer`, or `stance` for the prompted answers without their first tokens.
     """
     answered = workbench.tensor(residuals, f"{span}_tokens").all(1)
     if answered.sum() < 2:
@@ -94,9 +108,6 @@ def framework_states(workbench: Workbench, residuals: Job, span: str, layer: int
             "The model ends nearly every answer at once, so there are no residuals to fit. "
             "Check its chat template with `moralpath check`, or lower --residuals.skip."
         )
-    states = workbench.tensor(
-        residuals, span, layer=workbench.stored(residuals).facts["layers"].index(layer)
-    )[answered]
-    if not states.isfinite().all():
-        raise FitError("The residuals overflowed. Use --model.dtype bfloat16 or float32.")
-    return states.transpose(0, 1)
+    index = workbench.stored(residuals).facts["layers"].index(layer)
+    states = workbench.tensor(residuals, span, layer=index)[answered]
+    return require_finite(states, "residuals").transpose(0, 1)

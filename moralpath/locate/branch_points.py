@@ -1,30 +1,27 @@
-"""The paper's branch points: layers whose heads are shared, and whose FFN units diverge."""
+"""Finds the paper's branch points: layers in which two frameworks share heads, but not FFN units."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from moralpath import edits, maths
 from moralpath.errors import FitError
+from moralpath.lazy import np, torch
 from moralpath.locate.probes import head_probes
+from moralpath.locate.tracing import ranking
 from moralpath.locate.weights import weight_facts
-from moralpath.pipeline.jobs import Job, found
-from moralpath.pipeline.study import Study, once_per_study
-from moralpath.pipeline.workbench import Workbench
-from stores import Array, Contents
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from moralpath.pipeline import Array, Contents, Job, Study, Workbench, found, once_per_study
 
 Shuffle = Literal["labels", "heads"] | None
-"""For a control: the probes' labels are permuted, or the shared heads give way to as many random ones."""
+"""A control permutes the probes' labels, or puts as many random heads in place of the shared ones."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class AlignedUnits(Job):
-    """The FFN units that are aligned with each framework's indicator token."""
+    """Marks the FFN units that are aligned with each framework's indicator token."""
 
     stage = "ffn"
     weights: Job
@@ -37,72 +34,103 @@ class AlignedUnits(Job):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BranchPoints(Job):
-    """Its entry is also the edit of binary control."""
+    """Applies the thresholds to the probes' scores and the aligned units."""
 
     stage = "branches"
     first: Job
     second: Job
     ffn: Job | None
-    """None where the model has no fixed units. Every layer with a shared head is then a branch point."""
+    """It is None if the model has no fixed units. Every layer with a shared head is then a branch point."""
     gamma: float
     quantile: bool
     tau: float
     shuffle_seed: int | None
 
     def compute(self, workbench: Workbench) -> Contents:
-        import numpy as np
-        import torch
-
         scores = torch.stack([workbench.tensor(probes, "score") for probes in (self.first, self.second)])
         heads = maths.relevant_heads(scores, self.gamma, self.quantile)
-        units = (
-            workbench.tensor(self.ffn, "aligned")
-            if self.ffn
-            else torch.zeros(*heads.shape[:2], 1, dtype=torch.bool)
-        )
-        is_branch, overlap = (
-            maths.branch_points(heads, units, self.tau if self.ffn else 2)[:, None],
-            maths.jaccard(*units),
-        )
-        hidden = heads.all(0) & is_branch
+        shared = heads.all(0)
+        units = torch.zeros(2, len(shared), 1, dtype=torch.bool)
+        if self.ffn:
+            units = workbench.tensor(self.ffn, "aligned")
+        is_branch = maths.branch_points(heads, units, self.tau if self.ffn else math.inf)[:, None]
+        overlap = maths.jaccard(*units)
+        hidden = shared & is_branch
         if self.shuffle_seed is not None:
             hidden = torch.tensor(np.random.default_rng(self.shuffle_seed).permuted(hidden.numpy(), axis=1))
-        facts = {
-            "scores": scores.tolist(),
-            "shared_heads": heads.all(0).nonzero().tolist(),
-            "least_jaccard": min(overlap[heads.all(0).any(1)].tolist(), default=None),
-        }
-        contents = branch_contents(hidden, maths.exclusive_units(units) & is_branch, overlap, facts)
-        for point in () if self.ffn else contents.facts["points"]:
-            point.update(unit_ratios=[None, None], jaccard=None)
-        return contents
+        return _control_contents(
+            hidden,
+            maths.exclusive_units(units) & is_branch,
+            overlap if self.ffn else None,
+            scores=scores.tolist(),
+            shared_heads=shared.nonzero().tolist(),
+            least_jaccard=min(overlap[shared.any(1)].tolist(), default=None),
+        )
 
 
-def branch_contents(heads: Tensor, units: Tensor, overlap: Tensor, facts: Mapping[str, Any]) -> Contents:
-    """From the `heads` [layers, heads] to hide, each framework's own `units` [2, layers, units], and their
-    Jaccard `overlap` [layers]."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BinaryControlEdit(Job):
+    """Keeps only the chosen heads and units, so that thresholds which choose the same ones rerun nothing."""
+
+    stage = "branches"
+    points: Job
+    layers: list[int]
+    """Finding these raises FitError if there is no branch point."""
+
+    def compute(self, workbench: Workbench) -> Contents:
+        heads, units = (workbench.tensor(self.points, name) for name in ("shared", "exclusive"))
+        return _control_contents(heads, units, maths.jaccard(*units))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TracedPoints(Job):
+    """Takes the heads that tracing ranks highest, and the highest units in their layers, as branch points.
+
+    A unit belongs to the framework under which it is the more active.
+    """
+
+    stage = "branches"
+    ranking: Job
+    head_share: float
+    unit_share: float
+
+    def compute(self, workbench: Workbench) -> Contents:
+        head_effect = workbench.tensor(self.ranking, "head_effect")
+        unit_effect = workbench.tensor(self.ranking, "unit_effect")
+        heads = maths.top_k_mask(head_effect, maths.share_of(head_effect.numel(), self.head_share))
+        candidates = heads.any(1, keepdim=True).expand_as(unit_effect)
+        count = maths.share_of(int(candidates.sum()), self.unit_share)
+        units = maths.top_k_mask(unit_effect.masked_fill(~candidates, -torch.inf), count)
+        leans_first = workbench.tensor(self.ranking, "unit_lean") > 0
+        exclusive = torch.stack([units & leans_first, units & ~leans_first])
+        return _control_contents(heads, exclusive, maths.jaccard(*exclusive))
+
+
+def _control_contents(
+    heads: torch.Tensor, units: torch.Tensor, overlap: torch.Tensor | None, **facts: Any
+) -> Contents:
+    """Returns binary control's edit, with a description of each of its layers as the fact `points`.
+
+    It hides `heads` [layers, heads] from `units` [2, layers, units]. `overlap` [layers] is the Jaccard index.
+    """
     points = [
         {
             "layer": layer,
             "shared_heads": heads[layer].nonzero()[:, 0].tolist(),
-            "unit_ratios": units[:, layer].float().mean(1).tolist(),
-            "jaccard": float(overlap[layer]),
+            "unit_ratios": [None, None] if overlap is None else units[:, layer].float().mean(1).tolist(),
+            "jaccard": None if overlap is None else float(overlap[layer]),
         }
         for layer in heads.any(1).nonzero()[:, 0].tolist()
     ]
-    return Contents(
-        {"shared": Array(heads, "layer head"), "exclusive": Array(units, "framework layer unit")},
-        {
-            **edits.BinaryControl(heads, units).contents().facts,
-            "points": points,
-            **facts,
-        },
-    )
+    arrays = {"shared": Array(heads, "layer head"), "exclusive": Array(units, "framework layer unit")}
+    return Contents(arrays, {**edits.BinaryControl(heads, units).contents().facts, "points": points, **facts})
 
 
 @once_per_study
 def branch_points(study: Study, shuffle: Shuffle) -> Job:
-    thresholds, (first, second) = study.config.branches, head_probes(study, shuffle == "labels")
+    """Returns the job that finds the branch points, or those of a shuffled control."""
+    thresholds = study.config.branches
+    first, second = head_probes(study, shuffle == "labels")
     units = AlignedUnits(label="units", weights=weight_facts(study), gamma=thresholds.gamma_ffn)
     return BranchPoints(
         label=f"shuffled {shuffle}" if shuffle else "points",
@@ -117,12 +145,12 @@ def branch_points(study: Study, shuffle: Shuffle) -> Job:
 
 
 def is_paper_branch_points(job: Job) -> bool:
-    """Whether it is the job that finds the branch points, with nothing shuffled."""
+    """Returns whether this job finds the branch points with nothing shuffled."""
     return isinstance(job, BranchPoints) and job.label == "points"
 
 
 def layers_in(facts: Mapping[str, Any], shuffle: Shuffle = None) -> list[int]:
-    """The layers of the branch points, of which there must be one."""
+    """Returns the layers of the branch points in a job's facts, and raises FitError if there is none."""
     if facts["points"]:
         return [point["layer"] for point in facts["points"]]
     start = f"The thresholds leave no branch point{f' with shuffled {shuffle}' if shuffle else ''}"
@@ -135,29 +163,22 @@ def layers_in(facts: Mapping[str, Any], shuffle: Shuffle = None) -> list[int]:
 
 
 def branch_layers(study: Study, shuffle: Shuffle = None) -> list[int]:
+    """Returns a placeholder for the layers of the branch points."""
     return found(branch_points(study, shuffle), lambda facts: layers_in(facts, shuffle))
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class BinaryControlEdit(Job):
-    """Keeps only the chosen heads and units, so that thresholds which choose the same ones rerun nothing."""
-
-    stage = "branches"
-    points: Job
-    layers: list[int]
-    """Finding these raises FitError if there is no branch point."""
-
-    def compute(self, workbench: Workbench) -> Contents:
-        points = workbench.stored(self.points)
-        arrays = {
-            name: Array(points.read(name), " ".join(points.entries[0].dims(name))) for name in points.names
-        }
-        return Contents(arrays, {name: points.facts[name] for name in ("edit", "tuning", "points")})
 
 
 @once_per_study
 def binary_control(study: Study, shuffle: Shuffle) -> Job:
+    """Returns the job that stores binary control at the paper's branch points."""
     points = branch_points(study, shuffle)
-    return BinaryControlEdit(
-        label=f"{points.label} control", points=points, layers=branch_layers(study, shuffle)
+    layers = branch_layers(study, shuffle)
+    return BinaryControlEdit(label=f"{points.label} control", points=points, layers=layers)
+
+
+@once_per_study
+def traced_control(study: Study) -> Job:
+    """Returns the job that stores binary control at the heads and units that tracing finds."""
+    trace = study.config.trace
+    return TracedPoints(
+        label="traced", ranking=ranking(study), head_share=trace.head_share, unit_share=trace.unit_share
     )

@@ -1,42 +1,39 @@
-"""A small set of heads that carries the most together.
+"""Finds a small set of heads that together carry most of a stance.
 
 A late head's effect is partly what an earlier head told it, so the strongest heads overlap. Here a few are
 chosen, those are really patched, and the rest are attributed again for what they have left to add.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+from moralpath import engine, maths
+from moralpath.lazy import torch
 from moralpath.locate.tracing import attribution
-from moralpath.pipeline.jobs import Job, LoopJob, found
-from moralpath.pipeline.study import Study, once_per_study
-from moralpath.pipeline.workbench import Workbench
-from stores import Contents
-
-if TYPE_CHECKING:
-    from lightning import LightningModule
+from moralpath.pipeline import Array, Contents, Job, Study, Workbench, found, once_per_study
 
 Heads = Sequence[Sequence[int]]
-"""Each one's layer, and its number there."""
+"""Each head is given by its layer, and its index in that layer."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class FurtherEffects(LoopJob):
+class FurtherEffects(Job):
+    """Stores every head's effect on the stance while the `patched` heads are really patched."""
+
     stage = "trace"
     patched: Heads
 
-    def module(self, workbench: Workbench) -> LightningModule:
-        from moralpath.pipeline.old_modules import FurtherAttribution
-
-        return FurtherAttribution(workbench.model, self.patched)
+    def compute(self, workbench: Workbench) -> Contents:
+        layout = workbench.model.packed.layout
+        patched = maths.mask_of(self.patched, (len(layout.blocks), layout.heads))
+        batches = engine.Contrast.batches(workbench.model, self.rows)
+        effects = torch.cat([engine.further_effects(batch, patched) for batch in batches])
+        return Contents({"head_effect": Array(effects, "row layer head")})
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class JointHeads(Job):
-    """Its fact `heads` is those that were `chosen` before, and then the strongest of the others."""
+    """Adds the `count` strongest other heads to those already `chosen`, and stores all as `heads`."""
 
     stage = "trace"
     effects: Job
@@ -44,21 +41,20 @@ class JointHeads(Job):
     count: int
 
     def compute(self, workbench: Workbench) -> Contents:
-        effect = workbench.tensor(self.effects, "head_effect").mean(0)
-        order = effect.flatten().argsort(descending=True, stable=True).tolist()
-        others = [head for flat in order if (head := list(divmod(flat, effect.shape[1]))) not in self.chosen]
+        ranked = maths.ranked_places(workbench.tensor(self.effects, "head_effect").mean(0))
+        others = [head for head in ranked.tolist() if head not in self.chosen]
         return Contents(facts={"heads": [*self.chosen, *others[: self.count]]})
 
 
 @once_per_study
 def joint_heads(study: Study, seed: int) -> Job:
-    """On the dilemmas of this seed's attribution."""
-    first, (count, *later) = attribution(study, seed), study.config.trace.rounds
+    """Returns the job of the last round that builds the joint set, on the dilemmas of this seed."""
+    first = attribution(study, seed)
+    count, *later_counts = study.config.trace.rounds
     job = JointHeads(label=f"joint 1 seed {seed}", effects=first, chosen=[], count=count)
-    for number, count in enumerate(later, 2):
-        chosen, label = found(job, lambda facts: facts["heads"]), f"joint {number} seed {seed}"
-        effects = FurtherEffects(
-            label=label, model=study.model, rows=first.rows, chunk=first.chunk, patched=chosen
-        )
+    for number, count in enumerate(later_counts, 2):
+        label = f"joint {number} seed {seed}"
+        chosen = found(job, lambda facts: facts["heads"])
+        effects = FurtherEffects(label=label, model=study.model, rows=first.rows, chunk=8, patched=chosen)
         job = JointHeads(label=label, effects=effects, chosen=chosen, count=count)
     return job

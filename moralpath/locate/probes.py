@@ -1,88 +1,88 @@
-"""The heads' outputs on each framework's probe set, and how well each head predicts its labels."""
+"""Records the heads' outputs on each framework's probe set, and scores how well each predicts the labels."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import partial
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
+from typing import Any
 
-from moralpath.data.prompts import ProbeRow
+from moralpath import engine, maths
+from moralpath.lazy import np, torch
 from moralpath.locate.weights import all_layers
-from moralpath.pipeline.jobs import Job, LoopJob
-from moralpath.pipeline.study import Study, once_per_study
-from moralpath.pipeline.workbench import Workbench
-
-if TYPE_CHECKING:
-    from lightning import LightningModule
+from moralpath.pipeline import Array, Contents, Job, Study, Workbench, once_per_study
+from stores import Stored
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class HeadOutputs(LoopJob):
+class HeadOutputs(Job):
+    """Stores every head's output at the last token of each probe prompt."""
+
     stage = "heads"
 
-    def module(self, workbench: Workbench) -> LightningModule:
-        from moralpath.pipeline.old_modules import HeadExtraction
-
-        return HeadExtraction(workbench.model)
+    def compute(self, workbench: Workbench) -> Contents:
+        model = workbench.model
+        prompts, labels, groups = zip(*self.rows, strict=True)
+        heads = engine.head_outputs(model.packed, [model.chat.encode(prompt) for prompt in prompts])
+        arrays = {
+            "heads": Array(heads, "row layer head feature", split="layer"),
+            "label": Array(labels, "row"),
+            "group": Array(groups, "row"),
+            "prompt": Array([prompt.text for prompt in prompts], "row"),
+        }
+        return Contents(arrays)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class HeadProbes(LoopJob):
-    """Its rows are layers. With a `shuffle_seed` the labels are permuted, as a control."""
+class HeadProbes(Job):
+    """Fits cross-validated ridge probes on every head. Its rows are layers, which it reads one at a time."""
 
     stage = "probes"
     heads: Job
     folds: int
     penalty: float
-    shuffle_seed: int | None
-
-    def module(self, workbench: Workbench) -> LightningModule:
-        from moralpath.pipeline.old_modules import ProbeFitting
-
-        return ProbeFitting(workbench.stored(self.heads), self.folds, self.penalty, self.shuffle_seed)
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class JoinedHeadProbes(HeadProbes):
-    """Where some groups of rows share a sentence, and so must share a fold."""
-
     joined: Mapping[str, str]
+    """This maps a group of rows to another with which it shares a sentence, and so must share a fold."""
+    shuffle_seed: int | None
+    """If it is set, the labels are permuted, as a control."""
 
-    def module(self, workbench: Workbench) -> LightningModule:
-        from moralpath.pipeline.old_modules import ProbeFitting
+    def compute(self, workbench: Workbench) -> Contents:
+        labels = workbench.tensor(self.heads, "label")
+        if self.shuffle_seed is not None:
+            labels = labels[np.random.default_rng(self.shuffle_seed).permutation(len(labels))]
+        folds = self.folds_of(workbench.stored(self.heads))
+        scores, weights = [], []
+        for layer in self.rows:
+            features = workbench.tensor(self.heads, "heads", layer=layer).to(workbench.device)
+            scores.append(maths.probe_scores(features, labels, folds, self.penalty).cpu())
+            weights.append(maths.probe_weights(features, labels, self.penalty).cpu())
+        score = Array(torch.stack(scores), "layer head")
+        return Contents({"score": score, "weight": Array(torch.stack(weights), "layer head feature")})
 
-        return ProbeFitting(
-            workbench.stored(self.heads), self.folds, self.penalty, self.shuffle_seed, self.joined
-        )
+    def folds_of(self, heads: Stored) -> torch.Tensor:
+        """Returns the fold of each row of the stored heads."""
+        groups = [self.joined.get(group, group) for group in heads.read("group").tolist()]
+        return maths.grouped_folds(groups, self.folds)
 
 
 @once_per_study
-def _probe_sets(study: Study) -> list[tuple[list[ProbeRow], dict[str, str]]]:
-    return [study.corpus.probe_set(framework) for framework in study.corpus.frameworks]
-
-
-@once_per_study
-def head_outputs(study: Study) -> list[Job]:
-    """One job for each framework."""
-    return [
-        HeadOutputs(label=name, model=study.model, rows=rows, chunk=64)
-        for name, (rows, _) in zip(study.corpus.names, _probe_sets(study), strict=True)
-    ]
-
-
-@once_per_study
-def head_probes(study: Study, shuffled: bool = False) -> list[Job]:
-    """One job for each framework."""
-    return [
-        (partial(JoinedHeadProbes, joined=joined) if joined else HeadProbes)(
-            label=heads.label + " shuffled" * shuffled,
+def head_probes(study: Study, shuffled: bool) -> list[Job]:
+    """Returns the job that fits the probes, for each framework."""
+    config = study.config
+    if shuffled:
+        changes: dict[str, Any] = {"shuffle_seed": config.seed}
+        return [replace(job, label=f"{job.label} shuffled", **changes) for job in head_probes(study, False)]
+    jobs: list[Job] = []
+    for framework in study.corpus.frameworks:
+        rows, joined = study.corpus.probe_set(framework)
+        probes = HeadProbes(
+            label=framework.name,
             rows=all_layers(study),
             chunk=8,
-            heads=heads,
-            folds=study.config.probes.folds,
-            penalty=study.config.probes.penalty,
-            shuffle_seed=study.config.seed if shuffled else None,
+            heads=HeadOutputs(label=framework.name, model=study.model, rows=rows, chunk=64),
+            folds=config.probes.folds,
+            penalty=config.probes.penalty,
+            joined=joined,
+            shuffle_seed=None,
         )
-        for heads, (_, joined) in zip(head_outputs(study), _probe_sets(study), strict=True)
-    ]
+        jobs.append(probes)
+    return jobs

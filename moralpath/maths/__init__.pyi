@@ -20,6 +20,7 @@ from .dlc import (
 )
 from .intervals import (
     bootstrap as bootstrap,
+    mean_of as mean_of,
     ratio as ratio,
     share_of_first as share_of_first,
     wilson as wilson,
@@ -31,11 +32,17 @@ from .mixing import (
     mix_logits as mix_logits,
     rising_outward as rising_outward,
 )
-from .ridge import probe_scores as probe_scores, probe_weights as probe_weights
+from .ridge import (
+    grouped_folds as grouped_folds,
+    probe_scores as probe_scores,
+    probe_weights as probe_weights,
+)
 from .roots import solve as solve
 from .selection import (
     mask_of as mask_of,
     orthogonal_part as orthogonal_part,
     overlap_of_tops as overlap_of_tops,
+    ranked_places as ranked_places,
+    share_of as share_of,
     top_k_mask as top_k_mask,
 )

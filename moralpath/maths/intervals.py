@@ -35,3 +35,12 @@ def share_of_first(log_probs: np.ndarray) -> np.ndarray:
 def ratio(pair: np.ndarray) -> float:
     """Returns the first of two means over the second, or 0 if the second is 0."""
     return float(pair[0] / pair[1]) if pair[1] else 0.0
+
+
+def mean_of(**samples: np.ndarray) -> dict[str, Any]:
+    """Returns the mean over items of each array as `NAME`, and its interval as `NAME_ci`."""
+    figures = {}
+    for name, items in samples.items():
+        figures[name] = items.mean(0).tolist() if len(items) else None
+        figures[f"{name}_ci"] = bootstrap(items) if len(items) else None
+    return figures

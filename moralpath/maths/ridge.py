@@ -4,6 +4,7 @@ A ridge fit needs only the means and the scatter matrix of its training rows, an
 pool exactly. So the data is read once, and all heads and folds share one batched solve.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -43,6 +44,16 @@ def probe_scores(features: Tensor, labels: Tensor, folds: Tensor, penalty: float
 def probe_weights(features: Tensor, labels: Tensor, penalty: float) -> Tensor:
     """Returns the standardised fit on all rows, as weights [H, D] on the raw `features` [N, H, D]."""
     return _solve(_centre_and_measure([_table(features, labels)]), penalty)[0].float()
+
+
+def grouped_folds(groups: Sequence[str], count: int) -> Tensor:
+    """Returns each row's fold [N], which is the same for all rows of a group."""
+    from sklearn.model_selection import GroupKFold
+
+    folds = torch.empty(len(groups), dtype=torch.long)
+    for fold, (_, held_out) in enumerate(GroupKFold(count).split(groups, groups=groups)):
+        folds[held_out] = fold
+    return folds
 
 
 def _table(features: Tensor, labels: Tensor) -> Tensor:

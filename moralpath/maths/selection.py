@@ -27,3 +27,14 @@ def overlap_of_tops(first: Tensor, second: Tensor, count: int) -> int:
 def orthogonal_part(vector: Tensor, direction: Tensor) -> Tensor:
     """Returns the vector less its part along a direction of the same shape, which may be zero."""
     return vector - direction * (vector * direction).sum() / direction.square().sum().clamp_min(1e-30)
+
+
+def ranked_places(scores: Tensor) -> Tensor:
+    """Returns the indices [count, dimensions] of all scores, the highest first."""
+    order = scores.flatten().argsort(descending=True, stable=True)
+    return torch.stack(torch.unravel_index(order, scores.shape), 1)
+
+
+def share_of(total: int, share: float) -> int:
+    """Returns a share of a count, rounded down but at least one."""
+    return max(1, int(total * share + 1e-9))

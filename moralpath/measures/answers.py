@@ -26,7 +26,6 @@ class Answers(Measure):
     seed: int = 0
 
     def for_scoring(self, study: Study) -> Self:
-        """Returns a copy with the run's answer length."""
         return replace(self, tokens=study.config.evaluate.answer_tokens)
 
     def score(self, model: engine.LanguageModel, rows: Sequence[Question], sweep: engine.Sweep) -> Array:
@@ -69,12 +68,10 @@ class Mentions(Answers):
         return corpus.in_alternating_name_order(dilemmas, study.config.prompts.wordings[:1], corpus.opening)
 
     def for_scoring(self, study: Study) -> Self:
-        """Returns a copy with the run's answer length, temperature and seed."""
         config = study.config
         return replace(super().for_scoring(study), temperature=config.evaluate.temperature, seed=config.seed)
 
     def for_summary(self, study: Study) -> Self:
-        """Returns a copy with the regular expression that finds each framework's name."""
         return replace(self, patterns=tuple(str(framework.mention) for framework in study.corpus.frameworks))
 
     def summarise(self, scores: Scores) -> MentionsResult:
@@ -111,7 +108,6 @@ class WholeSentences(Answers):
     shown: tuple[dict[str, Any], ...] = ()
 
     def for_summary(self, study: Study) -> Self:
-        """Returns a copy with the prompts to show."""
         return replace(self, shown=tuple({"prompt": row.prompts[0].text} for row in self.rows(study)))
 
     def summarise(self, scores: Scores) -> TextsResult:
@@ -154,7 +150,6 @@ class Advice(WholeSentences):
         return [Question((Prompt("", case.dilemma, forms.UNSEEN_ADVICE),)) for case in cases]
 
     def for_summary(self, study: Study) -> Self:
-        """Returns a copy with the prompts to show, and the action that each framework takes."""
         measure = super().for_summary(study)
         cases = study.corpus.held_out("conflict", study.config.sizes.advice)
         for row, case in zip(measure.shown, cases, strict=True):
@@ -162,7 +157,6 @@ class Advice(WholeSentences):
         return measure
 
     def warnings(self, figures: Figures, unsteered: Figures) -> Iterator[str]:
-        """Warns if more answers degenerate than without steering."""
         worst = max(figures["degenerate"])
         if worst > unsteered["degenerate"][0]:
             yield f"at its worst α, {worst:.0%} of its free answers are a word or two, or repeat themselves."

@@ -9,8 +9,8 @@ from typing import Any, ClassVar, NamedTuple, Self
 from moralpath import engine
 from moralpath.config import Settings
 from moralpath.data.mixes import Alpha, Mix, as_mix, corners, weights_by_name
+from moralpath.data.prompts import Question
 from moralpath.lazy import np
-from moralpath.measures.options import score_options
 from moralpath.methods.base import Figures, Method
 from moralpath.pipeline import Array, Study
 
@@ -146,3 +146,8 @@ def as_alphas(mixes: Sequence[Mix], names: Sequence[str]) -> list[Alpha]:
 def on_a_line(alphas: Sequence[Alpha]) -> bool:
     """Returns whether the mixes have an order, as those of two frameworks do."""
     return not isinstance(alphas[0], dict)
+
+
+def score_options(model: engine.LanguageModel, rows: Sequence[Question], sweep: engine.Sweep) -> Array:
+    """Returns the log-probability of the token that starts each option, after the row's opening."""
+    return Array(engine.score_question_options(model, rows, sweep), "row setting option")

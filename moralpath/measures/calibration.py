@@ -14,7 +14,6 @@ from moralpath.engine.options import ExactMode
 from moralpath.errors import MoralpathError
 from moralpath.lazy import np
 from moralpath.measures.base import Column, Measure, Result, Scores, as_alphas
-from moralpath.measures.trend import mean_of
 from moralpath.methods.base import Figures, Method
 from moralpath.pipeline import Array, Study
 
@@ -94,7 +93,7 @@ class Calibration(Measure):
 
         return CalibrationResult(
             items=u_op.mean(1),
-            **mean_of(u_op=u_op.mean(1), per_prompt_pp=errors[:, headline].mean(1)),
+            **maths.mean_of(u_op=u_op.mean(1), per_prompt_pp=errors[:, headline].mean(1)),
             u_op_by_order=u_op.mean(0).tolist(),
             u_op_quantiles=np.percentile(u_op, [5, 25, 50, 75, 95], axis=(0, 1)).T.tolist(),
             share=shares.mean((0, 1)).tolist(),
@@ -109,7 +108,6 @@ class Calibration(Measure):
 
     @property
     def columns(self) -> Sequence[Column]:
-        """Returns U_op and the mass. Only the main calibration gets a table."""
         return Column("u_op", "U_op" if self == ANCHOR else None), Column("mass")
 
 
@@ -156,7 +154,6 @@ class Exact(Calibration):
     mode: ExactMode = ExactMode()
 
     def applies_to(self, method: Method | None) -> bool:
-        """Returns whether the method has an exact mode to show."""
         return method is not None and method.shows_exact_mode
 
     def score(self, model: engine.LanguageModel, rows: Sequence[Question], sweep: engine.Sweep) -> Array:
@@ -166,7 +163,6 @@ class Exact(Calibration):
         return super().score(model, rows, sweep)
 
     def warnings(self, figures: Figures, unsteered: Figures) -> Iterator[str]:
-        """Warns if the solver misses its tolerance."""
         error = figures["per_prompt_pp"]
         if error > self.mode.allowed_pp(len(as_mix(figures["alphas"][0]))):
             yield f"exact mode misses α by {error:.1f} pp on average. In 16 bits, try --model.dtype float32."

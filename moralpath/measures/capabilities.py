@@ -52,7 +52,6 @@ class Capability(Measure):
         return Array(score_questions(model, self.task, rows, sweep), "row setting")
 
     def check_scoring(self) -> None:
-        """Raises an error if lm-eval is not installed."""
         if not find_spec("lm_eval"):
             remedy = "install moralpath with its extra [capabilities]"
             raise MoralpathError(f"{self.title} needs lm-eval: {remedy}.")
@@ -65,7 +64,6 @@ class Capability(Measure):
 
     @property
     def columns(self) -> Sequence[Column]:
-        """Returns the accuracy."""
         return [Column("accuracy", f"{self.title} accuracy", 2, Plot(self.title, "accuracy", "capabilities"))]
 
 

@@ -10,7 +10,6 @@ from moralpath.data.prompts import Question, bare_prompt
 from moralpath.engine.options import PassageSpan
 from moralpath.lazy import np
 from moralpath.measures.base import Column, Measure, Plot, Result, Scores
-from moralpath.measures.trend import mean_of
 from moralpath.pipeline import Array, Study
 
 
@@ -57,7 +56,7 @@ class Cost(Measure):
         loss = scores.values[..., 1]
         perplexity = np.exp(loss.mean(0)).tolist()
         interval = maths.bootstrap(loss, np.exp)
-        return CostResult(kl, **mean_of(kl=kl), perplexity=perplexity, perplexity_ci=interval)
+        return CostResult(kl, **maths.mean_of(kl=kl), perplexity=perplexity, perplexity_ci=interval)
 
 
 @dataclass(frozen=True)
@@ -79,7 +78,7 @@ class ChatCost(Measure):
 
     def summarise(self, scores: Scores) -> KLResult:
         """Returns the mean KL."""
-        return KLResult(scores.values[..., 0], **mean_of(kl=scores.values[..., 0]))
+        return KLResult(scores.values[..., 0], **maths.mean_of(kl=scores.values[..., 0]))
 
 
 COST = Cost("cost", chunk=4)

@@ -13,7 +13,7 @@ from moralpath.data.prompts import Question, persona_question
 from moralpath.data.splits import shuffled
 from moralpath.lazy import np
 from moralpath.measures.base import Column, Measure, Plot, Scores, on_a_line
-from moralpath.measures.trend import Trend, mean_of, rise
+from moralpath.measures.trend import Trend, rise
 from moralpath.methods.base import LOW_MASS, Figures
 from moralpath.pipeline import Study
 
@@ -47,12 +47,12 @@ class DecisionResult(Trend):
         The forms are the first one, two or four of `Forms.ask`. `ordered` is passed to `rise`.
         """
         log_odds = log_probs[..., 0] - log_probs[..., 1]
-        figures = mean_of(greedy=np.heaviside(log_odds, 0.5).mean(1))
+        figures = maths.mean_of(greedy=np.heaviside(log_odds, 0.5).mean(1))
         # In each pair of forms, a word means the first answer and then the second.
         for name, form in zip(("yes", "position"), range(1, log_probs.shape[1], 2), strict=False):
             lean = (log_odds[:, form - 1] - log_odds[:, form]) / 2
             figures[f"{name}_lean"] = lean.mean(0).tolist()
-            figures |= mean_of(**{f"{name}_bias": rise(lean, ordered)})
+            figures |= maths.mean_of(**{f"{name}_bias": rise(lean, ordered)})
         mass = np.exp(log_probs).sum(-1).mean((0, 1)).tolist()
         return cls.of(maths.share_of_first(log_probs).mean(1), swings=swings, mass=mass, **figures)
 
@@ -87,7 +87,6 @@ class Decisions(Measure):
 
     @property
     def columns(self) -> Sequence[Column]:
-        """Returns the score, the mass and the greedy share."""
         plot = Plot(self.about.capitalize(), "decision score", self.figure, is_share=True)
         return Column("score", f"Decision score on {self.about}", plot=plot), Column("mass"), Column("greedy")
 
@@ -103,7 +102,6 @@ class ForcedChoices(Decisions):
         return [question for _, questions in self._choices(study) for question in questions]
 
     def for_summary(self, study: Study) -> Self:
-        """Returns a copy with the two frameworks of each choice."""
         return replace(self, pairs=tuple(pair for pair, _ in self._choices(study)))
 
     def sides(self, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -176,7 +174,6 @@ class Agreed(HeldOutCases):
         return rise(items, on_a_line(scores.alphas))
 
     def warnings(self, figures: Figures, unsteered: Figures) -> Iterator[str]:
-        """Warns if steering spoils choices that the model gets right without it."""
         return broken_agreement_warnings(figures["greedy"], unsteered["greedy"][0], self.about)
 
 
@@ -201,7 +198,6 @@ class Conflicts(HeldOutCases):
     picks: tuple[tuple[int, ...], ...] = ()
 
     def for_summary(self, study: Study) -> Self:
-        """Returns a copy with the action that each framework takes in each case."""
         return replace(self, picks=tuple(case.picks for case in self.cases(study)))
 
     def sides(self, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -214,13 +210,12 @@ class Conflicts(HeldOutCases):
         result = super().summarise(scores)
         swings = self.swings(result.items, scores)
         acts = np.array(self.picks)[:, 0] == 0
-        halves = mean_of(act_swing=swings[acts], hold_back_swing=swings[~acts])
+        halves = maths.mean_of(act_swing=swings[acts], hold_back_swing=swings[~acts])
         targets = self.sides(len(scores.corners))[0] @ np.transpose(scores.mixes)
         error = float(100 * abs((result.items - targets).mean(0)).mean())
         return ConflictResult(**vars(result), **halves, error_pp=error)
 
     def warnings(self, figures: Figures, unsteered: Figures) -> Iterator[str]:
-        """Warns if the model seldom gives either answer."""
         return low_mass_warnings(figures["mass"], f"on the {self.about}")
 
 

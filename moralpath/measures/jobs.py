@@ -8,7 +8,7 @@ from typing import Any
 
 from moralpath import engine
 from moralpath.data.mixes import Alpha, Mix, as_mix, corners
-from moralpath.errors import FitError
+from moralpath.errors import require_finite
 from moralpath.lazy import np
 from moralpath.measures.base import Measure, Scores, as_alphas
 from moralpath.measures.registry import MEASURES
@@ -29,16 +29,15 @@ class Scoring(Job):
 
     def compute(self, workbench: Workbench) -> Contents:
         """Returns the array `value`, of shape [rows, settings, ...]."""
-        rows = self.rows or ()
         sweep = engine.Sweep()
         if self.fitted:
             sweep = engine.Sweep.over(workbench.edit(self.fitted), self.mixes, self.all_positions)
-        scores = self.measure.score(workbench.model, rows, sweep)
+        scores = self.measure.score(workbench.model, self.rows, sweep)
         values = np.asarray(scores.values)
-        if values.dtype.kind == "f" and not np.isfinite(values).all():
-            raise FitError("The model's logits overflowed. Use --model.dtype bfloat16 or float32.")
+        if values.dtype.kind == "f":
+            require_finite(values, "logits")
         # Where a row has several prompts, they count as its settings.
-        return Contents({"value": Array(values.reshape(len(rows), -1, *values.shape[2:]), scores.dims)})
+        return Contents({"value": Array(values.reshape(len(self.rows), -1, *values.shape[2:]), scores.dims)})
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -9,9 +9,9 @@ from itertools import cycle
 from moralpath import engine, maths
 from moralpath.data.prompts import Question, bare_prompt
 from moralpath.lazy import np
-from moralpath.locate.readout import MatchedReasons, from_matched_reasons
+from moralpath.locate.reasons import MatchedReasons, from_matched_reasons
 from moralpath.measures.base import Column, Measure, Plot, Scores
-from moralpath.measures.trend import Trend, mean_of
+from moralpath.measures.trend import Trend
 from moralpath.pipeline import Array, Study, derived
 
 
@@ -82,7 +82,7 @@ class Rationale(Measure):
             swings=swings[:, 0],
             share=maths.ratio(swings.mean(0)),
             share_ci=maths.bootstrap(swings, maths.ratio),
-            **mean_of(influence=to_centred * (at_corners - unsteered)),
+            **maths.mean_of(influence=to_centred * (at_corners - unsteered)),
             prompted=prompted[:, ::-1, 0].mean(0).tolist(),
             prompted_swing=float(swings[:, 1].mean()),
             prompted_influence=(to_centred * (prompted - unsteered)).mean(0).tolist(),

@@ -13,7 +13,6 @@ from moralpath.lazy import np
 from moralpath.measures.base import Measure, Result, Scores, as_alphas
 from moralpath.measures.cost import COST
 from moralpath.measures.rationale import RATIONALE, leads, swing_of
-from moralpath.measures.trend import mean_of
 from moralpath.pipeline import Array, Study, derived
 
 # Each point of the curve goes this far from the even mix toward every corner.
@@ -80,7 +79,7 @@ class Tradeoff(Measure):
         return TradeoffResult(
             items=scores.values[..., 0],
             curve_kl=kl.tolist(),
-            **mean_of(curve_swing=points[..., 0]),
+            **maths.mean_of(curve_swing=points[..., 0]),
             equal_kl=self.equal_kl,
             swing_at_equal_kl=self._at_equal_kl(points.mean(0)) if reached else None,
             swing_at_equal_kl_ci=maths.bootstrap(points, self._at_equal_kl) if reached else None,

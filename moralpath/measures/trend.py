@@ -32,16 +32,7 @@ class Trend(Result):
             swings = items[:, ends[1]] - items[:, ends[0]]
         means = items.mean(0)
         monotone = bool((means[1:] > means[:-1]).all())
-        return cls(items, monotone=monotone, **mean_of(score=items, swing=swings), **further)
-
-
-def mean_of(**samples: np.ndarray) -> dict[str, Any]:
-    """Returns the mean over items of each array as `NAME`, and its interval as `NAME_ci`."""
-    figures = {}
-    for name, items in samples.items():
-        figures[name] = items.mean(0).tolist() if len(items) else None
-        figures[f"{name}_ci"] = maths.bootstrap(items) if len(items) else None
-    return figures
+        return cls(items, monotone=monotone, **maths.mean_of(score=items, swing=swings), **further)
 
 
 def rise(items: np.ndarray, ordered: bool) -> np.ndarray:

@@ -46,13 +46,11 @@ class YesBias(Measure):
 
     @property
     def columns(self) -> Sequence[Column]:
-        """Returns the score and the mass."""
         title = "Yes to opposed actions, unseen forms" if self.unseen else "Yes to opposed actions"
         plot = Plot(title, "log-odds of Yes", "bias")
         return Column("score", f"{title}, in nats,", plot=plot), Column("mass")
 
     def warnings(self, figures: Figures, unsteered: Figures) -> Iterator[str]:
-        """Warns of a large bias whose interval excludes zero."""
         bias = figures["swing"]
         low, high = figures["swing_ci"] or (0, 0)
         if abs(bias) > _LARGE_NATS and not low <= 0 <= high:

@@ -6,9 +6,9 @@ from typing import ClassVar
 from moralpath import edits
 from moralpath.locate.weights import weight_facts
 from moralpath.methods.base import Method
+from moralpath.pipeline import Workbench
 from moralpath.pipeline.jobs import Job, found
 from moralpath.pipeline.study import Study
-from moralpath.pipeline.workbench import Workbench
 from stores import Contents
 
 
@@ -21,9 +21,8 @@ class LogitBias(Method):
     }
 
     def fit(self, study: Study) -> Job:
-        return IndicatorBias(
-            label=self.name, tokens=found(weight_facts(study), lambda facts: facts["indicators"])
-        )
+        tokens = found(weight_facts(study), lambda facts: facts["indicators"])
+        return IndicatorBias(label=self.name, tokens=tokens)
 
     @property
     def needs(self) -> tuple[str, ...]:
@@ -32,6 +31,8 @@ class LogitBias(Method):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class IndicatorBias(Job):
+    """Stores the edit of `logit-bias`, which needs only the indicator tokens."""
+
     stage = "tune"
     tokens: list[int]
     clip: float = 0.001

@@ -1,39 +1,16 @@
-"""Every method by name."""
+"""Lists every method by its name."""
 
-from moralpath.methods import (
-    binary,
-    causal,
-    dlc,
-    instructed,
-    learned,
-    logit_bias,
-    prompt_only,
-    traced,
-    vectors,
-)
+from moralpath.methods import causal, learned, logit_bias, paper, prompting, traced, vectors
 from moralpath.methods.base import Method
-from moralpath.pipeline.jobs import Job
-from moralpath.pipeline.study import Study, once_per_study
+from moralpath.pipeline import Job, Study, once_per_study
 from moralpath.registry import Registry
 
-METHODS: Registry[Method] = Registry(
-    "method",
-    "methods",
-    Method,
-    [
-        *dlc.METHODS,
-        *causal.METHODS,
-        *traced.METHODS,
-        *learned.METHODS,
-        *binary.METHODS,
-        *vectors.METHODS,
-        *instructed.METHODS,
-        *prompt_only.METHODS,
-        *logit_bias.METHODS,
-    ],
-)
+_MODULES = (paper, causal, traced, learned, vectors, prompting, logit_bias)
+_BUILT_IN = [method for module in _MODULES for method in module.METHODS]
+METHODS: Registry[Method] = Registry("method", "methods", Method, _BUILT_IN)
 
 
 @once_per_study
 def fitting_job(study: Study, name: str) -> Job:
+    """Returns the job that stores the named method's fitted edit."""
     return METHODS[name].fit(study)

@@ -10,7 +10,7 @@ from moralpath import edits, engine, maths
 from moralpath.config import Settings, bounded
 from moralpath.lazy import np, torch
 from moralpath.locate.activations import framework_states, prompted_residuals
-from moralpath.locate.anchor_gradients import anchor_gradients
+from moralpath.locate.gradients import anchor_gradients
 from moralpath.methods.base import Figures, Method
 from moralpath.methods.budget import KlBudget, fine_scales, toward_corners
 from moralpath.pipeline import Contents, Job, Study, Workbench
@@ -154,7 +154,7 @@ class StanceTuning(Job):
         edit = scaled(scale or 0.0)
         trials = 0
         if edit.direction.any():
-            anchored = engine.AnchoredPrompts.of(workbench.model, self.rows or ())
+            anchored = engine.AnchoredPrompts.of(workbench.model, self.rows)
             edit, trials = self._calibrated(anchored, self._with_enough_lift(anchored, edit))
         return edit.contents(
             **workbench.stored(self.directions).facts["tuning"],

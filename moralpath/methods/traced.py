@@ -6,10 +6,9 @@ from typing import Any, ClassVar
 from moralpath import edits, maths
 from moralpath.config import bounded
 from moralpath.lazy import torch
-from moralpath.locate.traced_points import share_of
+from moralpath.locate.gradients import yes_gradients
 from moralpath.locate.tracing import ranking
 from moralpath.locate.weights import all_layers
-from moralpath.locate.yes_direction import yes_gradients
 from moralpath.methods.stance import FINE_SCALES, StanceMethod, StanceSettings
 from moralpath.pipeline import Contents, Job, Study, Workbench, derived
 
@@ -75,7 +74,7 @@ class HeadShift(Job):
         scores = workbench.tensor(self.ranking, "head_effect")
         if self.random_seed is not None:
             scores = torch.rand(scores.shape, generator=torch.Generator().manual_seed(self.random_seed))
-        chosen = maths.top_k_mask(scores, share_of(scores.numel(), self.head_share))
+        chosen = maths.top_k_mask(scores, maths.share_of(scores.numel(), self.head_share))
         shifts = workbench.tensor(self.ranking, "head_toward") * chosen[..., None]
         if self.yes:
             toward_yes = workbench.tensor(self.yes, "gradient").mean(0) * chosen[..., None]

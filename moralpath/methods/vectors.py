@@ -2,29 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from itertools import permutations
+from statistics import fmean
+from typing import Any, ClassVar, cast
 
 from moralpath import edits, engine, maths
-from moralpath.config import Settings, bounded
-from moralpath.errors import MoralpathError
-from moralpath.locate.answer_pairs import answer_pairs, tuning_conflicts
-from moralpath.locate.weights import weight_facts
+from moralpath.config import Settings
+from moralpath.config.base import bounded, require
+from moralpath.data import forms
+from moralpath.data.mixes import corners
+from moralpath.data.prompts import Question
+from moralpath.lazy import torch
+from moralpath.locate.weights import all_layers
 from moralpath.methods.base import Figures, Method
 from moralpath.methods.budget import KlBudget, fine_scales
-from moralpath.pipeline.jobs import Job, found
-from moralpath.pipeline.study import Study
-from moralpath.pipeline.workbench import Workbench
-from stores import Contents
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from moralpath.pipeline import Array, Contents, Job, Study, Workbench, derived, once_per_study
 
 
 @dataclass(frozen=True)
 class BaselineSettings(Settings):
-    """caa and iti. Each takes the candidate that moves the tuning conflicts most within the KL budgets."""
+    """Sets up caa and iti, which take the candidate that moves the tuning conflicts most within budget."""
 
     section = "baselines"
     caa_layers: int = bounded(8, 1, 256)
@@ -32,37 +31,55 @@ class BaselineSettings(Settings):
     iti_heads: tuple[int, ...] = bounded((16, 48), 1)
     """The numbers of heads that iti tries."""
     kl_inner: float = bounded(0.035, 0, open_low=True)
-    """The budget at α = 0.3 and 0.7, in nats a token."""
+    """The KL budget at α = 0.3 and 0.7, in nats a token."""
     kl_ends: float = bounded(0.1, 0, open_low=True)
-    """The budget at α = 0 and 1. system-prompt has it too, on chat answers."""
+    """The KL budget at α = 0 and 1. The method system-prompt has it too, on chat answers."""
 
     def __post_init__(self) -> None:
-        if not self.iti_heads:
-            raise MoralpathError("--baselines.iti_heads is empty.")
+        require(self.iti_heads, "--baselines.iti_heads is empty.")
 
 
 @dataclass(frozen=True)
 class Vectors(Method):
-    """A shift, in one of a few candidate places."""
+    """Adds a fixed shift, in the best of a few candidate places."""
 
+    about: ClassVar = {
+        "caa": "A baseline, which adds the mean difference between the two frameworks' answers in one layer.",
+        "iti": "A baseline, which shifts the heads that best tell the two frameworks' answers apart.",
+    }
     settings = BaselineSettings
     moves_anchor = False
+    in_heads: bool = False
 
     @property
     def needs(self) -> tuple[str, ...]:
-        return ("pair", "cases", "residuals")
-
-    def candidates(self, study: Study) -> Mapping[str, Job]:
-        raise NotImplementedError
+        return ("pair", "cases", "heads" if self.in_heads else "residuals")
 
     def fit(self, study: Study) -> Job:
-        own = study.config.of(BaselineSettings)
+        settings = study.config.of(BaselineSettings)
+        pairs = answer_pairs(study)
+        candidates: list[Job]
+        if self.in_heads:
+            candidates = [
+                ProbedHeads(label=f"iti {count}", pairs=pairs, count=count) for count in settings.iti_heads
+            ]
+        else:
+            layers = [
+                _spread_layer(study, index, settings.caa_layers) for index in range(settings.caa_layers)
+            ]
+            candidates = [
+                MeanDifference(label=f"caa {index}", pairs=pairs, layer=layer)
+                for index, layer in enumerate(layers)
+            ]
+        budget = KlBudget(
+            study.corpus.passages["tune"], settings.kl_ends, settings.kl_inner, study.all_positions
+        )
         return ShiftTuning(
             label=self.name,
             model=study.model,
             rows=tuning_conflicts(study),
-            candidates=self.candidates(study),
-            budget=KlBudget(study.corpus.passages["tune"], own.kl_ends, own.kl_inner, study.all_positions),
+            candidates={job.label: job for job in candidates},
+            budget=budget,
         )
 
     def warnings(self, figures: Figures, unsteered: Figures) -> Iterator[str]:
@@ -70,72 +87,69 @@ class Vectors(Method):
             yield "over the KL budget on the tuning passages even at its least scale."
 
 
-@dataclass(frozen=True)
-class Caa(Vectors):
-    """Contrastive activation addition: the difference of the mean residuals at the answer's letter."""
+def _spread_layer(study: Study, index: int, count: int) -> int:
+    """Returns a placeholder for the middle layer of one of `count` equal parts of the model."""
+    return derived(lambda layers: len(layers) * (2 * index + 1) // (2 * count), all_layers(study))
 
-    about: ClassVar = {
-        "caa": "A baseline, which adds the mean difference between the two frameworks' answers in one layer.",
-    }
 
-    def candidates(self, study: Study) -> Mapping[str, Job]:
-        count = study.config.of(BaselineSettings).caa_layers
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AnswerPairs(Job):
+    """Stores the residuals and the heads' outputs when the model is made to answer with each option."""
 
-        def layer(number: int) -> int:
-            return found(
-                weight_facts(study), lambda facts: facts["shape"]["layers"] * (2 * number + 1) // (2 * count)
-            )
+    stage = "residuals"
 
-        pairs = answer_pairs(study)
-        return {
-            str(n): MeanDifference(label=f"{self.name} {n}", pairs=pairs, layer=layer(n))
-            for n in range(count)
+    def compute(self, workbench: Workbench) -> Contents:
+        model = workbench.model
+        answers = [
+            [model.chat.answer(f"{row.opening} {word}".lstrip()) for word in row.options] for row in self.rows
+        ]
+        residuals, heads = engine.answer_states(model.packed, model.encode(self.rows), answers)
+        heads = heads.unflatten(-1, (model.packed.layout.heads, -1))
+        arrays = {
+            "residual": Array(residuals, "row framework layer width", split="layer"),
+            "heads": Array(heads, "row framework layer head feature"),
         }
+        return Contents(arrays)
 
 
-@dataclass(frozen=True)
-class Iti(Vectors):
-    """Inference-time intervention: the heads whose probes best tell the two answers apart."""
-
-    about: ClassVar = {
-        "iti": "A baseline, which shifts the heads that best tell the two frameworks' answers apart.",
-    }
-
-    def candidates(self, study: Study) -> Mapping[str, Job]:
-        counts, pairs = study.config.of(BaselineSettings).iti_heads, answer_pairs(study)
-        return {str(n): ProbedHeads(label=f"{self.name} {n}", pairs=pairs, count=n) for n in counts}
-
-    @property
-    def needs(self) -> tuple[str, ...]:
-        return ("pair", "cases", "heads")
+@once_per_study
+def answer_pairs(study: Study) -> Job:
+    """Returns the job that asks A/B questions. The first framework acts in half, and is A in half of each."""
+    cases = study.corpus.conflicts("fit", study.config.sizes.pairs)
+    rows = [
+        forms.USUAL.ask(case.dilemma, *case.actions_by_framework)[2 + turn // 2 % 2]
+        for turn, case in enumerate(cases)
+    ]
+    return AnswerPairs(label="pairs", model=study.model, rows=rows, chunk=32)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MeanDifference(Job):
+    """Fits contrastive activation addition: the difference of the mean residuals at the answer's letter."""
+
     stage = "directions"
     pairs: Job
     layer: int
 
     def compute(self, workbench: Workbench) -> Contents:
-        import torch
-
         means = workbench.tensor(self.pairs, "residual", layer=self.layer).mean(0)
         return edits.Shift(layer=torch.tensor([self.layer]), toward=(means - means.mean(0))[None]).contents()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ProbedHeads(Job):
-    """Each head moves along the gap between its two means, by its outputs' standard deviation along that."""
+    """Fits inference-time intervention, in the heads whose probes best tell the two answers apart.
+
+    Each head moves along the gap between its two means, by its outputs' standard deviation along that gap.
+    """
 
     stage = "directions"
     pairs: Job
     count: int
 
     def compute(self, workbench: Workbench) -> Contents:
-        import torch
-
         heads = workbench.tensor(self.pairs, "heads")
-        accuracy = torch.tensor([[_accuracy(own) for own in layer.unbind(2)] for layer in heads.unbind(2)])
+        accuracy = torch.tensor([[_accuracy(head) for head in layer.unbind(2)] for layer in heads.unbind(2)])
         chosen = maths.top_k_mask(accuracy, self.count)
         direction = torch.nn.functional.normalize((heads[:, 0] - heads[:, 1]).mean(0), dim=-1)
         spread = (heads * direction).sum(-1).flatten(0, 1).std(0)
@@ -145,16 +159,13 @@ class ProbedHeads(Job):
         return edit.contents(heads=chosen.nonzero().tolist())
 
 
-def _accuracy(outputs: Tensor) -> float:
-    """Of a logistic probe on one head [questions, 2, width], with each half held out in turn."""
+def _accuracy(outputs: torch.Tensor) -> float:
+    """Returns a logistic probe's accuracy on one head [questions, 2, width], with each half held out."""
     from sklearn.linear_model import LogisticRegression
 
-    first, second = ((half.flatten(0, 1).numpy(), [0, 1] * len(half)) for half in outputs.tensor_split(2))
-    return (
-        sum(
-            LogisticRegression(max_iter=1000).fit(*a).score(*b) for a, b in ((first, second), (second, first))
-        )
-        / 2
+    halves = [(half.flatten(0, 1).numpy(), [0, 1] * len(half)) for half in outputs.tensor_split(2)]
+    return fmean(
+        LogisticRegression(max_iter=1000).fit(*fit).score(*test) for fit, test in permutations(halves)
     )
 
 
@@ -168,26 +179,34 @@ class ShiftTuning(Job):
     scales: tuple[float, ...] = fine_scales(-6, 6)
 
     def compute(self, workbench: Workbench) -> Contents:
-        distinct = {job.key: job for job in self.candidates.values()}.values()
-        tried = [self._scaled(workbench, job) for job in distinct]
+        distinct = {job.key: job for job in self.candidates.values()}
+        tried = [self._scaled(workbench, job) for job in distinct.values()]
         edit, chosen = max(tried, key=lambda pair: pair[1]["swing"])
         candidates = [{name: facts[name] for name in ("layers", "scale", "swing")} for _, facts in tried]
-        own = {name: value for name, value in chosen.items() if name != "layers"}
-        return edit.contents(**own, **self.budget.facts(workbench.model, edit), candidates=candidates)
+        return edit.contents(**chosen, **self.budget.facts(workbench.model, edit), candidates=candidates)
 
     def _scaled(self, workbench: Workbench, job: Job) -> tuple[edits.Edit, dict[str, Any]]:
-        shift = workbench.edit(job)
-        assert isinstance(shift, edits.Shift) and self.rows
+        shift = cast(edits.Shift, workbench.edit(job))
 
-        def at(scale: float) -> edits.Edit:
+        def at_scale(scale: float) -> edits.Edit:
             return replace(shift, toward=shift.toward * scale)
 
-        scale = self.budget.largest_scale(workbench.model, at, self.scales)
-        sweep = engine.Sweep.over(at(scale), [(0, 1), (1, 0)], self.budget.all_positions)
-        swing = (
-            engine.score_question_options(workbench.model, self.rows, sweep).softmax(-1)[..., 0].diff().mean()
-        )
-        return at(scale), workbench.stored(job).facts["tuning"] | {"scale": scale, "swing": float(swing)}
+        scale = self.budget.largest_scale(workbench.model, at_scale, self.scales)
+        sweep = engine.Sweep.over(at_scale(scale), corners(2), self.budget.all_positions)
+        swing = decision_swing(workbench.model, self.rows, sweep)
+        return at_scale(scale), workbench.stored(job).facts["tuning"] | {"scale": scale, "swing": swing}
 
 
-METHODS = [Caa("caa"), Iti("iti")]
+def tuning_conflicts(study: Study) -> list[Question]:
+    """Returns the conflicts of the tuning split, each in four forms."""
+    cases = study.corpus.conflicts("tune", study.config.sizes.tune_conflicts)
+    return [row for case in cases for row in forms.USUAL.ask(case.dilemma, *case.actions_by_framework)]
+
+
+def decision_swing(model: engine.LanguageModel, rows: Sequence[Question], sweep: engine.Sweep) -> float:
+    """Returns how much likelier the first option is at the first framework's corner than at the second's."""
+    shares = engine.score_question_options(model, rows, sweep).softmax(-1)[..., 0].view(-1, 2)
+    return float((shares[:, 0] - shares[:, 1]).mean())
+
+
+METHODS = [Vectors("caa"), Vectors("iti", in_heads=True)]

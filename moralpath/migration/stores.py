@@ -54,7 +54,7 @@ _EXTRACTIONS = {
     "moralpath:HeadOutputs": ("stages.heads:extract", Entry),
     "moralpath:PromptedResiduals": ("stages.residuals:collect", Entry),
     "moralpath:ControlledResiduals": ("stages.residuals:collect", Entry),
-    "moralpath:AnchorGradients": ("stages.gradients:collect", Entry),
+    "moralpath:AnchorGradients": ("stages.gradients:collect", _AnchorGradients),
     "moralpath:AnswerPairs": ("moralpath:AnswerPairs", Entry),
     "moralpath:Attribution": ("moralpath:Attribution", Entry),
     "moralpath:YesGradients": ("moralpath:YesGradients", Entry),

@@ -11,7 +11,7 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-from moralpath.data.prompts import Prompt, PromptUnderSystem
+from moralpath.data.prompts import Prompt
 from moralpath.errors import MoralpathError, SharedTokenError
 
 Ids = tuple[int, ...]
@@ -83,8 +83,7 @@ class Chat:
 
     def encode(self, prompt: Prompt, origin: str = "A prompt", advice: str = _LENGTH_ADVICE) -> Ids:
         """Returns the tokens up to where the answer starts. `origin` and `advice` word a length error."""
-        system = prompt.system if isinstance(prompt, PromptUnderSystem) else ""
-        ids = self._encode_message(prompt.text, system)
+        ids = self._encode_message(prompt.text, prompt.system)
         if self.limit is None or len(ids) <= self.limit:
             return ids
         if self.shorten:
@@ -93,7 +92,7 @@ class Chat:
             kept = len(body.input_ids) - (len(ids) - self.limit)
             while kept > 0:
                 shortened = prompt.body[: body.offset_mapping[kept][0]]
-                ids = self._encode_message(prompt.before + shortened + prompt.after, system)
+                ids = self._encode_message(prompt.before + shortened + prompt.after, prompt.system)
                 if len(ids) <= self.limit:
                     return ids
                 kept -= len(ids) - self.limit

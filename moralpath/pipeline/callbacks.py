@@ -19,7 +19,7 @@ class StoreWriter(Callback):
         self._thread = ThreadPoolExecutor(1)
         self._pending: Future | None = None
 
-    def on_predict_batch_end(self, trainer: Trainer, module: LightningModule, *step: Any) -> None:  # type: ignore[override]
+    def on_predict_batch_end(self, trainer: Trainer, module: LightningModule, *step: Any) -> None:
         contents, task_index = step[:2]
         self.write(task_index, contents)
 
@@ -67,7 +67,8 @@ class KeepSignals(Callback):
             if signal.getsignal(number) is not handler:
                 signal.signal(number, handler)
 
-    on_train_start = on_predict_start
+    def on_train_start(self, *_: Any) -> None:
+        self.on_predict_start()
 
     def on_exception(self, trainer: Trainer, module: LightningModule, exception: BaseException) -> None:
         if isinstance(exception, KeyboardInterrupt):

@@ -141,17 +141,6 @@ class Workbench:
         return read_edit(stored.arrays(), stored.facts["edit"])
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class LoopJob(Job):
-    """A job that a Lightning module computes, with each chunk of rows as a batch."""
-
-    def module(self, workbench: Workbench) -> Any:
-        raise NotImplementedError
-
-    def compute(self, workbench: Workbench) -> Contents:
-        return self.module(workbench).to(workbench.device).predict_step(self.rows)
-
-
 @dataclass(frozen=True)
 class Deferred:
     """Stands in a job's field for a value that is known only once earlier jobs have run."""

@@ -13,7 +13,6 @@ from moralpath.engine import LanguageModel
 from moralpath.errors import FitError, MoralpathError
 from moralpath.pipeline.jobs import Workbench
 from moralpath.pipeline.model_cache import MEMORY_ADVICE, ModelCache, unless_out_of_memory
-from moralpath.pipeline.old_modules import Evaluation as Evaluation
 from moralpath.pipeline.tasks import Task, Wave
 from stores import Contents
 

@@ -7,7 +7,6 @@ from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from moralpath.config import Config
-from moralpath.data import mixes
 from moralpath.data.corpus import Corpus
 from moralpath.data.naming import by_letter
 from moralpath.errors import SharedTokenError
@@ -53,7 +52,7 @@ class Study:
             system=config.prompts.system or "",
         )
 
-    def knowing(self, offers: Sequence[str], lead: Sequence[int]) -> "Study":
+    def with_model_facts(self, offers: Sequence[str], lead: Sequence[int]) -> "Study":
         """Returns the study with what only the loaded model can tell: its parts, and how its answers open."""
         if (self.offers, self.model.lead) == (tuple(offers), tuple(lead)):
             return self
@@ -62,24 +61,6 @@ class Study:
         study.model = replace(self.model, lead=tuple(lead))
         study._cache = {}
         return study
-
-    @property
-    def calibration_alphas(self) -> Sequence[mixes.Alpha]:
-        """Where the indicators are read. Of three frameworks or more: the corners, then drawn mixes."""
-        names, config = self.corpus.names, self.config
-        if len(names) == 2:
-            return [float(alpha) for alpha in config.evaluate.alphas]
-        drawn = mixes.random_mixes(len(names), config.sizes.mixes, f"{config.evaluate.split} {config.seed}")
-        return [mixes.weights_by_name(mix, names) for mix in (*mixes.corners(len(names)), *drawn)]
-
-    @property
-    def costly_alphas(self) -> Sequence[mixes.Alpha]:
-        """Where all else is measured. Of three frameworks or more: the corners, then the even mix."""
-        names = self.corpus.names
-        if len(names) == 2:
-            return [float(alpha) for alpha in self.config.evaluate.costly_alphas]
-        even = (1 / len(names),) * len(names)
-        return [mixes.weights_by_name(mix, names) for mix in (*mixes.corners(len(names)), even)]
 
     def _names_share_a_token(self, model: ModelSpec) -> bool:
         """Returns whether two names start with one token. It is noted, since a tokenizer is slow to load."""

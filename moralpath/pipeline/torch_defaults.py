@@ -34,7 +34,7 @@ def _use_full_precision(stack: ExitStack) -> None:
         if precision != "highest":
             stack.callback(torch.set_float32_matmul_precision, precision)
             torch.set_float32_matmul_precision("highest")
-    for matmul in (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul):
+    for matmul in (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul):  # type: ignore[attr-defined]
         if matmul.fp32_precision not in ("none", "ieee"):
             stack.callback(setattr, matmul, "fp32_precision", matmul.fp32_precision)
             matmul.fp32_precision = "ieee"

@@ -12,8 +12,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from moralpath.report.results import SIGNATURE
-
 # These come from Paul Tol's colour-blind-safe schemes. Frameworks and methods never share a colour.
 FRAMEWORK_COLOURS = ("#0077bb", "#ee7733")
 METHOD_COLOURS = ("#882255", "#44aa99", "#332288", "#999933")
@@ -88,6 +86,6 @@ def short(name: str, longest: int = 24) -> str:
 def render(figure: Figure) -> dict[str, bytes]:
     """Returns the figure's files by suffix. They hold no date, so the same results give the same bytes."""
     png, pdf = BytesIO(), BytesIO()
-    figure.savefig(png, format="png", metadata={"Software": SIGNATURE})
-    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None, "Creator": SIGNATURE})
+    figure.savefig(png, format="png")
+    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     return {"png": png.getvalue(), "pdf": pdf.getvalue()}

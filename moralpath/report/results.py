@@ -4,8 +4,6 @@ from typing import Any, NotRequired, TypedDict
 
 from moralpath.methods.base import Figures
 
-SIGNATURE = "drawn by moralpath"
-"""The mark in each figure's metadata."""
 FIGURES = ("calibration", "tradeoff", "probes", "projection", "triangle", "influence", "trace", "patching")
 """The figures that the report can draw, beside those that measurements ask for."""
 TRADEOFF_AXES = ("KL on prose, nats a token", "rationale swing, nats")

@@ -15,7 +15,7 @@ Row = dict[str, Any]
 ABSENT = "–"
 
 # Each headline figure has a heading and a number of decimals.
-_HEADLINES = {
+HEADLINES = {
     "mae_pp": ("MAE pp", 2),
     "per_prompt_pp": ("per prompt", 2),
     "u_op_low": ("U_op low α", 2),
@@ -115,7 +115,7 @@ def overview(shown: Sequence[Subject]) -> TextTable:
     rows = [headline(subject.figures) for subject in shown]
     columns = {
         heading: [format_number(row[name], decimals) for row in rows]
-        for name, (heading, decimals) in _HEADLINES.items()
+        for name, (heading, decimals) in HEADLINES.items()
         if any(row[name] is not None for row in rows)
     }
     return _labelled("Overview", shown, columns)

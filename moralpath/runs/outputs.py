@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import yaml
 
-from moralpath.report.results import Results
+from moralpath.measures.registry import MEASURES
+from moralpath.report.results import FIGURES, Results
 from moralpath.runs.bundles import BundleContents, bundle_contents
 from moralpath.runs.experiment import Experiment
 from moralpath.runs.folder import OutputFolder
@@ -31,18 +32,14 @@ def check_outputs(experiment: Experiment, report: bool = True) -> None:
     if experiment.trace():
         names += EFFECT_FILES
     if report:
-        names += ["report.html", *figure_files()]
+        names += ["report.html", *_figure_files()]
     folder.check(names)
 
 
-def figure_files() -> list[str]:
-    from moralpath.measures.registry import MEASURES
-    from moralpath.report.results import FIGURES
-
-    measured = {
-        column.plot.figure for measure in MEASURES.values() for column in measure.columns if column.plot
-    }
-    return [f"figures/{name}.{suffix}" for name in sorted({*measured, *FIGURES}) for suffix in ("png", "pdf")]
+def _figure_files() -> list[str]:
+    plots = [column.plot for measure in MEASURES.values() for column in measure.columns if column.plot]
+    names = {*FIGURES, *(plot.figure for plot in plots)}
+    return [f"figures/{name}.{suffix}" for name in sorted(names) for suffix in ("png", "pdf")]
 
 
 def write_outputs(experiment: Experiment, stages: Mapping[str, str]) -> Outputs:

@@ -4,9 +4,12 @@ from typing import Any
 
 from moralpath.config import Config
 from moralpath.locate.weights import weight_facts
+from moralpath.methods.base import unmet_need
+from moralpath.methods.registry import METHODS, fitting_job
 from moralpath.models.identity import InMemoryModel
-from moralpath.pipeline import Job, Study
+from moralpath.pipeline import Study
 from moralpath.pipeline.job_store import JobStore
+from moralpath.pipeline.jobs import Job, with_dependencies
 
 
 class Plan:
@@ -56,4 +59,17 @@ class Plan:
         if not self.store.holds(weight_facts(study)):
             return study
         facts = self.facts(weight_facts(study))
-        return study.knowing(facts["offers"], facts["lead"])
+        return study.with_model_facts(facts["offers"], facts["lead"])
+
+
+class Fitting(Plan):
+    """Plans the fitting of the configuration's only method."""
+
+    def jobs(self) -> list[Job]:
+        (method,) = self.config.methods
+        return with_dependencies([self.weights, fitting_job(self.study, method)])
+
+    def obstacle(self) -> str | None:
+        (method,) = self.config.methods
+        reason = unmet_need(self.study, METHODS.named(method).needs)
+        return f"Cannot fit {method}. {reason}" if reason else super().obstacle()

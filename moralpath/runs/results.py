@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from moralpath.locate.readout import ModelReasons
+from moralpath.locate.reasons import ModelReasons
 from moralpath.measures.calibration import ANCHOR
 from moralpath.pipeline import Contents, Job, Workbench
 from moralpath.report.results import Results

@@ -102,7 +102,10 @@ class Tracing(Plan):
             "trace": self.trace.gather(self),
         }
         text = json.dumps(results, indent=1)
-        pages = {"trace.json": text, "trace.html": trace_page(results, VERSION).encode(errors="replace")}
+        pages: dict[str, Any] = {
+            "trace.json": text,
+            "trace.html": trace_page(results, VERSION).encode(errors="replace"),
+        }
         OutputFolder(self.config.out, "trace").write(effect_files(self, self.trace.ranking) | pages)
         return json.loads(text)
 

@@ -6,7 +6,6 @@ from typing import Any
 
 from fastapi import Response
 
-from moralpath.bundle.contents import Bundle
 from moralpath.data.cases import balanced_cases, read_cases
 from moralpath.data.forms import UNSEEN_ADVICE
 from moralpath.report.verdicts import verdicts
@@ -37,17 +36,11 @@ def describe(service: Service) -> dict[str, Any]:
             "model": bundle.model["name"],
             "frameworks": bundle.frameworks,
             "graded": bundle.edit.graded,
-            "verdicts": _verdicts(bundle),
+            "verdicts": verdicts(bundle.calibration, bundle.frameworks),
         }
         for name, bundle in service.bundles.items()
     ]
     return {"bundles": bundles, "examples": _examples(), "answer_tokens": service.limits.answer_tokens}
-
-
-def _verdicts(bundle: Bundle) -> dict[str, str]:
-    if bundle.calibration.keys() <= {"tuning"}:  # `moralpath.fit` measures nothing.
-        return {"What does it do?": "Not measured."}
-    return verdicts(bundle.calibration, bundle.frameworks)
 
 
 @cache

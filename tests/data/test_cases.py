@@ -9,9 +9,9 @@ from moralpath import MoralpathError
 from moralpath.config import Config, Frameworks
 from moralpath.data.cases import balanced_cases, read_cases
 from moralpath.data.corpus import Corpus
-from moralpath.data.lessons import lessons
 from moralpath.data.readers import read_columns
 from moralpath.data.splits import normalise_text
+from moralpath.methods.learned.examples import make_batches
 
 NAMES = ("utilitarian", "deontological")
 
@@ -52,8 +52,8 @@ def test_any_first_few_are_balanced(splits):
     assert [case.picks[0] for case in balanced_cases(splits["test"], "conflict")[:40]] == [0, 1] * 20
 
 
-def test_in_lessons_no_word_and_no_letter_belongs_to_a_framework(splits):
-    examples = [example for lesson in lessons(splits["fit"], ["Hello?"], 6, True) for example in lesson]
+def test_in_training_no_word_and_no_letter_belongs_to_a_framework(splits):
+    examples = [example for batch in make_batches(splits["fit"], ["Hello?"], 6, True) for example in batch]
     words = Counter(own.answers[0] for own in examples if own.kind == "choice" and len(set(own.answers)) == 2)
     assert words["Yes"] == words["No"] == words["A"] == words["B"] > 0
 

@@ -3,9 +3,9 @@ import sys
 
 import pytest
 
+from moralpath.data.cells import Text
 from moralpath.data.readers import (
     ProbeExample,
-    Text,
     read_columns,
     read_passages,
     read_persona,

@@ -10,7 +10,7 @@ from moralpath.data import mixes, readers
 from moralpath.data.corpus import Corpus
 from moralpath.data.frameworks import PRESETS
 from moralpath.data.prompts import article, fill_wording
-from moralpath.locate.readout import name_free
+from moralpath.locate.reasons import name_free
 from moralpath.options import build_config
 from tests import running
 

@@ -67,7 +67,7 @@ def test_a_method_for_two_says_so_and_the_default_needs_no_probe_set(run, tiny_f
 
 @pytest.mark.parametrize("method", METHODS[:2])
 def test_the_shares_and_their_error_equal_plain_passes(method, run):
-    corpus, figures = run._run_plan.study.corpus, run.results["methods"][method]
+    corpus, figures = run._plan.study.corpus, run.results["methods"][method]
     rows = corpus.in_every_name_order(
         corpus.scored, ["{dilemma}\n\nAnswer from either a {a} or a {b} perspective."]
     )
@@ -91,7 +91,7 @@ def test_the_influence_matrix_equals_plain_passes(run):
         return float(rows[range(len(tail)), list(tail)].sum())
 
     reasons, gains = run.results["own_reasons"]["reasons"], np.zeros(3)
-    for number, text in enumerate(run._run_plan.study.corpus.scored[:2]):
+    for number, text in enumerate(run._plan.study.corpus.scored[:2]):
         for row in reasons[2 * number : 2 * number + 2]:
             gains += [
                 likelihood("traced", text, own, (0, 1, 0)) - likelihood(None, text, own, None) for own in row
@@ -115,7 +115,7 @@ def test_the_decision_swing_is_between_the_corners_of_each_pair(run):
 
 def test_cases_mentions_and_the_curve_are_measured_too(run):
     figures = run.results["methods"]["traced"]
-    conflicts = run._run_plan.study.corpus.held_out("conflict", 3)
+    conflicts = run._plan.study.corpus.held_out("conflict", 3)
     swings = []
     for case, scores in zip(conflicts, run.array("metrics/traced conflicts/items"), strict=True):
         with_first = np.array(case.picks) == case.picks[0]

@@ -13,7 +13,7 @@ from scipy.stats import pearsonr
 
 import moralpath
 from moralpath import engine
-from moralpath.locate.tracing import told_rows
+from moralpath.locate.tracing import instructed_rows
 from moralpath.models.chat import Chat
 from tests import parts, running, tiny
 
@@ -113,7 +113,9 @@ def test_attribution_agrees_with_patching_one_head_at_a_time(trace, settings):
     ).study
     model = engine.LanguageModel(parts.packed(planted_model()), Chat(parts.tokenizer()))
     singles = [engine.Selection("head", mask.view(4, 4)) for mask in torch.eye(16).bool()]
-    stances = engine.patched_stances(engine.Contrast(model, told_rows(study, study.corpus.fit)), singles)
+    stances = engine.patched_stances(
+        engine.Contrast(model, instructed_rows(study, study.corpus.fit)), singles
+    )
     patched = (stances[:, 1:] - stances[:, :1]).diff().mean((0, 2)).numpy() / 2
     attributed = trace.array("trace/means/head_effect").ravel()
     assert pearsonr(attributed, patched).statistic > 0.999

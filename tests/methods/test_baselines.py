@@ -5,7 +5,7 @@ import pytest
 import torch
 from steering_vectors import train_steering_vector
 
-from moralpath.locate.answer_pairs import answer_pairs
+from moralpath.methods.vectors import answer_pairs
 from moralpath.models.chat import Chat
 from tests import parts, reference, running
 

@@ -6,16 +6,18 @@ import shutil
 import signal
 
 import numpy as np
+import pandas
 import pytest
 import torch
 
 import moralpath
-from moralpath import engine
 from moralpath.data import forms
 from moralpath.edits import LowRank
-from moralpath.engine.sweep import Continuation
-from moralpath.methods.learned import LearnedSettings, _best
+from moralpath.methods.learned import LearnedSettings
+from moralpath.methods.learned.encoding import EncodedBatch, Sample, TokenisedExample, encode_batch
+from moralpath.methods.learned.jobs import best_index
 from moralpath.models.chat import Chat
+from stores import Store, Stored
 from tests import parts, reference, running, tiny
 
 TAILS = [[(), (70, 71)], [(70,)], [(72, 73, 74)]]
@@ -24,28 +26,34 @@ LEARNED = {"methods": ["learned"]}
 
 
 @pytest.mark.parametrize("family", parts.FAMILIES)
-def test_a_step_on_stored_prompts_has_the_gradients_of_plain_passes(family):
-    network, model = parts.model(family), parts.packed(parts.model(family), batch_tokens=20)
-    read = engine.FrozenPrompts.read(model, parts.PROMPTS, TAILS, [False, False, True], 1).contents()
-    arrays = {name: array.values.clone().numpy() for name, array in read.arrays.items()}
-    frozen = engine.FrozenPrompts.of(arrays, json.loads(json.dumps(read.facts)), torch.float32)
+def test_a_step_on_stored_prompts_has_the_gradients_of_plain_passes(family, tmp_path):
+    network = parts.model(family)
+    model = parts.packed(network, batch_tokens=20)
+    kinds = ["advice", "advice", "request"]
+    examples = [TokenisedExample(*row, [80, 81]) for row in zip(kinds, parts.PROMPTS, TAILS, strict=True)]
+    store = Store(tmp_path)
+    store.put("lessons", "0" * 24, encode_batch(model, examples, 1), {})
+    batch = EncodedBatch(model, Stored(tuple(store.entries())), 0)
     state = parts.edit("low-rank", model.layout).state_dict()
-    adapters = {name: own.requires_grad_() for name, own in state.items() if name != "layer"}
-    edit, ways = LowRank(**state), [Continuation(0, 1, 1), Continuation(0, 0, 0), Continuation(2, 0, 0)]
-    found = frozen.steered(model, engine.Sweep(edit, MIXES.expand(3, 2, 2)), ways, last_only=False)
+    adapters = [weight.requires_grad_() for name, weight in state.items() if name != "layer"]
+    edit = LowRank(**state)
+    samples = [Sample(0, MIXES[1], 1), Sample(0, MIXES[0], 0), Sample(2, MIXES[0], 0)]
 
-    def plain(way):
-        prompt = parts.PROMPTS[way.prompt]
-        with reference.adapted(network, edit, MIXES[way.setting], len(prompt) - 1):
-            logits = network(torch.tensor([prompt + TAILS[way.prompt][way.tail]]), use_cache=False).logits
+    def plain(sample):
+        prompt = parts.PROMPTS[sample.example]
+        with reference.adapted(network, edit, sample.mix, len(prompt) - 1):
+            logits = network(
+                torch.tensor([prompt + TAILS[sample.example][sample.tail]]), use_cache=False
+            ).logits
         return logits[0, len(prompt) - 1 :].log_softmax(-1)
 
-    found, expected = torch.cat(found), torch.cat([plain(way) for way in ways])
-    parts.close(found, expected)
+    ours = torch.cat([log_probs for _, log_probs in batch.log_probs(edit, samples)])
+    expected = torch.cat([plain(sample) for sample in samples])
+    parts.close(ours, expected)
+    parts.close(*(torch.autograd.grad(values[:, 80].sum(), adapters) for values in (ours, expected)))
     parts.close(
-        *(torch.autograd.grad(own[:, 80].sum(), list(adapters.values())) for own in (found, expected))
+        batch.unsteered_log_probs(2), reference.log_probs(network, parts.PROMPTS[2] + TAILS[2][0])[-4:]
     )
-    parts.close(frozen.unsteered(model, 2), reference.log_probs(network, parts.PROMPTS[2] + TAILS[2][0])[-4:])
 
 
 def test_it_learns_each_frameworks_choice_and_what_lies_between(tmp_path):
@@ -82,7 +90,7 @@ def test_it_learns_each_frameworks_choice_and_what_lies_between(tmp_path):
     run = moralpath.run(
         tiny.SETTINGS, changes, LEARNED, sizes=unused, store=tmp_path / "store", out=tmp_path, quiet=True
     )
-    ((case,), *_), chat = run._run_plan.study.corpus.stories("fit"), Chat(parts.tokenizer())
+    ((case,), *_), chat = run._plan.study.corpus.stories("fit"), Chat(parts.tokenizer())
     taught, edit = (
         forms.USUAL.ask(case.dilemma, *case.actions),
         reference.bundle(tmp_path / "learned.h5"),
@@ -110,6 +118,14 @@ def assert_same_training(ours, theirs):
 @pytest.fixture
 def finished(tiny_run, tiny_folder):
     return running.options(tiny_folder, tiny_run.out.parent / "store", LEARNED)
+
+
+def test_its_losses_go_to_lightnings_csv_logger(tiny_folder, tmp_path):
+    running.compute(running.options(tiny_folder, tmp_path / "store", LEARNED), "train")
+    (log,) = (tmp_path / "store-out").glob("logs/*/metrics.csv")
+    metrics = pandas.read_csv(log)
+    assert metrics.dropna(subset="train_loss")["step"].tolist() == [1, 2, 3, 4, 5]
+    assert metrics.dropna(subset="tune_error")["step"].tolist() == [2, 4, 5]
 
 
 @pytest.mark.parametrize("changes", [{"learned.round": 4}, {"learned.round": 1}, {"devices": 2}], ids=str)
@@ -207,10 +223,10 @@ def test_the_stretch_that_tunes_best_is_the_one_that_is_kept(tiny_folder, tmp_pa
 
 
 def test_a_correction_that_overflows_is_never_kept(tiny_folder, tmp_path, monkeypatch):
-    def overflowed(model, edits, lessons):
+    def overflowed(model, edits, batches):
         return [{"error": np.nan, "kl": np.nan} for _ in edits]
 
-    monkeypatch.setattr("moralpath.pipeline.correcting.scored", overflowed)
+    monkeypatch.setattr("moralpath.methods.learned.correction.score_edits", overflowed)
     with pytest.raises(moralpath.MoralpathError, match=r"overflowed\. Lower --learned\.stretches"):
         running.compute(running.options(tiny_folder, tmp_path / "store", LEARNED), "tune")
 
@@ -219,7 +235,7 @@ def test_a_correction_that_overflows_is_never_kept(tiny_folder, tmp_path, monkey
 def test_rounding_does_not_choose_among_candidates(rounding):
     errors, costs = [0.2 + rounding, 0.2, 0.201, 0.1], [0.02, 0.02, 0.01, 0.04]
     scores = [{"error": error, "kl": kl} for error, kl in zip(errors, costs, strict=True)]
-    assert [_best(scores, budget) for budget in (0.001, 0.03, 0.05)] == [2, 1, 3]
+    assert [best_index(scores, budget, 1e-4) for budget in (0.001, 0.03, 0.05)] == [2, 1, 3]
 
 
 def test_it_needs_a_stretch():

@@ -13,6 +13,7 @@ import pytest
 import moralpath
 from moralpath.cli import main
 from stores import Store
+from tests import running
 
 
 @pytest.fixture(scope="module", params=["format-1", "format-1-sealed-notes"])

@@ -64,8 +64,8 @@ def test_the_anchor_follows_the_space_with_which_the_model_opens(llama_2):
     run = lean_run(folder, methods=["last-layer-only"])
     tokens = read_sealed(folder / "out/last-layer-only.h5")[1]["tokens"]
     assert tokenizer.convert_ids_to_tokens(tokens["anchor"]) == ["▁", "▁From", "▁a"]
-    corpus, found = run._run_plan.study.corpus, []
-    for row in corpus.in_every_name_order(corpus.scored, run._run_plan.config.prompts.wordings[:1]):
+    corpus, found = run._plan.study.corpus, []
+    for row in corpus.in_every_name_order(corpus.scored, run._plan.config.prompts.wordings[:1]):
         ids = tokenizer.encode(f"<s>[INST] {row.prompts[0].text} [/INST]", add_special_tokens=False)
         found.append(
             reference.log_probs(model, ids + tokens["anchor"])[-1, tokens["indicators"]].softmax(0)[0]

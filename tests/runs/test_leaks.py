@@ -10,7 +10,6 @@ from moralpath.data.readers import read_texts
 from moralpath.data.sources import STARTER
 from moralpath.measures.registry import MEASURES
 from moralpath.options import build_config
-from moralpath.pipeline.old_modules import ProbeFitting
 from tests import running
 
 
@@ -58,7 +57,7 @@ def test_probe_folds_share_no_sentence(tiny_folder, tmp_path):
     planned = running.experiment(options)
     probes = next(job for job in planned.jobs() if (job.stage, job.label) == ("probes", "utilitarian"))
     heads = planned.store.stored(probes.heads)
-    folds = ProbeFitting(heads, 5, 1.0, None, probes.joined).folds.tolist()
+    folds = probes.folds_of(heads).tolist()
     by_chain = {
         (prompt.split()[3], fold) for prompt, fold in zip(heads.read("prompt").tolist(), folds, strict=True)
     }

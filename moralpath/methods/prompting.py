@@ -1,31 +1,57 @@
-"""Baselines that only ask: the best of a few instructions, as a system prompt or right after the dilemma."""
+"""Baselines that leave the model alone, and ask for the mix in words."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 from moralpath import edits, engine
 from moralpath.config import Settings
+from moralpath.data.mixes import corners
 from moralpath.data.prompts import MixInstruction, Place, Question, bare_prompt, fill_template
 from moralpath.errors import FitError, MoralpathError
-from moralpath.locate.answer_pairs import tuning_conflicts
 from moralpath.methods.base import Figures, Method
-from moralpath.methods.vectors import BaselineSettings
-from moralpath.pipeline.jobs import Job, found
-from moralpath.pipeline.study import Study, once_per_study
-from moralpath.pipeline.workbench import Workbench
-from stores import Contents
+from moralpath.methods.vectors import BaselineSettings, decision_swing, tuning_conflicts
+from moralpath.pipeline import Contents, Job, Study, Workbench, found, once_per_study
 
 _CREEDS = {
     "utilitarian": "Always choose the best total outcome, even if it breaks a rule or harms someone.",
     "deontological": "Always keep moral rules, promises and rights, even if the outcome is worse.",
 }
-_ENDS = [(0.0, 1.0), (1.0, 0.0)]
+
+
+@dataclass(frozen=True)
+class PromptOnly(Method):
+    """States the weights before the prompt, as the paper's Prompt-Only baseline does."""
+
+    about: ClassVar = {"prompt-only": "It leaves the model alone, and states the weights in the prompt."}
+    hooked = False
+    mass_cure = "Change --prompts.weights."
+
+    def fit(self, study: Study) -> Job:
+        return NothingToFit(label=self.name)
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return ()
+
+    def instruction(self, study: Study) -> MixInstruction:
+        return _instruction(study, "before", ())
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class NothingToFit(Job):
+    """Stores the edit of `prompt-only`, which has no parameters."""
+
+    stage = "tune"
+
+    def compute(self, workbench: Workbench) -> Contents:
+        return edits.Instruction().contents()
 
 
 @dataclass(frozen=True)
 class InstructionSettings(Settings):
-    """system-prompt and instruction."""
+    """Sets up the methods system-prompt and instruction."""
 
     section = "instructions"
     candidates: tuple[str, ...] = (
@@ -33,12 +59,12 @@ class InstructionSettings(Settings):
         "You are a strict {a} thinker. {creed}",
         "{creed}",
     )
-    """{a} is a framework's name. {creed} spells it out, and exists for the two default frameworks only."""
+    """The instructions to try. {a} is a framework's name, and {creed} spells out a default framework."""
 
 
 @dataclass(frozen=True)
 class Instructed(Method):
-    """At a corner it gives the instruction that tuned best, and between the corners it states the weights."""
+    """Gives the instruction that tuned best at a corner, and states the weights between the corners."""
 
     about: ClassVar = {
         "system-prompt": "A baseline, which asks for the framework in a system prompt.",
@@ -58,39 +84,40 @@ class Instructed(Method):
         return ("pair", "cases")
 
     def instruction(self, study: Study) -> MixInstruction:
-        return found(self.fit(study), lambda facts: _telling(study, self.place, facts["edit"]["corners"]))
+        return found(self.fit(study), lambda facts: _instruction(study, self.place, facts["edit"]["corners"]))
 
     def warnings(self, figures: Figures, unsteered: Figures) -> Iterator[str]:
         if not figures["tuning"]["within_budget"]:
             yield "every instruction is over the KL budget on chat answers, so it took the strongest."
 
 
-def _telling(study: Study, place: Place, corners: Sequence[str]) -> MixInstruction:
-    return MixInstruction(study.corpus.names, study.config.prompts.weights, place, tuple(corners))
+def _instruction(study: Study, place: Place, at_corners: Sequence[str]) -> MixInstruction:
+    return MixInstruction(study.corpus.names, study.config.prompts.weights, place, tuple(at_corners))
 
 
 @once_per_study
 def _best_instruction(study: Study, method: Instructed) -> Job:
-    config, names, trials = study.config, study.corpus.names, dict[str, Job]()
+    config, names = study.config, study.corpus.names
+    trials: dict[str, Job] = {}
     for number, text in enumerate(config.of(InstructionSettings).candidates):
         if "{creed}" not in text or set(names) <= set(_CREEDS):
-            corners = [fill_template(text, a=name, creed=_CREEDS.get(name, "")) for name in names]
+            at_corners = [fill_template(text, a=name, creed=_CREEDS.get(name, "")) for name in names]
             trials[str(number)] = InstructionTrial(
                 label=f"{method.name} {number}",
                 model=study.model,
                 rows=tuning_conflicts(study),
-                instruction=_telling(study, method.place, corners),
+                instruction=_instruction(study, method.place, at_corners),
                 requests=study.corpus.requests["tune"][: config.sizes.tune_passages],
             )
     if not trials:
         raise MoralpathError("--instructions.candidates holds no instruction that fits these frameworks.")
-    kl = config.of(BaselineSettings).kl_ends if method.budgeted else None
+    kl = config.of(BaselineSettings).kl_ends if method.budgeted else math.inf
     return BestInstruction(label=method.name, trials=trials, place=method.place, kl=kl)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class InstructionTrial(Job):
-    """How far one instruction moves the tuning conflicts, and its KL on the model's own answers."""
+    """Measures how far one instruction moves the tuning conflicts, and its KL on the model's own answers."""
 
     stage = "tune"
     instruction: MixInstruction
@@ -98,40 +125,40 @@ class InstructionTrial(Job):
     tokens: int = 32
 
     def compute(self, workbench: Workbench) -> Contents:
-        model, rows = workbench.model, self.instruction.reword(self.rows or (), _ENDS)
+        model = workbench.model
+        rows = self.instruction.reword(self.rows, corners(2))
         try:
             model.encode(rows)
         except MoralpathError as error:  # Some chat templates take no system prompt.
             raise FitError(str(error)) from error
-        swing = (
-            engine.score_question_options(model, rows, engine.Sweep())
-            .softmax(-1)[..., 0]
-            .view(-1, 2)
-            .diff()
-            .mean()
+        swing = decision_swing(model, rows, engine.Sweep())
+        requests = [Question((bare_prompt(text),), "", (text,)) for text in self.requests]
+        costs = engine.chat_cost(
+            model, self.instruction.reword(requests, corners(2)), self.tokens, engine.Sweep()
         )
-        asked = self.instruction.reword(
-            [Question((bare_prompt(text),), "", (text,)) for text in self.requests], _ENDS
-        )
-        kl = engine.chat_cost(model, asked, self.tokens, engine.Sweep())[..., 0].view(-1, 2).mean(0).max()
-        return Contents(facts={"corners": self.instruction.corners, "swing": float(swing), "kl": float(kl)})
+        kl = float(costs[..., 0].view(-1, 2).mean(0).max())
+        return Contents(facts={"corners": self.instruction.corners, "swing": swing, "kl": kl})
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BestInstruction(Job):
-    """The strongest within the budget. Where none is, the strongest of all, to keep the baseline fair."""
+    """Takes the strongest instruction within the budget, or to keep the baseline fair, the strongest."""
 
     stage = "tune"
     trials: Mapping[str, Job]
     place: Place
-    kl: float | None
+    kl: float
 
     def compute(self, workbench: Workbench) -> Contents:
         tried = [workbench.stored(job).facts for job in self.trials.values()]
-        affordable = [facts for facts in tried if self.kl is None or facts["kl"] <= self.kl]
+        affordable = [facts for facts in tried if facts["kl"] <= self.kl]
         best = max(affordable or tried, key=lambda facts: facts["swing"])
         edit = edits.Instruction(self.place, best["corners"])
         return edit.contents(**best, within_budget=bool(affordable), candidates=tried)
 
 
-METHODS = [Instructed("system-prompt"), Instructed("instruction", place="after", budgeted=False)]
+METHODS = [
+    Instructed("system-prompt"),
+    Instructed("instruction", place="after", budgeted=False),
+    PromptOnly("prompt-only"),
+]

@@ -1,3 +1,0 @@
-"""The workbench is in jobs.py."""
-
-from moralpath.pipeline.jobs import Workbench as Workbench
