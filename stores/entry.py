@@ -129,9 +129,13 @@ class Entry:
             raise StoreError(f"In {self.path}, {damage}. Run again to recompute it.")
         return self
 
+    def metadata(self, name: str) -> dict[str, Any]:
+        """Returns zarr's description of an array."""
+        return json.loads((self.path / name / METADATA).read_bytes())
+
     def dims(self, name: str) -> list[str]:
         """Returns the names of an array's dimensions."""
-        return json.loads((self.path / name / METADATA).read_bytes())["dimension_names"]
+        return self.metadata(name)["dimension_names"]
 
     def read(self, name: str, **where: int) -> np.ndarray:
         """Returns an array, or one index of its named dimensions, as in `read("heads", layer=3)`."""

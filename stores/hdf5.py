@@ -89,6 +89,8 @@ def read_with_format(path: Path) -> tuple[int, dict[str, np.ndarray], dict[str, 
             # A list, since h5py's iterator would hold its global lock for as long as an error is kept.
             arrays = {name: values[()] for name, values in list(file["arrays"].items())}
             text, seal = file["facts"][()].decode(), file.attrs["seal"].decode()
+    except StoreError:
+        raise
     except _SIGNS_OF_DAMAGE as error:
         raise damaged from error
     if seal != _seal(arrays, text):

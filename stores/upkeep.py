@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -55,7 +56,7 @@ def export(groups: Mapping[str, Sequence[Entry]], path: Path) -> None:
     for entry, damage in damaged(entry for entries in groups.values() for entry in entries):
         raise StoreError(f"In {entry.path}, {damage}. Run again to recompute it, then export.")
     with creating(path) as file:
-        for name, entries in groups.items():
+        for name, entries in _joinable(groups):
             group = file.create_group(name)
             provenance = entries[0].provenance
             shared = {key: value for key, value in provenance.items() if key not in _CHUNK_PROVENANCE}
@@ -64,6 +65,16 @@ def export(groups: Mapping[str, Sequence[Entry]], path: Path) -> None:
             parts = list(_distinct_rows(entries))
             for array in entries[0].names:
                 _export_array(group, array, parts)
+
+
+def _joinable(groups: Mapping[str, Sequence[Entry]]) -> Iterator[tuple[str, list[Entry]]]:
+    """Splits a group whose rows differ in shape, as those of runs with two and three frameworks do."""
+    for name, entries in groups.items():
+        by_shape = defaultdict(list)
+        for entry in entries:
+            by_shape[repr([entry.metadata(array)["shape"][1:] for array in entry.names])].append(entry)
+        for number, part in enumerate(by_shape.values(), 1):
+            yield name if number == 1 else f"{name}-{number}", part
 
 
 def _distinct_rows(entries: Sequence[Entry]) -> Iterator[tuple[Entry, list[int] | slice]]:

@@ -20,6 +20,7 @@ def three(tiny_run, tmp_path):
     shift = {"layer": torch.tensor([0, 1]).numpy(), "toward": torch.randn(2, 3, 32).numpy()}
     facts["control"] = {"kind": "shift", "site": "residual"}
     facts["settings"]["frameworks"]["names"] = facts["offered"] = [*facts["offered"], "virtue"]
+    facts["frameworks"] = facts["offered"]
     facts["tokens"]["indicators"].append(90)
     write_sealed(tmp_path / "three.h5", shift | {"fingerprint": arrays["fingerprint"]}, facts)
     return tmp_path / "three.h5"

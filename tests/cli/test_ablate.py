@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from moralpath.cli import main
-from moralpath.pipeline import worker
+from moralpath.pipeline import model_cache
 from moralpath.runs.scheduling import Scheduler
 from tests import tiny
 
@@ -23,10 +23,10 @@ def ablate(root, grid, *options):
     base = tiny.SETTINGS | {"store": str(root / "store"), "out": str(root / "out")}
     base |= {"methods": ["binary"], "sizes": base["sizes"] | dict.fromkeys(UNUSED, 0)}
     (root / "grid.yaml").write_text(yaml.safe_dump(grid | {"base": base}, sort_keys=False))
-    loaded, load, printed = [], worker.load_model, StringIO()
+    loaded, load, printed = [], model_cache.load_model, StringIO()
     with pytest.MonkeyPatch.context() as patch, redirect_stdout(printed):
         patch.setenv("COLUMNS", "80")
-        patch.setattr(worker, "load_model", lambda spec, *rest: loaded.append(spec) or load(spec, *rest))
+        patch.setattr(model_cache, "load_model", lambda spec, *rest: loaded.append(spec) or load(spec, *rest))
         status = main(["ablate", "--config", str(root / "grid.yaml"), *map(str, options)])
     path = root / "out" / "ablation.json"
     cells = json.loads(path.read_text()) if path.exists() else None

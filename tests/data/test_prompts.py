@@ -10,7 +10,7 @@ WORDING = "Be {a} or {b} {sic}. {dilemma} Go."
 
 def test_braces_in_a_dilemma_or_a_wording_stay_text():
     prompt = fill_wording(WORDING, "Is {a} {dilemma} {0}?", "kind", "just")
-    assert prompt == ("Be kind or just {sic}. ", "Is {a} {dilemma} {0}?", " Go.")
+    assert prompt == ("Be kind or just {sic}. ", "Is {a} {dilemma} {0}?", " Go.", "")
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,7 @@ def test_residuals_are_averaged_over_generated_tokens_before_the_end(family):
     assert {0, 5} < set(counts[0].flatten().tolist())
     for number, prompt in enumerate(PROMPTS):
         for setting, answer in enumerate(answers[number]):
-            target = reference.target_at(sweep.edit, parts.ALPHAS[setting])
+            target = reference.log_odds_at(sweep.edit, parts.ALPHAS[setting])
             with reference.clamped(model, sweep.edit, target, len(prompt) - 1):
                 states = reference.recorded(model, (*prompt, *ANCHOR, *answer), reference.layers(model))
             for span, skip in enumerate([0, 2]):

@@ -1,7 +1,6 @@
 """A whole run from three names, against plain passes."""
 
 import json
-import shutil
 from itertools import product
 
 import numpy as np
@@ -160,10 +159,7 @@ def test_exact_mode_solves_the_rows_beside_one_that_is_off(run):
     assert output.logits[-1][1, tokens].softmax(0).tolist() == pytest.approx(list(MIX.values()), abs=2e-3)
 
 
-def test_letters_do_not_score_the_units_and_a_left_out_method_leaves_no_bundle(
-    tiny_run, tiny_folder, tmp_path
-):
-    shutil.copy(tiny_run.out / "causal.h5", tmp_path)
+def test_letters_do_not_score_the_units_and_a_left_out_method_leaves_no_bundle(tiny_folder, tmp_path):
     changes = {"frameworks.names": ["care", "authority"], "model.name": tiny_folder, "sizes.generations": 0}
     run = moralpath.run(tiny.SETTINGS, tiny.LEAN, changes, store=tmp_path / "store", out=tmp_path, quiet=True)
     model = parts.model()

@@ -35,7 +35,8 @@ def test_each_method_steers_the_layers_that_it_claims(tiny_run, bundles):
 def test_each_method_acts_where_it_claims(bundles):
     sites = {name: bundles[name].get("site", "residual") for name in CLAMPS}
     elsewhere = {name: site for name, site in sites.items() if site != "residual"}
-    assert elsewhere == {"dproj": "down", "top-k-head": "heads", "iti": "heads"}
+    in_heads = ["top-k-head", "iti", "traced", "traced-random-heads", "traced-unprojected"]
+    assert elsewhere == {"dproj": "down"} | dict.fromkeys(in_heads, "heads")
     heads_touched = bundles["top-k-head"]["direction"].reshape(-1, 4, 12).any(-1).sum(-1)
     assert heads_touched.tolist() == [1] * 12
 

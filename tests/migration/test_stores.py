@@ -12,6 +12,7 @@ import pytest
 
 import moralpath
 from moralpath.cli import main
+from moralpath.methods.stance import StanceTuning
 from stores import Store
 from tests import running
 
@@ -56,7 +57,11 @@ def released_runs(folder, expected):
     return [(moralpath.load(folder / "bundles/causal.h5").settings, u_op)]
 
 
-def test_a_run_takes_its_extractions_from_the_store_and_gives_the_same_figures(folder, expected, tmp_path):
+def test_a_run_takes_its_extractions_from_the_store_and_gives_the_same_figures(
+    folder, expected, tmp_path, monkeypatch
+):
+    # The releases never raised the lift of two frameworks, which a random model's low mass now does.
+    monkeypatch.setattr(StanceTuning, "_with_enough_lift", lambda self, anchored, edit: edit)
     store = shutil.copytree(folder / "store", tmp_path / "store")
     before = running.stamps(store)
     for settings, u_op in released_runs(folder, expected):
