@@ -1,1 +1,3 @@
-VERSION = "0.1.0"
+"""The version of this release."""
+
+VERSION = "0.2.0"
