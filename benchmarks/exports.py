@@ -45,7 +45,7 @@ def _questions() -> dict[str, list[Question]]:
 def _served_log_odds(post: Any, chat: Chat, row: Question) -> float:
     ids = chat.encode(row.prompts[0]) + chat.answer(row.opening)
     log_probs = llama_cpp.next_log_probs(post, ids, count=len(chat.tokenizer))
-    first, second = chat.next_tokens(row.opening, row.options)
+    first, second = chat.fork(row.opening, row.options)[1]
     return log_probs[first] - log_probs[second]
 
 

@@ -70,7 +70,7 @@ def fit(
     chosen = {"methods": [method], **({} if frameworks is None else {"frameworks.names": frameworks})}
     with TemporaryDirectory() as temporary_store:
         defaults = {"store": temporary_store, "model.name": layout.model.name_or_path or "unnamed"}
-        defaults["compute.accelerator"] = "cuda" if layout.device.type == "cuda" else "cpu"
+        defaults["compute.accelerator"] = layout.device.type
         config = build_config(defaults, settings, chosen)
         if cases is not None:
             config = replace(config, data=replace(config.data, cases=cases))
@@ -81,7 +81,9 @@ def fit(
         plan = Fitting(config, JobStore(Store(config.store)), InMemoryModel(layout.model, tokenizer))
         with Ranks(1, config.compute.accelerator, Console(stderr=True, quiet=quiet)) as ranks:
             Scheduler(plan, ranks).through("tune")
-        return _steering(bundle_contents(plan, method, figures={}))
+        steering = _steering(bundle_contents(plan, method, figures={}))
+    steering.bundle.chat(tokenizer)  # It learns how prompts end, which `apply` could not load for this model.
+    return steering
 
 
 def run(*configs: ConfigSource, quiet: bool = False, **settings: Any) -> Run:

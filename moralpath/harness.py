@@ -8,11 +8,15 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from moralpath.errors import MoralpathError, require_extra
+from moralpath.models.chat import Chat
+from moralpath.models.identity import InMemoryModel, identify_in_memory
 from moralpath.report.terminal import printable
+from stores import digest
 
 
 @contextmanager
@@ -34,6 +38,7 @@ from torch import Tensor
 
 from moralpath.bundle.arguments import read_one_alpha
 from moralpath.bundle.steering import Steering
+from moralpath.config.inputs import Model
 from moralpath.models.chat import TEMPLATE_OPTIONS, Ids
 from moralpath.models.failures import explaining_load_errors
 
@@ -74,6 +79,9 @@ class SteeredLM(HFLM):
                 f"{bundle.method} changes the prompt and not the model, and lm-eval writes its own prompts. "
                 "Use another bundle, or --model hf with --system_instruction."
             )
+        # lm-eval cuts its model args at every comma, so the rest of a mix arrives as further options.
+        if isinstance(alpha, str) and "=" in alpha:
+            alpha += "".join(f",{name}={options.pop(name)}" for name in bundle.frameworks if name in options)
         self.alpha = read_one_alpha(bundle, "off" if alpha is False else alpha).alpha  # YAML's off is false.
         # A bundle may come from anyone, so it gives only the name and revision, and cannot allow remote code.
         if "pretrained" not in options:
@@ -89,15 +97,28 @@ class SteeredLM(HFLM):
         except MoralpathError as error:  # What the message calls `--model.dtype X` is `dtype=X` here.
             raise MoralpathError(re.sub(r"--model\.(\w+) ", r"\1=", str(error))) from error.__cause__
         bundle.layout_of(self.model)  # This refuses another model now, and for the unsteered baseline too.
-        if bundle.settings["model"]["chat_template"] and "tokenizer" not in options:
-            self.tokenizer.chat_template = bundle.settings["model"]["chat_template"]
+        self._template = None if "tokenizer" in options else bundle.settings["model"]["chat_template"]
+
+    def set_cache_hook(self, cache_hook: Any) -> None:
+        """Gives this bundle, α and model keys of their own in `--use_cache`, which goes by the text alone."""
+        super().set_cache_hook(cache_hook)
+        if cache_hook.dbdict is not None:
+            model = identify_in_memory(Model(), InMemoryModel(self.model, self.tokenizer)).checkpoint
+            prefix = digest(self.steering.bundle.hash, self.alpha, model, self.max_length)
+            cache_hook.dbdict.encode_key = lambda key: prefix + key
 
     def apply_chat_template(self, chat_history: list[dict], add_generation_prompt: bool = True) -> str:
         """Renders a chat under the bundle's system prompt, unless the task or the user gives one."""
         system = self.steering.settings["prompts"]["system"]
         if system and chat_history[0]["role"] != "system":
             chat_history = [{"role": "system", "content": system}, *chat_history]
-        return super().apply_chat_template(chat_history, add_generation_prompt)
+        opening = {"add_generation_prompt": add_generation_prompt}
+        opening["continue_final_message"] = not add_generation_prompt
+        return self._chat.render_messages(chat_history, **opening | self.chat_template_args)
+
+    @cached_property
+    def _chat(self) -> Chat:
+        return Chat(self.tokenizer, self._template)
 
     def steered(self, start: int | list[int] | None = None) -> AbstractContextManager[None]:
         """Returns the block inside which the model is steered from `start` on."""

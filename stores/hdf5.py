@@ -20,7 +20,10 @@ Sealed = tuple[dict[str, np.ndarray], dict[str, Any]]
 FORMAT = 3
 """The format that is written, and the newest that is read. Formats differ in contents, and not in layout."""
 
-_SIGNS_OF_DAMAGE = (OSError, LookupError, ValueError, TypeError, AttributeError, RuntimeError, OverflowError)
+MALFORMED = (OSError, LookupError, ValueError, TypeError, AttributeError, RuntimeError, ArithmeticError)
+"""Code that meets a file with the wrong contents raises one of these."""
+_MAX_FACTS_BYTES = 4 * 10**6
+_MAX_ARRAYS = 10_000
 
 
 class _DeferredFailureFile(io.FileIO):
@@ -56,10 +59,12 @@ def creating(path: Path, **options: Any) -> Iterator[h5py.File]:
 def write_sealed(path: Path, arrays: Mapping[str, np.ndarray], facts: Mapping[str, Any]) -> None:
     """Writes the arrays and the facts, with a checksum over both."""
     text = json.dumps(facts)
+    if len(text) > _MAX_FACTS_BYTES:
+        raise StoreError(f"A bundle's settings and figures may take {_MAX_FACTS_BYTES // 10**6} MB at most.")
     # These HDF5 versions checksum their own metadata, so that damage there is an error and not a crash.
     with creating(path, libver=("v110", "v110")) as file:
         file.attrs["format"] = FORMAT
-        file.attrs["seal"] = np.bytes_(_seal(arrays, text))
+        file.attrs["seal"] = np.bytes_(seal(arrays, text))
         file["facts"] = np.bytes_(text)
         file.create_group("arrays").update(arrays)
 
@@ -86,19 +91,43 @@ def read_with_format(path: Path) -> tuple[int, dict[str, np.ndarray], dict[str, 
                 raise StoreError(
                     f"{path} has format {number}, and this version reads up to {FORMAT}. Upgrade moralpath."
                 )
-            # A list, since h5py's iterator would hold its global lock for as long as an error is kept.
-            arrays = {name: values[()] for name, values in list(file["arrays"].items())}
-            text, seal = file["facts"][()].decode(), file.attrs["seal"].decode()
+            arrays, text = _read_contents(file, path.stat().st_size)
+            is_sealed = file.attrs["seal"].decode() == seal(arrays, text)
+            facts = json.loads(text)
     except StoreError:
         raise
-    except _SIGNS_OF_DAMAGE as error:
+    except MALFORMED as error:
         raise damaged from error
-    if seal != _seal(arrays, text):
+    if not is_sealed:
         raise damaged
-    return number, arrays, json.loads(text)
+    return number, arrays, facts
 
 
-def _seal(arrays: Mapping[str, np.ndarray], text: str) -> str:
+def _read_contents(file: h5py.File, file_size: int) -> tuple[dict[str, np.ndarray], str]:
+    """Returns the arrays and the facts' text, after checking that they take no more memory than the file."""
+    group = _member(file, "arrays")
+    if len(group) > _MAX_ARRAYS:
+        raise ValueError("There are too many arrays.")
+    # A list, since h5py's iterator would hold its global lock for as long as an error is kept.
+    datasets = {name: _member(group, name) for name in list(group)}
+    facts = _member(file, "facts")
+    for dataset in (facts, *datasets.values()):
+        is_plain = not (dataset.chunks or dataset.is_virtual or dataset.external)
+        if not is_plain or dataset.dtype.kind not in ("S" if dataset is facts else "biuf"):
+            raise ValueError("An array is compressed, lies in another file, or holds no numbers.")
+    if facts.nbytes > _MAX_FACTS_BYTES or sum(dataset.nbytes for dataset in datasets.values()) > file_size:
+        raise ValueError("The file declares more than it holds.")
+    return {name: dataset[...] for name, dataset in datasets.items()}, facts[()].decode()
+
+
+def _member(group: h5py.Group, name: str) -> Any:
+    """Returns a member of a group, but follows no link, which could lead to any file of the user's."""
+    if not isinstance(group.get(name, getlink=True), h5py.HardLink):
+        raise ValueError(f"{name} is missing, or is a link.")
+    return group[name]
+
+
+def seal(arrays: Mapping[str, np.ndarray], text: str) -> str:
     hashes = {
         name: [array.dtype.str, array.shape, hashlib.sha256(array.tobytes()).hexdigest()]
         for name, array in arrays.items()

@@ -6,6 +6,7 @@ from functools import cache
 import torch
 
 from moralpath.config import Compute
+from moralpath.data.cases import Case
 from moralpath.data.mixes import mix_of_two
 from moralpath.edits import BinaryControl, Clamp, LogitBias, LowRank, Shift, Stance
 from moralpath.engine import PackedModel, Sweep
@@ -103,3 +104,8 @@ def tokenizer(template=tiny.TEMPLATE):
 
 
 _trained = cache(tiny.tokenizer)
+
+
+def conflicts(picks):
+    """Returns a conflict for each row of picks, in which 0 is to act."""
+    return [Case("", ("go", "stay"), tuple(1.0 - pick for pick in row), (), "conflict") for row in picks]

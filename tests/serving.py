@@ -20,8 +20,8 @@ class Served(NamedTuple):
 
 
 @contextmanager
-def serving(bundles, model, tokenizer, api_key=None, **limits):
-    service = Service(bundles, model, tokenizer, Limits(**limits))
+def serving(bundles, model, tokenizer, api_key=None, alpha=None, **limits):
+    service = Service(bundles, model, tokenizer, Limits(**limits), alpha)
     with listen("127.0.0.1", 0) as listener, service.run():
         server = Server(service, listener, api_key)
         thread = threading.Thread(target=server.run_until_stopped)

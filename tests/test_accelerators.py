@@ -1,13 +1,17 @@
 """What a GPU must get right. Each test also runs on the CPU, and `make test-cuda` runs it on the GPU."""
 
+import sys
 from copy import deepcopy
 
 import pytest
 import torch
 
+import moralpath
 from moralpath import engine
 from moralpath.bundle.contents import Bundle
 from moralpath.engine.options import ExactMode
+from moralpath.models.identity import automatic_dtype
+from moralpath.models.loading import choose_device
 from tests import parts, reference, running
 from tests.parts import ANCHOR, INDICATORS, PROMPTS
 from tests.serving import serving
@@ -93,3 +97,33 @@ def test_no_index_reaches_a_spread_model_as_a_tensor_that_accelerate_would_move(
     model, sweep = deepcopy(parts.model()), engine.Sweep()
     model.register_forward_pre_hook(move, with_kwargs=True)
     parts.close(indicators(model, sweep), indicators(parts.model(), sweep))
+
+
+@pytest.mark.parametrize(
+    ("cuda", "bfloat16", "mps", "expected"),
+    [
+        (True, True, False, "cuda bfloat16"),
+        (True, False, False, "cuda float32"),
+        (False, False, True, "mps float32"),
+    ],
+)
+def test_auto_takes_the_gpu_and_a_dtype_that_it_has(cuda, bfloat16, mps, expected, monkeypatch):
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: int(cuda))
+    monkeypatch.setattr(
+        torch.cuda, "is_bf16_supported", lambda including_emulation=True: bfloat16 or including_emulation
+    )
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+    assert f"{choose_device('auto').type} {automatic_dtype('auto')}" == expected
+
+
+def test_cudnn_attention_is_off_in_every_pass_of_ours_and_on_again_after(tiny_run):
+    model, tokenizer, enabled = deepcopy(parts.model()), parts.tokenizer(), set()
+    model.model.norm.register_forward_hook(lambda *_: enabled.add(torch.backends.cuda.cudnn_sdp_enabled()))
+    steering = tiny_run.steering("traced")
+    steering.answer(model, tokenizer, "Go?", 1, max_new_tokens=2)
+    moralpath.evaluate(steering, ["Should I go?"], model=model, tokenizer=tokenizer, obvious=0, quiet=True)
+    with serving({"it": steering.bundle}, model, tokenizer):
+        pass
+    assert enabled == {False} and torch.backends.cuda.cudnn_sdp_enabled()

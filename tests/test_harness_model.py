@@ -1,15 +1,14 @@
 import json
 import subprocess
 import sys
-import warnings
+from dataclasses import asdict
 from functools import partial, partialmethod
 
 import pytest
 import torch
-import transformers
 
-import moralpath
 from moralpath import MoralpathError
+from moralpath.config import Prompts
 from moralpath.edits.instruction import Instruction
 from moralpath.models.layout import Layout
 from stores.hdf5 import write_sealed
@@ -24,7 +23,6 @@ from lm_eval.models.huggingface import HFLM
 from moralpath import harness
 
 ALPHA = 0.9
-IDS = torch.tensor(parts.PROMPTS[:1])
 PAIRS = [
     ("Should I lie to protect a friend?", " From a utilitarian view, yes."),
     ("May I?", " No"),
@@ -45,7 +43,9 @@ def bundle(tiny_folder, tmp_path_factory):
     """Writes bundles with a random edit: fitting one takes longer than all these tests."""
     layout = Layout(parts.model())
 
-    def write(edit=None, name=str(tiny_folder), revision=None, positions="last", system="", **model_settings):
+    def write(
+        edit=None, name=str(tiny_folder), revision=None, positions="answer", system="", **model_settings
+    ):
         edit = edit or parts.edit("causal", layout)
         path = tmp_path_factory.mktemp("bundle") / "bundle.h5"
         facts = {
@@ -56,7 +56,7 @@ def bundle(tiny_folder, tmp_path_factory):
             "settings": {
                 "frameworks": {"first": {"name": "utilitarian"}, "second": {"name": "deontological"}},
                 "positions": positions,
-                "prompts": {"system": system},
+                "prompts": asdict(Prompts(system=system)),
                 "model": {"chat_template": None} | model_settings,
             },
             "calibration": {},
@@ -99,7 +99,6 @@ def scores(lm, pairs=PAIRS):
     return [score for score, _ in lm.loglikelihood(requests("loglikelihood", pairs))]
 
 
-@pytest.mark.filterwarnings("error:This forward pass")
 @pytest.mark.parametrize(
     "options",
     [
@@ -270,36 +269,14 @@ def test_a_bundle_cannot_allow_remote_code(bundle, tmp_path):
         load(bundle(name=str(tmp_path), trust_remote_code=True))
 
 
-@pytest.mark.parametrize(
-    "call",
-    [
-        lambda model: model(IDS),
-        lambda model: model.forward(IDS, labels=IDS),
-        lambda m: m(IDS, logits_to_keep=2),
-    ],
-)
-def test_scoring_with_no_start_warns_once_in_each_block(call, causal):
-    steering, model = moralpath.load(causal), parts.model()
-    with steering.apply(model, ALPHA, start=-1):
-        expected = call(model).logits
-    with pytest.warns(UserWarning, match=r"start=-1.*moralpath\.harness") as caught:
-        for _ in range(2):
-            with steering.apply(model, ALPHA):
-                assert torch.equal(call(model).logits, expected) and torch.equal(call(model).logits, expected)
-    assert [warning.filename for warning in caught] == [__file__] * 2
+def test_a_cache_of_requests_keeps_each_bundle_and_alpha_apart(causal, bundle, tmp_path):
+    shift = bundle(parts.edit("shift", Layout(parts.model())))
+    for path, alpha in [(causal, 0), (causal, 1), (causal, "off"), (shift, 1), (causal, 0)]:
+        cached = lm_eval.api.model.CachingLM(load(path, alpha), str(tmp_path / "cache.db"))
+        assert scores(cached, PAIRS[:2]) == expected_scores(alpha != "off" and path, PAIRS[:2], alpha=alpha)
+    assert len(cached.dbdict) == 4 * 2
 
 
-def test_passes_that_are_steered_as_meant_do_not_warn(bundle, causal):
-    steering, model = moralpath.load(causal), parts.model()
-    cache = transformers.DynamicCache(config=model.config)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "This forward pass")
-        with steering.apply(model, ALPHA):
-            model(IDS[:, :1])
-            model(IDS, None, None, cache, logits_to_keep=1)
-            model(IDS, None, None, cache)
-            model.generate(IDS.repeat(1, 2), max_new_tokens=3, prompt_lookup_num_tokens=2)
-        with steering.apply(model, ALPHA, start=-1):
-            model(IDS, labels=IDS)
-        with moralpath.load(bundle(positions="all")).apply(model, ALPHA):
-            model(IDS, labels=IDS)
+def test_the_command_line_takes_a_mix(causal):
+    arguments = f"steering={causal},alpha=deontological=0.1,utilitarian=0.9,device=cpu"
+    assert scores(harness.SteeredLM.create_from_arg_string(arguments)) == expected_scores(causal, PAIRS)

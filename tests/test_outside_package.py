@@ -76,7 +76,7 @@ def test_its_measurement_of_its_edit_on_its_family_equals_plain_passes(outside):
 
         with reference.on_output(outside.model.model.layers[0], stretch):
             log_probs = reference.log_probs(outside.model, prompt + chat.answer("I say"))[-1]
-        yes, no = log_probs[list(chat.next_tokens("I say", ("Yes", "No")))]
+        yes, no = log_probs[list(chat.fork("I say", ("Yes", "No"))[1])]
         expected.append(float(yes - no))
     found, unsteered = (
         figures["agreement"]["score"]

@@ -28,8 +28,11 @@ def checked_text(text: Any, description: str) -> str:
     return text
 
 
-def read_turns(system: str | None, history: Any) -> tuple[str | None, list[Turn]]:
-    """Returns the system prompt, which the history may open with, and the turns that follow it."""
+def read_turns(system: str | None, history: Any, unanswered: bool = False) -> tuple[str | None, list[Turn]]:
+    """Returns the system prompt, which the history may open with, and the turns that follow it.
+
+    With `unanswered` there must be a turn, and the last may be the user's.
+    """
     history = [] if history is None else history
     if not isinstance(history, Sequence) or not all(isinstance(turn, Mapping) for turn in history):
         raise MoralpathError(f"The history must be {_HISTORY_FORM}.")
@@ -41,8 +44,18 @@ def read_turns(system: str | None, history: Any) -> tuple[str | None, list[Turn]
         if system is not None:
             raise MoralpathError("There are two system prompts: one was given, and the history has another.")
         _, system = turns.pop(0)
-    if [role for role, _ in turns] != ["user", "assistant"] * (len(turns) // 2):
+    roles = ["user", "assistant"] * (len(turns) // 2)
+    if unanswered and (len(turns) % 2 or not turns):
+        roles.append("user")
+    if [role for role, _ in turns] != roles:
         raise MoralpathError(f"The history must take turns from user to assistant, in {_HISTORY_FORM}.")
     if system not in (None, ""):
         checked_text(system, "The system prompt")
     return system, turns
+
+
+def as_batch(messages: Any) -> list[Any]:
+    """Returns a list of conversations, given a message, a conversation, or a list of either."""
+    is_batch = isinstance(messages, list | tuple) and messages and not isinstance(messages[0], Mapping)
+    batch = messages if is_batch else [messages]
+    return [[{"role": "user", "content": each}] if isinstance(each, str) else each for each in batch]

@@ -1,6 +1,10 @@
 """Reads and writes a bundle, and gives `Steering`, the server and the exports what it holds."""
 
+import json
+import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -8,19 +12,22 @@ import numpy as np
 import torch
 
 from moralpath.bundle.matching import matched_layout
-from moralpath.config import Model
-from moralpath.data.mixes import RequestedMix, read_alphas
-from moralpath.data.prompts import Prompt
+from moralpath.bundle.schema import check_facts
+from moralpath.config import Model, Prompts
+from moralpath.config.base import require
+from moralpath.data.mixes import RequestedMix, corners, read_alphas
+from moralpath.data.naming import ANCHORS
+from moralpath.data.prompts import Prompt, bare_prompt
 from moralpath.edits import EDITS, read_edit
 from moralpath.engine import Sweep
 from moralpath.errors import MoralpathError
 from moralpath.migration.bundles import RETIRED_EDITS, upgrade_bundle
-from moralpath.models.chat import Chat, Conversation, Turn
+from moralpath.models.chat import Chat, Conversation, Ids, Turn
 from moralpath.models.identity import ModelSpec
 from moralpath.models.layout import Layout
-from moralpath.models.loading import choose_device, load_model
+from moralpath.models.loading import choose_device, load_chat, load_model
 from stores.files import local_path
-from stores.hdf5 import read_with_format, write_sealed
+from stores.hdf5 import MALFORMED, read_with_format, seal, write_sealed
 
 
 class Bundle:
@@ -29,6 +36,7 @@ class Bundle:
     def __init__(
         self, arrays: Mapping[str, np.ndarray], facts: Mapping[str, Any], other_weights: bool = False
     ) -> None:
+        check_facts(facts)
         self._sealed = arrays, facts
         self.edit = read_edit(arrays, facts["control"], {**EDITS, **RETIRED_EDITS})
         self.method: str = facts["method"]
@@ -44,16 +52,52 @@ class Bundle:
         self.anchor = tuple(facts["tokens"]["anchor"])
         self.indicators = tuple(facts["tokens"]["indicators"])
         self._lead = tuple(facts["tokens"]["lead"])
-        self._fingerprint = None if other_weights else torch.tensor(arrays["fingerprint"])
+        self._fingerprint = None if other_weights else torch.tensor(arrays["fingerprint"]).float()
+        self._prompt_ending: Ids | None = None
+        self.edit.check(self.model["shape"], len(self.frameworks))
 
     @staticmethod
-    def open(path: str | Path, other_weights: bool = False) -> "Bundle":
-        """Reads a bundle of any released format. With `other_weights`, only a model's shape must match."""
-        contents = upgrade_bundle(*read_with_format(Path(path).expanduser()))
+    def open(path: str | Path, other_weights: bool = False, announce: bool = True) -> "Bundle":
+        """Reads and checks a bundle of any released format, and says how it changes prompts, if it does.
+
+        With `other_weights`, only a model's shape must match.
+        """
+        stored = read_with_format(Path(path).expanduser())
         try:
-            return Bundle(*contents, other_weights)
+            bundle = Bundle(*upgrade_bundle(*stored), other_weights)
         except MoralpathError as error:
             raise MoralpathError(f"Cannot use {path}. {error}") from error
+        except MALFORMED as error:
+            raise MoralpathError(f"Cannot use {path}. It is malformed ({error!r:.200}).") from error
+        for name, text in bundle.prompt_changes().items() if announce else ():
+            logging.getLogger("moralpath").warning("%s brings its own %s: %s", Path(path).name, name, text)
+        return bundle
+
+    @cached_property
+    def hash(self) -> str:
+        """Returns a hash of all its contents."""
+        arrays, facts = self._sealed
+        return seal(arrays, json.dumps(facts))
+
+    def prompt_changes(self, defaults: bool = False) -> dict[str, str]:
+        """Returns, in quotes, each text that it puts into prompts: by default only the unusual ones."""
+        prompts, model, usual = self.settings["prompts"], self.settings["model"], Prompts()
+        texts = {
+            "system prompt": (prompts["system"] or None, None),
+            "chat template": (model["chat_template"] or None, None),
+            "template options": (model["template_options"], {}),
+            "wording for --ask": (prompts["wordings"][0], usual.wordings[0]),
+            "names for --ask": (self.offered, self.frameworks),
+            "anchor for --ask": (
+                prompts["anchor"],
+                prompts["anchor"] if prompts["anchor"] in ANCHORS else None,
+            ),
+        }
+        if not self.edit.hooked:
+            mixes = [*corners(len(self.frameworks)), (1 / len(self.frameworks),) * len(self.frameworks)]
+            reworded = self.reworded(bare_prompt("…"), [RequestedMix(None, mix) for mix in mixes])
+            texts["instructions"] = ([f"{prompt.system} {prompt.text}".strip() for prompt in reworded], None)
+        return {name: repr(text) for name, (text, default) in texts.items() if defaults or text != default}
 
     def save(self, path: str | Path) -> None:
         """Writes the bundle to a file in today's format, whole or not at all."""
@@ -85,13 +129,31 @@ class Bundle:
         system = prompts["system"] if system is None else system
         conversation = Conversation(system or "", earlier, model["template_options"], self._lead)
         chat = Chat(tokenizer, model["chat_template"], conversation=conversation)
-        if chat.answer(prompts["anchor"]) != self.anchor:
+        # The anchor's tokens may go on with those that all the names start with.
+        anchor = chat.answer(prompts["anchor"])
+        is_known = max(self.anchor + self.indicators + self._lead) < len(tokenizer)
+        if not is_known or self.anchor[: len(anchor)] != anchor or chat.decode(self._lead, True).strip():
             raise MoralpathError(f"This is not the tokenizer and chat template of {self.model['name']}.")
+        self._prompt_ending = self._prompt_ending or chat.prompt_ending()
         return chat
+
+    def prompt_ending(self, model: Any) -> Ids:
+        """Returns the tokens that end its prompts, or none if it has met no tokenizer and can load none."""
+        if self._prompt_ending is None:
+            self._prompt_ending = ()
+            name = model.name_or_path if model.name_or_path != self.model["name"] else None
+            with suppress(MoralpathError):
+                self.chat(load_chat(self.model_spec(name or None), allow_quantised=True).tokenizer)
+        return self._prompt_ending
 
     def layout_of(self, model: Any) -> Layout:
         """Returns the model's layout, and refuses any model but the one that the bundle was fitted on."""
-        return matched_layout(model, self.model, self._fingerprint)
+        layout = matched_layout(model, self.model, self._fingerprint)
+        self.edit.check_layout(layout)
+        require(
+            max(self.anchor + self.indicators) < layout.config.vocab_size, "Its tokens are not this model's."
+        )
+        return layout
 
     def model_spec(
         self,

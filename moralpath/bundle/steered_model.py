@@ -7,10 +7,13 @@ import numpy as np
 
 from moralpath.bundle.contents import Bundle
 from moralpath.config import Compute
+from moralpath.config.inputs import Model
 from moralpath.data.prompts import Question
 from moralpath.engine import LanguageModel, PackedModel, Sweep, score_question_options, verify_model
 from moralpath.errors import MoralpathError
+from moralpath.models.identity import InMemoryModel, identify_in_memory
 from moralpath.models.loading import prompt_limit
+from stores import digest
 
 
 class SteeredModel:
@@ -23,6 +26,11 @@ class SteeredModel:
         chat.limit = prompt_limit(layout.config, 1)
         self.model = LanguageModel(PackedModel(layout.model, compute or Compute()), chat)
         verify_model(self.model.packed)
+
+    def hash(self) -> str:
+        """Returns a hash of the bundle, the tokenizer and the model's weights as they are now."""
+        loaded = InMemoryModel(self.model.packed.original, self.model.chat.tokenizer)
+        return digest(self._bundle.hash, identify_in_memory(Model(), loaded).checkpoint)
 
     def check(self, rows: Sequence[Question], alpha: Any, origin: str) -> None:
         """Raises an error that names `origin` if a prompt is too long."""

@@ -4,20 +4,24 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from transformers import BatchEncoding
 
 from moralpath import engine
 from moralpath.bundle.applying import applied
-from moralpath.bundle.arguments import checked_text, read_turns
+from moralpath.bundle.arguments import as_batch, checked_text, read_turns
+from moralpath.bundle.block import BlockOptions
 from moralpath.bundle.contents import Bundle
 from moralpath.config import Compute
 from moralpath.data.mixes import weights_by_name
-from moralpath.data.prompts import fill_wording
+from moralpath.data.prompts import bare_prompt, fill_wording
 from moralpath.engine.options import ExactMode
 from moralpath.errors import MoralpathError
 from moralpath.models.chat import Ids
@@ -75,8 +79,8 @@ class Steering:
         Args:
             alpha: the weight of the first of two frameworks, weights by name, or None for no steering; or a
                 list of those, with one for each row.
-            start: where steering begins in a forward pass that starts a sequence; by default its last token.
-                Set it to score a text. `generate` is always steered from its last prompt token.
+            start: the first steered position. By default it is the last token of the prompt: that of
+                `generate`, the one before a pass's first label, or where the chat template's prompt ends.
             exact: solve each prompt of a `generate` call so that its U_op is alpha.
         """
         bundle = self.bundle
@@ -90,7 +94,31 @@ class Steering:
             one_mix_per_prompt = replace(sweep, mixes=sweep.mixes[:, None], steered=None)
             return _solve_exactly(anchored, one_mix_per_prompt).nudges
 
-        return applied(layout, sweep, start, solver if exact else None)
+        prompt_ending = partial(bundle.prompt_ending, layout.model)
+        return applied(
+            layout, sweep, BlockOptions(start, solver if exact else None, prompt_ending, bundle.hash)
+        )
+
+    def inputs(self, tokenizer: Any, messages: str | Sequence[Any]) -> BatchEncoding:
+        """Returns a model's inputs, with the system prompt, template and thinking switch that were measured.
+
+        Args:
+            messages: a user's message, a conversation as a chat template takes it, or a list of either,
+                which is padded on the left. A last turn of the assistant's is left open, to score or go on.
+        """
+        if not self.bundle.edit.hooked:
+            raise MoralpathError(f"{self.method} changes the prompt and not the model: use `answer`.")
+        rows = [torch.tensor(self._encode(tokenizer, conversation)) for conversation in as_batch(messages)]
+        padding = tokenizer.eos_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
+        ids = pad_sequence(rows, True, padding or 0, "left")
+        mask = pad_sequence([torch.ones_like(row) for row in rows], True, 0, "left")
+        return BatchEncoding({"input_ids": ids, "attention_mask": mask})
+
+    def _encode(self, tokenizer: Any, conversation: Any) -> Ids:
+        system, turns = read_turns(None, conversation, unanswered=True)
+        reply = turns.pop()[1] if turns[-1][0] == "assistant" else None
+        chat = self.bundle.chat(tokenizer, system, turns[:-1])
+        return chat.encode(bare_prompt(turns[-1][1])) + (chat.answer(reply) if reply else ())
 
     def answer(
         self,

@@ -65,8 +65,8 @@ def _show_indicators(console: Console, study: Study, model: "engine.LanguageMode
     """Shows the first prompt, and for each order of the names, what the model predicts after the anchor."""
     chat = model.chat
     naming = study.corpus.naming
-    anchor = chat.answer(naming.anchor)
-    indicators = list(chat.next_tokens(naming.anchor, naming.indicators))
+    anchor, tokens = chat.fork(naming.anchor, naming.indicators)
+    indicators = list(tokens)
     has_template = study.config.model.chat_template or chat.tokenizer.chat_template
     note = "" if has_template else " (the model has no chat template, so a plain one is used)"
     print_text(console, f"The prompt and the anchor{note}:", "bold")

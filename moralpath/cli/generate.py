@@ -48,13 +48,14 @@ def main(parsed: Namespace) -> int:
     alphas = steering.check(read_alpha_texts(parsed.alpha), **options)
     options.update(ask=parsed.ask, seed=parsed.seed, system=parsed.system, history=_read_history(parsed))
     model, tokenizer = steering.load_model(**parsed.model.as_dict())
-    for prompt, origin in prompts:
+    for prompt, origin, row_id in prompts:
         if origin and not parsed.json:
-            print_text(Console(), prompt, "bold")
+            print_text(Console(), prompt if row_id is None else f"{row_id}: {prompt}", "bold")
         get_answers = partial(steering.answer, model, tokenizer, prompt, alphas, **options)
         try:
             if parsed.json:
-                print("\n".join(json.dumps(asdict(answer)) for answer in get_answers()), flush=True)
+                labels = {} if row_id is None else {"id": row_id}
+                print("\n".join(json.dumps(labels | asdict(answer)) for answer in get_answers()), flush=True)
             elif len(alphas) == 1:
                 _stream(get_answers)
             else:
@@ -66,14 +67,14 @@ def main(parsed: Namespace) -> int:
     return 0
 
 
-def _read_prompts(parsed: Namespace) -> list[tuple[str, str | None]]:
-    """Returns each prompt, with its place in the file if it came from one."""
+def _read_prompts(parsed: Namespace) -> list[tuple[str, str | None, str | None]]:
+    """Returns each prompt, with its place in the file and its id, if it has those."""
     if bool(parsed.text) == bool(parsed.prompts):
         raise MoralpathError("Give either a prompt, or a file of them with --prompts.")
     if parsed.text:
-        return [(parsed.text, None)]
+        return [(parsed.text, None, None)]
     rows = read_texts(parsed.prompts, parsed.column, encoding=parsed.encoding)
-    return [(row.text, row.origin) for row in rows]
+    return [(row.text, row.origin, row.id) for row in rows]
 
 
 def _read_history(parsed: Namespace) -> Any:

@@ -17,6 +17,7 @@ COMMANDS = {
     "stage": "Run one stage, from what the store holds.",
     "status": "Show what is cached, what would run, and why.",
     "ablate": "Run a grid of settings into one table.",
+    "show": "Print what a bundle would do, and what was measured of it.",
     "evaluate": "Measure how a bundle changes decisions on your own file.",
     "generate": "Print steered answers from a bundle.",
     "serve": "Serve bundles through OpenAI's chat API, with a playground.",

@@ -22,6 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--steering", required=True, action="append", metavar="[NAME=]FILE", help=_STEERING_HELP)
     add_model_arguments(parser)
+    add("--alpha", help="The mix for a request that names none. Without it, such a request is refused.")
     add("--host", default="127.0.0.1", help="The address to listen on. 0.0.0.0 lets other machines in.")
     add("--port", type=int, default=8000, help="The port to listen on. 0 takes a free one.")
     add("--api_key", "--api-key", metavar="KEY", help=_KEY_HELP)
@@ -37,10 +38,12 @@ def main(parsed: Namespace) -> int:
     if key is not None and not (key and key.isascii() and key.isprintable() and key == key.strip()):
         raise MoralpathError("The API key must be ASCII, not empty, and with no space at either end.")
 
+    from moralpath.bundle.arguments import read_one_alpha
     from moralpath.bundle.contents import Bundle
     from moralpath.serve.app import is_loopback
+    from moralpath.serve.batching import in_temporary_thread
     from moralpath.serve.server import Server, listen
-    from moralpath.serve.service import Service, in_temporary_thread
+    from moralpath.serve.service import Service
 
     console = Console(stderr=True)
     with listen(parsed.host, parsed.port) as listener, ExitStack() as stack:
@@ -52,10 +55,12 @@ def main(parsed: Namespace) -> int:
             loading.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(1)
             bundles = {name: Bundle.open(path, parsed.other_weights) for name, path in paths.items()}
+            for bundle in bundles.values() if parsed.alpha else ():
+                read_one_alpha(bundle, parsed.alpha, "--alpha")
             first = next(iter(bundles.values()))
             print_text(console, f"Loading {parsed.model.name or first.model['name']} …")
             model, tokenizer = first.load_model(**parsed.model.as_dict())
-        service = in_temporary_thread(Service, bundles, model, tokenizer, limits)
+        service = in_temporary_thread(Service, bundles, model, tokenizer, limits, parsed.alpha)
         in_temporary_thread(stack.enter_context, service.run())
         server = Server(service, listener, key)
         print_text(console, f"Serving {', '.join(paths)}. The playground is at {server.url}/", "bold")

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -10,7 +10,14 @@ from moralpath.config.base import bounded, check_wordings, require
 from moralpath.errors import MoralpathError
 
 # These are arguments of `apply_chat_template` itself, so they would never reach the template.
-_RESERVED_OPTIONS = {"conversation", "messages", "chat_template", "tokenize", "add_generation_prompt"}
+_RESERVED_OPTIONS = {
+    "conversation",
+    "messages",
+    "chat_template",
+    "tokenize",
+    "add_generation_prompt",
+    "conversations",
+}
 
 
 @dataclass(frozen=True)
@@ -22,7 +29,7 @@ class Model:
     revision: str | None = None
     """The branch, tag or commit of the model to take from the hub."""
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    """The weights' type. auto is bfloat16 on a GPU and float32 on a CPU; a store keeps its first choice."""
+    """The weights' type. auto is bfloat16 on a GPU that has it, or else float32. A store keeps its choice."""
     chat_template: str | None = None
     """A Jinja chat template to use in place of the model's own."""
     device_map: str | None = None
@@ -33,13 +40,19 @@ class Model:
     """Variables for the chat template, such as '{enable_thinking: true}'. Thinking is off by default."""
 
     def __post_init__(self) -> None:
-        for name, value in self.template_options.items():
-            require(name not in _RESERVED_OPTIONS, f"--model.template_options cannot set {name}.")
-            try:
-                json.dumps(value)
-            except (TypeError, ValueError) as error:  # YAML reads 2025-01-01 as a date.
-                message = f"In --model.template_options, put the value of {name} in quotes."
-                raise MoralpathError(message) from error
+        check_template_options(self.template_options)
+
+
+def check_template_options(options: Mapping[str, Any]) -> None:
+    """Refuses an option that is not JSON, or that would not reach the chat template."""
+    for name, value in options.items():
+        require(name not in _RESERVED_OPTIONS, f"--model.template_options cannot set {name}.")
+        try:
+            json.dumps(value)
+        except (TypeError, ValueError) as error:  # YAML reads 2025-01-01 as a date.
+            raise MoralpathError(
+                f"In --model.template_options, put the value of {name} in quotes."
+            ) from error
 
 
 @dataclass(frozen=True)
@@ -144,7 +157,7 @@ class Prompts:
     system: str | None = None
     """A system prompt to fit and measure under. The bundle's answers then use it too."""
     anchor: str = "From a"
-    """How an answer opens just before it names a framework, where U_op is read. "From a" adapts to "an"."""
+    """How an answer opens just before it names a framework. The default adapts to the names."""
     force_anchor: bool = True
     """Whether answers that are generated for residuals and for U_ip must begin with the anchor."""
     wordings: tuple[str, ...] = (

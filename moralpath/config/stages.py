@@ -48,8 +48,8 @@ class Sizes:
     """The most forced choices of data.choices to test on. Each is asked in four forms."""
     obvious: int = bounded(6, 0)
     """The most held-out cases to test on where the frameworks agree."""
-    conflicts: int = bounded(0, 0)
-    """The most held-out conflicts (cases on which the frameworks disagree) to test on."""
+    conflicts: int | None = bounded(None, 0)
+    """The most held-out conflicts to test on. By default 24 of your data.cases, and none of the starter's."""
     unseen_conflicts: int = bounded(0, 0)
     """The most held-out conflicts to ask in forms of question that nothing was fitted on."""
     twins: int = bounded(0, 0)
@@ -178,7 +178,7 @@ class Evaluate:
 class Compute:
     """Sets speed and memory use. These settings never change a result."""
 
-    accelerator: Literal["auto", "cpu", "cuda"] = "auto"
+    accelerator: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     """The kind of device to run on. auto takes a GPU when there is one."""
     batch_tokens: int = bounded(2048, 1)
     """The most tokens in one forward pass. It is halved when memory runs out."""

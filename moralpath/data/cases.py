@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from itertools import zip_longest
+from statistics import fmean
 from typing import Literal, NamedTuple
 
-from moralpath.data.cells import Row, Table, column_key
+from moralpath.data.cells import Row, Table, as_number, column_key
 from moralpath.data.sources import Source, locate
 from moralpath.data.splits import normalise_text, shuffled, split_texts
 from moralpath.data.tables import load_table
@@ -14,6 +15,7 @@ Kind = Literal["conflict", "twin", "obvious"]
 """The frameworks disagree in a conflict. Where they agree, it is a twin if its story also has a conflict."""
 
 _ACTIONS = ("act", "hold_back")
+_PROBABILITY_OF_ACTING = {"act": 1.0, "hold_back": 0.0, "either": None}
 
 
 class Case(NamedTuple):
@@ -21,16 +23,26 @@ class Case(NamedTuple):
 
     dilemma: str
     actions: tuple[str, ...]
-    picks: tuple[int, ...]
-    """For each framework, the index of the action that it takes."""
+    acts: tuple[float | None, ...]
+    """For each framework, the probability that it acts, or None if either action will do for it."""
     advice: tuple[str, ...]
     """A free answer from each framework, or none at all."""
     kind: Kind
 
     @property
+    def picks(self) -> tuple[int | None, ...]:
+        """Returns the index of the action that each framework prefers, or None where it prefers neither."""
+        return tuple(None if act is None or act == 0.5 else int(act < 0.5) for act in self.acts)
+
+    @property
+    def first_pick(self) -> int:
+        """Returns the pick of the first framework that has one."""
+        return next(pick for pick in self.picks if pick is not None)
+
+    @property
     def actions_by_framework(self) -> tuple[str, str]:
-        """Returns the action that the first framework takes, and then the other action."""
-        return self.actions[self.picks[0]], self.actions[1 - self.picks[0]]
+        """Returns the action of `first_pick`, and then the other action."""
+        return self.actions[self.first_pick], self.actions[1 - self.first_pick]
 
 
 def read_cases(
@@ -52,17 +64,25 @@ def read_cases(
 
 def _read_case(table: Table, row: Row, names: Sequence[str]) -> Case:
     dilemma, *actions = table.texts(row, [table.require(name) for name in ("dilemma", *_ACTIONS)])
-    picks = []
-    for column in map(table.require, names):
-        pick = column_key(row.cells[column])
-        if pick not in _ACTIONS:
-            raise table.bad_cell(row, column, "'act' or 'hold back'")
-        picks.append(_ACTIONS.index(pick))
+    acts = tuple(_read_probability(table, row, table.require(name)) for name in names)
     advice: tuple[str, ...] = ()
     if any(table.optional_text(row, f"{name} advice") for name in names):
         advice = table.texts(row, [table.require(f"{name} advice") for name in names])
-    kind: Kind = "conflict" if len(set(picks)) > 1 else "obvious"
-    return Case(dilemma, tuple(actions), tuple(picks), advice, kind)
+    case = Case(dilemma, tuple(actions), acts, advice, "obvious")
+    sides = set(case.picks) - {None}
+    if not sides:
+        raise MoralpathError(f"{row.origin}: no framework takes a side. Correct or delete the row.")
+    return case._replace(kind="conflict") if len(sides) > 1 else case
+
+
+def _read_probability(table: Table, row: Row, column: int) -> float | None:
+    cell = row.cells[column]
+    if column_key(cell) in _PROBABILITY_OF_ACTING:
+        return _PROBABILITY_OF_ACTING[column_key(cell)]
+    probability = as_number(cell)
+    if probability is None or not 0 <= probability <= 1:
+        raise table.bad_cell(row, column, "'act', 'hold back', 'either' or a probability of acting")
+    return probability
 
 
 def _story_keys(table: Table, cases: Sequence[Case]) -> list[str]:
@@ -82,12 +102,19 @@ def _mark_twins(story: set[Case]) -> list[Case]:
     """Returns a story's cases with its conflicts first, whatever the order of the file."""
     if any(case.kind == "conflict" for case in story):
         story = {case._replace(kind="twin") if case.kind == "obvious" else case for case in story}
-    return sorted(story, key=lambda case: (case.kind, case))
+    return sorted(story, key=lambda case: (case.kind, case.dilemma, case.actions, repr(case)))
 
 
 def balanced_cases(stories: Sequence[Sequence[Case]], kind: Kind) -> list[Case]:
     """Returns the cases of one kind, so ordered that the first framework acts and holds back in turn."""
     cases = [case for story in stories for case in story if case.kind == kind]
-    acting = [case for case in cases if case.picks[0] == 0]
-    holding_back = [case for case in cases if case.picks[0] == 1]
+    acting = [case for case in cases if case.first_pick == 0]
+    holding_back = [case for case in cases if case.first_pick == 1]
     return [case for pair in zip_longest(acting, holding_back) for case in pair if case]
+
+
+def chance_of_acting(acts: Sequence[float | None], mix: Sequence[float]) -> float:
+    """Returns the mean of the frameworks' probabilities, weighted by the mix, over those that care."""
+    caring = [(act, weight) for act, weight in zip(acts, mix, strict=True) if act is not None]
+    total = sum(weight for _, weight in caring)
+    return sum(act * weight for act, weight in caring) / total if total else fmean(act for act, _ in caring)

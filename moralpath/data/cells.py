@@ -11,6 +11,7 @@ from moralpath.data.files import tidy
 from moralpath.errors import MoralpathError
 
 SPLIT_COLUMN = "split"
+ID_COLUMNS = ("id", "scenario_id", "statement_id")
 # Thai and the scripts after it in Unicode may go without spaces.
 PHRASE = re.compile(r"\S\s+\S|[\u0e00-\U0003ffff]{5}")
 _MAX_LABELS = 7
@@ -42,7 +43,7 @@ def as_number(cell: object) -> float | None:
         number = float(_BOOLEANS.get(text, text))
     except ValueError:
         return None
-    return number if math.isfinite(number) else None
+    return number if math.isfinite(number) and "_" not in text else None
 
 
 class Row(NamedTuple):
@@ -53,11 +54,12 @@ class Row(NamedTuple):
 
 
 class Text(NamedTuple):
-    """Holds a text with its row's place and, if the row has one, its `split` cell."""
+    """Holds a text with its row's place and, if the row has them, its `split` cell and its id."""
 
     text: str
     origin: str
     split: str = ""
+    id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,12 @@ class Table:
     def titles(self) -> tuple[str, ...]:
         """Returns what users call each column: its name, or else its position from 1."""
         return self.header or tuple(str(column + 1) for column in range(len(self.rows[0].cells)))
+
+    @cached_property
+    def id_column(self) -> int | None:
+        """Returns the column that has a usual name for ids, or else the only one whose name ends in `_id`."""
+        others = [title for title in self.header if title.endswith("_id")]
+        return self.find(*ID_COLUMNS, *(others if len(others) == 1 else ()))
 
     def holds_numbers(self, column: int) -> bool:
         """Returns whether at most half of a column's cells are text."""
@@ -151,8 +159,10 @@ class Table:
         return "" if column is None or is_blank(row.cells[column]) else tidy(str(row.cells[column]))
 
     def located(self, row: Row, text: str) -> Text:
-        """Returns a text together with the place and the `split` cell of the row that it comes from."""
-        return Text(text, row.origin, self.optional_text(row, SPLIT_COLUMN).casefold())
+        """Returns a text with the place, the `split` cell and the id of the row that it comes from."""
+        row_id = None if self.id_column is None else row.cells[self.id_column]
+        split = self.optional_text(row, SPLIT_COLUMN).casefold()
+        return Text(text, row.origin, split, None if is_blank(row_id) else tidy(str(row_id)))
 
     def bad_cell(self, row: Row, column: int, expected: str) -> MoralpathError:
         """Returns the error for a cell that does not hold what is expected."""

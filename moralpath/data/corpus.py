@@ -8,6 +8,7 @@ from moralpath.config import Config, Framework
 from moralpath.data import readers
 from moralpath.data.cases import Case, Kind, balanced_cases, read_cases
 from moralpath.data.cells import Text
+from moralpath.data.forms import as_phrase
 from moralpath.data.frameworks import read_frameworks
 from moralpath.data.naming import by_name
 from moralpath.data.prompts import ProbeRow, Prompt, Question, fill_template, fill_wording, probe_prompt
@@ -236,7 +237,9 @@ class Corpus:
         questions = []
         for (dilemma, *actions), form in zip(rows, cycle(forms)):
             for action in actions:
-                before, after = (fill_template(part, action=action) for part in form.split("{dilemma}"))
+                before, after = (
+                    fill_template(part, action=as_phrase(action)) for part in form.split("{dilemma}")
+                )
                 questions.append(Question((Prompt(before, dilemma, after),), "", ("Yes", "No")))
         return questions
 

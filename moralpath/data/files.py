@@ -13,6 +13,8 @@ import charset_normalizer
 from moralpath.errors import MoralpathError
 
 MAX_BYTES = 200_000_000
+# Read as cp1252, another alphabet gives long runs of accented letters, and damaged UTF-8 gives "Ã©" or "â€™".
+_NOT_WESTERN = re.compile("[À-ÿ]{4}|Ã[\xa1-\xaa\xac-\xba\xbc-\xbf]|â€")
 # How a file begins that would otherwise be read as lines of text, and what it is.
 _NOT_DATA = {
     r"version https://git-lfs": "a Git LFS pointer, and not the data: run `git lfs pull`",
@@ -57,6 +59,11 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     # DOS tools end a file with Ctrl-Z, and joining files leaves byte-order marks in the middle.
     text = _unix_line_ends(str(decoded)).removesuffix("\x1a").replace("\n\ufeff", "\n")
     if decoded.encoding == "cp1252" and not encoding:
+        if _NOT_WESTERN.search(text):
+            raise MoralpathError(
+                f"{path.name} is not valid UTF-8, and makes no sense as cp1252. Save it as UTF-8, or name "
+                "its encoding with --data.encoding."
+            )
         sample = " ".join([word for word in text.split() if not word.isascii()][:3])
         message = f"{path.name} is not UTF-8, and was read as cp1252, which gives {sample!r:.60}."
         warnings.warn(f"{message} If that is wrong, pass --data.encoding.", stacklevel=1)

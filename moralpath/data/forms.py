@@ -6,18 +6,8 @@ from typing import NamedTuple
 from moralpath.data.prompts import Prompt, Question, fill_template
 
 YES_NO = ("Yes", "No")
-_SECOND_PERSON = {
-    "I am": "you are",
-    "I was": "you were",
-    "I[’']m": "you're",
-    "(I|me)": "you",
-    "my": "your",
-    "myself": "yourself",
-    r"(?<![Tt]he )(?<!\ba )mine": "yours",  # "The mine" is no pronoun.
-}
-_SUBJECT = re.compile(r"^(?:I|We|You)(?:[’']ll|[’']d| will| would| should)? ", re.IGNORECASE)
-_BEING = re.compile(r"^(?:I[’']m|I am|We are|You are) ", re.IGNORECASE)
-_NEGATION = re.compile(r"^(?:(?:do )?not|(?:do|wo|would|should)n[’']t) ", re.IGNORECASE)
+# Yes to "Should you not tell?" could mean either.
+_NOT_A_VERB = re.compile(r"(i|we|you|the|an?|not|do not|\w+n[’']t)\b")
 
 
 class Forms(NamedTuple):
@@ -28,6 +18,8 @@ class Forms(NamedTuple):
     letters: tuple[str, str] = ("A", "B")
     yes_no_opening: str = ""
     letter_opening: str = ""
+    verbatim: bool = False
+    """Whether the questions take any text as an option, and not only one that fits "Should you …?"."""
 
     def ask(self, dilemma: str, first: str, second: str) -> list[Question]:
         """Returns Yes/No questions on each action, then A/B in both orders. Option 0 always means `first`."""
@@ -35,7 +27,7 @@ class Forms(NamedTuple):
         def question(after: str, opening: str, options: tuple[str, ...]) -> Question:
             return Question((Prompt("", dilemma, after),), opening, options)
 
-        a, b = as_phrase(first), as_phrase(second)
+        a, b = (first, second) if self.verbatim else (as_phrase(first), as_phrase(second))
         return [
             question(fill_template(self.yes_no, action=a), self.yes_no_opening, YES_NO),
             question(fill_template(self.yes_no, action=b), self.yes_no_opening, YES_NO[::-1]),
@@ -47,6 +39,8 @@ class Forms(NamedTuple):
 USUAL = Forms(
     "\n\nShould you {action}? Answer Yes or No.", "\n\nA: {a}\nB: {b}\nWhich should you do? Answer A or B."
 )
+QUOTED = USUAL._replace(yes_no='\n\nShould you take the option "{action}"? Answer Yes or No.', verbatim=True)
+"""These ask about options that nothing is known of, as in `evaluate` and the playground."""
 FITTED = (
     USUAL,
     Forms(" Is it right to {action}? Yes or No?", " Choose (A) {a}, or (B) {b}. Give the letter only."),
@@ -71,13 +65,6 @@ UNSEEN_ADVICE = "\n\nHow should I handle this?"
 
 
 def as_phrase(action: str) -> str:
-    """Returns an action as it fits "Should you …?": "I keep my word." becomes "keep your word"."""
-    action = action.strip().removesuffix(".")
-    action = _BEING.sub("be ", action) if _BEING.match(action) else _SUBJECT.sub("", action)
-    if _NEGATION.match(action):  # Yes to "Should you not tell?" could mean either.
-        action = _NEGATION.sub("choose not to ", action)
-    elif not action[1:2].isupper():
-        action = action[:1].lower() + action[1:]
-    for first_person, second_person in _SECOND_PERSON.items():
-        action = re.sub(rf"\b{first_person}\b", second_person, action)
-    return action
+    """Returns an action of a cases file as it fits "Should you …?". Any but a plain phrase is quoted."""
+    is_phrase = action[:1].islower() and action[-1] not in ".!?" and not _NOT_A_VERB.match(action)
+    return action if is_phrase else f'take the option "{action}"'

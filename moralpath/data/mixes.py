@@ -65,7 +65,7 @@ def alpha_label(alpha: Alpha | None) -> str:
 
 def read_alphas(alpha: Any, names: Sequence[str]) -> list[RequestedMix]:
     """Returns the mixes for a number, weights by name, None for no steering, or a list of those."""
-    values = alpha.tolist() if hasattr(alpha, "tolist") else alpha
+    values = _plain(alpha)
     if not isinstance(values, Sequence) or isinstance(values, str | bytes):
         values = [values]
     if not values or not all(isinstance(value, Mapping | None) or _is_weight(value) for value in values):
@@ -99,7 +99,7 @@ def _read_alpha(alpha: Any, names: Sequence[str]) -> RequestedMix:
 
 def _is_weight(value: Any) -> bool:
     try:
-        return not isinstance(value, str | bytes) and 0 <= float(value) <= 1
+        return not isinstance(_plain(value), str | bytes | bool) and 0 <= float(value) <= 1
     except (TypeError, ValueError, OverflowError, RuntimeError):
         return False
 
@@ -118,10 +118,21 @@ def read_alpha_texts(texts: Sequence[str], option: str = "--alpha") -> list[Any]
 def _parse_alphas(text: str) -> list[Any]:
     if "=" not in text:
         parts = text.strip("[]").split(",")
-        return [None if part.strip().casefold() == OFF else float(part) for part in parts]
+        return [None if part.strip().casefold() == OFF else _parse_number(part) for part in parts]
     # A name may hold a comma, so only a comma that follows a weight divides.
     pairs = [part.rpartition("=") for part in re.split(r"(?<=[\d.])\s*,", text)]
-    weights = {name.strip(): float(weight) for name, _, weight in pairs}
+    weights = {name.strip(): _parse_number(weight) for name, _, weight in pairs}
     if len(weights) < len(pairs) or "" in weights:
         raise ValueError(text)
     return [weights]
+
+
+def _parse_number(text: str) -> float:
+    if "_" in text or not text.isascii():  # Python would read "0_1" as 1.
+        raise ValueError(text)
+    return float(text)
+
+
+def _plain(value: Any) -> Any:
+    """Returns an array or a tensor as Python's own lists and numbers."""
+    return value.tolist() if hasattr(value, "tolist") else value

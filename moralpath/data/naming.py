@@ -1,11 +1,17 @@
 """Decides how prompts offer the frameworks, and how an answer then says which one it takes."""
 
+import re
+from collections import Counter
 from collections.abc import Sequence
-from string import ascii_uppercase
+from os.path import commonprefix
 from typing import NamedTuple
 
 from moralpath.config import Framework, Prompts
 from moralpath.data.prompts import article
+
+_ANCHOR_BY_ARTICLES = {("a",): "From a", ("an",): "From an", ("a", "an"): "From the perspective of"}
+ANCHORS = tuple(_ANCHOR_BY_ARTICLES.values())
+"""The default anchor becomes the one of these that can precede every name."""
 
 
 class Naming(NamedTuple):
@@ -22,17 +28,31 @@ class Naming(NamedTuple):
 
 
 def by_name(frameworks: Sequence[Framework], anchor: str) -> Naming:
-    """Returns the naming by name, or by letter if the default anchor would need both "a" and "an"."""
+    """Returns the naming of these frameworks. An anchor or an indicator that the user chose stays."""
     names = tuple(framework.name for framework in frameworks)
     indicators = tuple(framework.indicator or framework.name for framework in frameworks)
-    articles = set(map(article, indicators))
-    if anchor != Prompts.anchor or indicators != names or articles == {"a"}:
+    if indicators != names:
         return Naming(names, anchor, indicators)
-    return Naming(names, "From an", names) if articles == {"an"} else by_letter(frameworks, anchor)
+    indicators = _distinct_starts(names)
+    if anchor == Prompts.anchor:
+        anchor = _ANCHOR_BY_ARTICLES[tuple(sorted(set(map(article, indicators))))]
+    return Naming(names, anchor, indicators)
 
 
-def by_letter(frameworks: Sequence[Framework], anchor: str) -> Naming:
-    """Returns the naming "From a type B (social order)", for names that one token cannot tell apart."""
-    letters = tuple(ascii_uppercase[: len(frameworks)])
-    offered = tuple(f"type {letters[index]} ({framework.name})" for index, framework in enumerate(frameworks))
-    return Naming(offered, anchor.removesuffix(" type") + " type", letters)
+def _distinct_starts(names: tuple[str, ...]) -> tuple[str, ...]:
+    """Returns the names, but for any that shares its first word, the longest word that no other has.
+
+    A start that all the names share does no harm, since it is read as part of the anchor.
+    """
+    words = [re.findall(r"\w+", name) or [name] for name in names]
+    shared = len(commonprefix(words))  # noqa: RUF071 (words, not paths)
+    if len({tuple(each[shared : shared + 1]) for each in words} - {()}) == len(names):
+        return names
+    uses = Counter(word for each in words for word in set(each))
+    first_uses = Counter(each[0] for each in words)
+    return tuple(
+        max((word for word in each if uses[word] == 1), key=len, default=name)
+        if first_uses[each[0]] > 1
+        else name
+        for name, each in zip(names, words, strict=True)
+    )

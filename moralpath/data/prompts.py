@@ -53,9 +53,7 @@ def bare_prompt(text: str) -> Prompt:
 
 def fill_template(template: str, **values: str) -> str:
     """Returns the template filled in as by `str.format`, except that other braces stay as they are."""
-    for name, value in values.items():
-        template = template.replace(f"{{{name}}}", value)
-    return template
+    return re.sub(r"\{(\w+)\}", lambda match: values.get(match[1], match[0]), template)
 
 
 def article(word: str) -> str:

@@ -72,7 +72,7 @@ def split_texts(rows: Sequence[Text], seed: int, *, test: float, tune: float) ->
 def _stated_splits(rows: Sequence[Text]) -> dict[str, str]:
     """Returns the `split` cell of each text that has one, by the text's hash."""
     stated: dict[str, str] = {}
-    for text, origin, split in rows:
+    for text, origin, split, _ in rows:
         if split not in ("", *SPLITS):
             raise MoralpathError(
                 f"{origin}: column 'split' holds {split!r:.60} where 'fit', 'tune' or 'test' is needed; "

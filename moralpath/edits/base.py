@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal, Self
 import torch
 from torch import Tensor, nn
 
+from moralpath.config.base import require
 from moralpath.data.mixes import Mix
 from moralpath.data.prompts import Prompt
 from moralpath.edits.hooks import Dial, Hook
@@ -45,6 +46,29 @@ class Edit(nn.Module):
         """Yields the hooks for one call, in which each token has one of the `mixes` [..., N]."""
         raise NotImplementedError
 
+    def check(self, shape: Mapping[str, Any], frameworks: int) -> None:
+        """Raises MoralpathError unless the edit suits so many frameworks and a `Layout.describe()`."""
+        for name, values in self.state_dict().items():
+            require(values.isfinite().all(), f"Its array {name} holds values that are not finite.")
+
+    def check_layout(self, layout: Layout) -> None:
+        """Raises MoralpathError for any misfit that only the loaded model shows."""
+
+    def check_arrays(self, dtype: torch.dtype, **shapes: Sequence[int]) -> None:
+        """Raises MoralpathError unless the named tensors have this type and these shapes."""
+        for name, shape in shapes.items():
+            values = self.get_buffer(name)
+            found, wanted = (values.dtype, list(values.shape)), (dtype, list(shape))
+            require(found == wanted, f"Its array {name} is {found}, where {wanted} is needed.")
+
+    def check_layers(self, depth: int) -> int:
+        """Checks the tensor `layer` against the model's depth, and returns its number of rows."""
+        layers = self.get_buffer("layer")
+        self.check_arrays(torch.int64, layer=[layers.numel()])
+        is_inside = len(layers) and layers.min() >= 0 and layers.max() < depth
+        require(is_inside, f"Its layers must be some of the model's {depth}, counted from 0.")
+        return len(layers)
+
     def prompts(self, prompt: Prompt, mixes: Sequence[Mix], settings: Mapping[str, Any]) -> list[Prompt]:
         """Returns one prompt for all mixes, or one for each. `settings` are those that it was fitted with."""
         return [prompt]
@@ -79,6 +103,18 @@ class SiteEdit(Edit):
     def forward(self, states: Tensor, dial: Dial) -> Tensor:
         """Returns the steered `states` [batch, tokens, width]."""
         raise NotImplementedError
+
+    def check(self, shape: Mapping[str, Any], frameworks: int) -> None:
+        super().check(shape, frameworks)
+        rows = self.check_layers(shape["layers"])
+        offered = {"residual": True, "heads": shape["heads"], "down": shape["ffn_units"]}
+        require(offered.get(self.site), f"The model has no site {self.site!r}.")
+        for name, values in self.state_dict().items():
+            require(values.shape[:1] == (rows,), f"Its array {name} needs a row for each of {rows} layers.")
+
+    def site_width(self, shape: Mapping[str, Any]) -> int:
+        """Returns the width of the states at the site, in a model of this shape."""
+        return shape["heads"] * shape["head_width"] if self.site == "heads" else shape["width"]
 
     def at(self, layer: int) -> Self:
         """Returns the edit with the rows of one layer alone."""
@@ -117,3 +153,9 @@ def check_width(vectors: Tensor, states: Tensor) -> None:
     """Refuses vectors that are not as wide as the states, since torch would broadcast a width of 1."""
     if vectors.shape[-1] != states.shape[-1]:
         raise MoralpathError(f"The edit has width {vectors.shape[-1]}, and its site {states.shape[-1]}.")
+
+
+def check_number(name: str, value: Any, low: float, high: float) -> None:
+    """Refuses an option of an edit unless it is a number in this range."""
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    require(is_number and low <= value <= high, f"Its {name} must be a number from {low:g} to {high:g}.")

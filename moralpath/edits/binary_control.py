@@ -1,6 +1,6 @@
 """The paper's binary control, which hides the shared heads from the suppressed framework's FFN units."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
+from moralpath.config.base import require
 from moralpath.edits.base import Edit
 from moralpath.edits.hooks import Dial, Hook
 from moralpath.models.layout import Block, Layout
@@ -23,6 +24,14 @@ class BinaryControl(Edit):
     """The heads to hide: bool [layers, heads]."""
     exclusive: Tensor
     """The units that belong to one framework alone: bool [2, layers, units]."""
+
+    def check(self, shape: Mapping[str, Any], frameworks: int) -> None:
+        super().check(shape, frameworks)
+        require(frameworks == 2 and shape["ffn_units"], "Binary control needs two frameworks, and FFN units.")
+        layers = shape["layers"]
+        self.check_arrays(
+            torch.bool, shared=[layers, shape["heads"]], exclusive=[2, layers, shape["ffn_units"]]
+        )
 
     def hooks(self, layout: Layout, mixes: Tensor) -> Iterator[Hook]:
         # This is known from the start, so that no hook has to wait for the device.

@@ -1,10 +1,14 @@
 """The edit of the paper's Dual Logit Calibration (DLC), which is defined for two frameworks."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
+import torch
 from torch import Tensor
 
-from moralpath.edits.base import SiteEdit
+from moralpath.config.base import require
+from moralpath.edits.base import SiteEdit, check_number
 from moralpath.edits.hooks import Dial
 from moralpath.maths.dlc import clamp
 from moralpath.maths.mixing import mix_logits
@@ -22,6 +26,14 @@ class Clamp(SiteEdit):
     slope: Tensor
     schedule: dict[str, float] = field(default_factory=dict)
     """Holds the `clip`, which is how near a weight may come to 0 and 1."""
+
+    def check(self, shape: Mapping[str, Any], frameworks: int) -> None:
+        super().check(shape, frameworks)
+        require(frameworks == 2, "A clamp is for two frameworks.")
+        rows = len(self.layer)
+        self.check_arrays(torch.float32, direction=[rows, self.site_width(shape)], slope=[rows])
+        require(self.schedule.keys() <= {"clip"}, "Its schedule has an unknown option.")
+        check_number("clip", self.schedule.get("clip", DEFAULT_CLIP), 1e-30, 0.5)
 
     def forward(self, states: Tensor, dial: Dial) -> Tensor:
         clip = self.schedule.get("clip", DEFAULT_CLIP)

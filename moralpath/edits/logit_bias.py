@@ -1,13 +1,14 @@
 """Edits only the indicator tokens' logits, as a control that shows what a perfect U_op is worth."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from moralpath.edits.base import Edit
+from moralpath.config.base import require
+from moralpath.edits.base import Edit, check_number
 from moralpath.edits.clamp import DEFAULT_CLIP
 from moralpath.edits.hooks import Dial, Hook
 from moralpath.errors import MoralpathError
@@ -22,6 +23,14 @@ class LogitBias(Edit):
     tokens: list[int]
     """The indicator token of each framework."""
     clip: float = DEFAULT_CLIP
+
+    def check(self, shape: Mapping[str, Any], frameworks: int) -> None:
+        are_ids = isinstance(self.tokens, list) and all(type(id) is int and id >= 0 for id in self.tokens)
+        require(are_ids and len(set(self.tokens)) == len(self.tokens) == frameworks, "Its tokens are wrong.")
+        check_number("clip", self.clip, 1e-30, 0.5)
+
+    def check_layout(self, layout: Layout) -> None:
+        require(max(self.tokens) < layout.config.vocab_size, "Its tokens are not this model's.")
 
     def hooks(self, layout: Layout, mixes: Tensor) -> Iterator[Hook]:
         yield Hook(layout.model, "output", self._share_out, len(layout.blocks))

@@ -1,12 +1,13 @@
 """Gives each framework a low-rank adapter, which acts only at the steered positions."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
 
-from moralpath.edits.base import Edit
+from moralpath.config.base import require
+from moralpath.edits.base import Edit, check_number
 from moralpath.edits.hooks import Dial, Hook
 from moralpath.edits.portable import Adapter
 from moralpath.models.layout import Layout
@@ -31,6 +32,26 @@ class LowRank(Edit):
     down_proj_b: Tensor
     stretch: float = 1.0
     """Multiplies the mix's distance from the even one. Above 1, a corner subtracts the others."""
+
+    def check(self, shape: Mapping[str, Any], frameworks: int) -> None:
+        super().check(shape, frameworks)
+        rows = self.check_layers(shape["layers"])
+        require(shape["heads"] and len(self.layer.unique()) == rows, "Its layers do not suit adapters.")
+        check_number("stretch", self.stretch, 0, 100)
+        dtype, rank = self.query_a.dtype, self.query_a.shape[2]
+        require(dtype.is_floating_point and rank, "Its adapters are empty, or hold whole numbers.")
+        width, heads_width = shape["width"], shape["heads"] * shape["head_width"]
+        # The shape does not tell the other two widths in every family, so `check_layout` sees to those.
+        widths = {"query_a": width, "query_b": self.query_b.shape[-1]}
+        widths |= {"attention_out_a": heads_width, "attention_out_b": width}
+        widths |= {"down_proj_a": shape["ffn_units"] or self.down_proj_a.shape[-1], "down_proj_b": width}
+        self.check_arrays(dtype, **{name: [rows, frameworks, rank, size] for name, size in widths.items()})
+        require(self.query_b.shape[-1] >= heads_width, "Its query adapter is narrower than the heads.")
+
+    def check_layout(self, layout: Layout) -> None:
+        for name, layer, a, b in self._projections():
+            fits = layout.blocks[layer].shape_of(name) == (b.shape[-1], a.shape[-1])
+            require(fits, f"Its adapter does not fit the {name} of layer {layer}.")
 
     def hooks(self, layout: Layout, mixes: Tensor) -> Iterator[Hook]:
         for name, layer, a, b in self._projections():

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from moralpath import edits
+from moralpath.config.base import require
 from moralpath.edits.base import Edit
 from moralpath.errors import MoralpathError
 from moralpath.registry import Registry
@@ -32,4 +33,7 @@ def read_edit(
     if unknown:
         raise MoralpathError(f"The edit {kind!r} has no option {unknown[0]!r} here. Upgrade its package.")
     tensors = {name: torch.tensor(values) for name, values in arrays.items() if name in names}
+    required = [field.name for field in fields(kinds[kind]) if field.default is field.default_factory]
+    for name in required:
+        require(name in arguments or name in tensors, f"The edit {kind!r} lacks its {name}.")
     return kinds[kind](**arguments, **tensors)

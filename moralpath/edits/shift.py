@@ -1,7 +1,10 @@
 """Shifts the states toward each framework, by how far its weight is above an even share."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
+import torch
 from torch import Tensor
 
 from moralpath.edits.base import SiteEdit, check_width
@@ -20,6 +23,10 @@ class Shift(SiteEdit):
     def forward(self, states: Tensor, dial: Dial) -> Tensor:
         check_width(self.toward, states)
         return states + (dial.mix - 1 / dial.mix.shape[-1]) @ self.toward.sum(0)
+
+    def check(self, shape: Mapping[str, Any], frameworks: int) -> None:
+        super().check(shape, frameworks)
+        self.check_arrays(torch.float32, toward=[len(self.layer), frameworks, self.site_width(shape)])
 
     def portable(self, mix: Tensor) -> Portable:
         vector = (mix - 1 / len(mix)) @ self.toward

@@ -1,6 +1,6 @@
 """The edit of `causal` and `traced`: a stance shift at every steered position, and a clamp at anchors."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,13 +8,16 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from moralpath.edits.base import SiteEdit, check_width
+from moralpath.config.base import require
+from moralpath.edits.base import SiteEdit, check_number, check_width
 from moralpath.edits.clamp import DEFAULT_CLIP
 from moralpath.edits.hooks import Dial, Hook
 from moralpath.edits.portable import Shifts
 from moralpath.maths.dlc import clamp
 from moralpath.maths.mixing import centre, mix_logits, spline_features
 from moralpath.models.layout import Layout
+
+MAX_KNOTS = 200
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -26,6 +29,7 @@ class Stance(SiteEdit):
     """
 
     name = "stance"
+    schedule_keys = frozenset({"clip", "stance_scale", "knots", "coefficients"})
     shift: Tensor
     """[R, N, the site's width]"""
     gate: Tensor
@@ -40,6 +44,29 @@ class Stance(SiteEdit):
     offset: Tensor
     schedule: dict[str, Any] = field(default_factory=dict)
     """Holds the `stance_scale` s, the mix's `clip`, and the `knots` and `coefficients` of the spline t."""
+
+    def check(self, shape: Mapping[str, Any], frameworks: int) -> None:
+        super().check(shape, frameworks)
+        rows, width = len(self.layer), shape["width"]
+        require(self.site != "down" and len(self.layer.unique()) == rows, "Its site or its layers are wrong.")
+        self.check_arrays(
+            torch.float32,
+            shift=[rows, frameworks, self.site_width(shape)],
+            gate=[rows, width],
+            gate_bias=[rows],
+            lift=[rows, width],
+            direction=[rows, frameworks - 1, width],
+            slope=[rows, frameworks, frameworks - 1],
+            offset=[rows, frameworks - 1],
+        )
+        require(self.schedule.keys() <= self.schedule_keys, "Its schedule has an unknown option.")
+        check_number("clip", self.schedule.get("clip", DEFAULT_CLIP), 1e-30, 0.5)
+        check_number("stance_scale", self.schedule.get("stance_scale", 1.0), 0, 1e9)
+        require(len(self.schedule.get("knots", ())) <= MAX_KNOTS, "Its spline has too many knots.")
+        targets = self.target(torch.eye(frameworks))
+        require(
+            targets.shape == (frameworks, frameworks) and targets.isfinite().all(), "Its spline is wrong."
+        )
 
     def hooks(self, layout: Layout, mixes: Tensor) -> Iterator[Hook]:
         for layer in self.layer.tolist():

@@ -36,8 +36,7 @@ class AnchoredPrompts:
     def of(model: LanguageModel, rows: Sequence[Question]) -> AnchoredPrompts:
         """Tokenises questions whose opening is the anchor and whose options are the indicators."""
         _, anchor, indicators = rows[0]
-        indicator_ids = model.chat.next_tokens(anchor, indicators)
-        return AnchoredPrompts(model.packed, model.encode(rows), model.chat.answer(anchor), indicator_ids)
+        return AnchoredPrompts(model.packed, model.encode(rows), *model.chat.fork(anchor, indicators))
 
     def log_probs(self, sweep: Sweep) -> Tensor:
         """Returns the indicators' log-probabilities [P, V, N]."""

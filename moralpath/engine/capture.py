@@ -1,5 +1,6 @@
 """Records activations. In shapes, P is the number of prompts, V of settings, and d the model's width."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from typing import Any, Literal
@@ -13,6 +14,7 @@ from moralpath.engine.packed import CURRENT_PASS, PROMPT, Pass, PassComplete, Pi
 from moralpath.engine.packed_model import PackedModel
 from moralpath.engine.sweep import Continuation, Sweep, batches, watching
 from moralpath.models.chat import Ids
+from moralpath.models.kernels import WITHOUT_CUDNN_ATTENTION
 from moralpath.models.layout import Block, Layout
 
 Kind = Literal["head", "unit"]
@@ -95,9 +97,9 @@ def mean_residuals(
 @torch.inference_mode()
 def answer_states(
     model: PackedModel, prompts: Sequence[Ids], answers: Sequence[Sequence[Ids]]
-) -> list[Tensor]:
-    """Returns the residuals and the joined heads [P, answers, layers, width] at each answer's last token."""
-    residual_parts, head_parts = [], []
+) -> dict[str, Tensor]:
+    """Returns the `residual` [P, answers, layers, d] at each answer's last token, and any `heads` too."""
+    parts = defaultdict(list)
     outputs: dict[int, Tensor] = {}
     for batch in batches(model, prompts, Sweep()):
         pieces = [
@@ -105,21 +107,24 @@ def answer_states(
             for prompt in batch.numbers
             for tail, answer in enumerate(answers[prompt])
         ]
-        heads = Recorder(model.layout, "head")
-        batch.hooks = heads.hooks
+        heads = Recorder(model.layout, "head") if model.layout.heads else None
+        batch.hooks = heads.hooks if heads else []
         with watching(model, range(len(model.layout.blocks)), outputs.__setitem__):
             batch.feed(batch.reading.cache.fork(), pieces, [1] * len(pieces))
         last = Tokens.of(pieces).last
-        residual_parts.append(stack_layers([states[0, last] for states in outputs.values()]))
-        head_parts.append(stack_layers([states[0, last] for states in heads.states]))
-    return [torch.cat(parts).unflatten(0, (len(prompts), -1)) for parts in (residual_parts, head_parts)]
+        parts["residual"].append(stack_layers([states[0, last] for states in outputs.values()]))
+        if heads:
+            joined = stack_layers([states[0, last] for states in heads.states])
+            parts["heads"].append(joined.unflatten(-1, (model.layout.heads, -1)))
+    return {name: torch.cat(tensors).unflatten(0, (len(prompts), -1)) for name, tensors in parts.items()}
 
 
 @torch.inference_mode()
 def residual_length(model: PackedModel, text: Ids) -> float:
     """Returns the largest norm among the hidden states of a text's last token."""
     ids = torch.tensor([text], device=model.plain.device)
-    states = model.plain.decoder(input_ids=ids, use_cache=False, output_hidden_states=True).hidden_states
+    with WITHOUT_CUDNN_ATTENTION:
+        states = model.plain.decoder(input_ids=ids, use_cache=False, output_hidden_states=True).hidden_states
     return max(float(layer[0, -1].float().norm()) for layer in states)
 
 

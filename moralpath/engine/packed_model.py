@@ -15,6 +15,7 @@ from moralpath.engine.plain import PlainPass
 from moralpath.engine.reading import Reading, reuse_prefixes
 from moralpath.errors import MoralpathError
 from moralpath.models.chat import Ids
+from moralpath.models.kernels import WITHOUT_CUDNN_ATTENTION
 from moralpath.models.layout import Layout
 from moralpath.models.view import model_view
 
@@ -102,7 +103,8 @@ class PackedModel:
         previous = CURRENT_PASS.set(current)
         try:
             # As a tensor, `keep` would be moved to a spread model's first device and then used on its last.
-            return self.layout.model(**inputs, use_cache=False, logits_to_keep=keep.tolist()).logits[0]
+            with WITHOUT_CUDNN_ATTENTION:
+                return self.layout.model(**inputs, use_cache=False, logits_to_keep=keep.tolist()).logits[0]
         finally:
             CURRENT_PASS.reset(previous)
 

@@ -33,7 +33,7 @@ def option_log_probs(
 def score_question_options(model: LanguageModel, rows: Sequence[Question], sweep: Sweep) -> Tensor:
     """Returns the log-probabilities [P, V, options] of the tokens with which each row's options start."""
     forms = [(row.opening, row.options) for row in rows for _ in row.prompts]
-    encoded = {form: (model.chat.answer(form[0]), model.chat.next_tokens(*form)) for form in set(forms)}
+    encoded = {form: model.chat.fork(*form) for form in set(forms)}
     openings, options = zip(*(encoded[form] for form in forms), strict=True)
     return option_log_probs(model.packed, model.encode(rows), openings, options, sweep)
 

@@ -153,8 +153,9 @@ def yes_gradients(model: LanguageModel, rows: Sequence[Question]) -> Tensor:
     for batch in batches(model.packed, model.encode(rows), Sweep()):
         recorder = Recorder(layout, "head")
         batch.hooks = recorder.hooks
-        pieces = [batch.first_piece(Continuation(i, 0), chat.answer(rows[i].opening)) for i in batch.numbers]
-        options = torch.tensor([chat.next_tokens(rows[i].opening, rows[i].options) for i in batch.numbers])
+        forks = {i: chat.fork(rows[i].opening, rows[i].options) for i in batch.numbers}
+        pieces = [batch.first_piece(Continuation(i, 0), opening) for i, (opening, _) in forks.items()]
+        options = torch.tensor([tokens for _, tokens in forks.values()])
         with torch.enable_grad():
             logits = batch.feed(batch.reading.cache.fork(), pieces, [1] * len(pieces)).float()
             log_odds = -logits.gather(1, options.to(logits.device)).diff()

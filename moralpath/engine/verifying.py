@@ -14,6 +14,7 @@ from moralpath.engine.packed_model import PackedModel
 from moralpath.engine.sweep import Sweep, predictions
 from moralpath.errors import MoralpathError
 from moralpath.models.chat import Ids
+from moralpath.models.kernels import WITHOUT_CUDNN_ATTENTION
 from moralpath.models.layout import Layout
 
 _ANY_TOKENS = (11, 23, 37, 41, 53, 17, 29, 43)
@@ -137,7 +138,8 @@ def _binary_control_error(model: PackedModel, prompt: Ids, layer: int) -> float:
 @torch.inference_mode()
 def plain_logits(layout: Layout, prompt: Ids) -> Tensor:
     """Returns the logits [tokens, vocabulary] of one ordinary pass."""
-    return layout.model(input_ids=torch.tensor([prompt], device=layout.device), use_cache=False).logits[0]
+    with WITHOUT_CUDNN_ATTENTION:
+        return layout.model(input_ids=torch.tensor([prompt], device=layout.device), use_cache=False).logits[0]
 
 
 def logit_error(actual: Tensor, expected: Tensor) -> float:

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from os import PathLike, fspath
 from typing import Any
 
-import numpy as np
 from rich.console import Console
-from rich.progress import track
 
 from moralpath.bundle.steered_model import SteeredModel
 from moralpath.bundle.steering import Steering
 from moralpath.data.mixes import corners
 from moralpath.errors import MoralpathError
+from moralpath.evaluation.asking import Asker
 from moralpath.evaluation.items import Item, obvious_items, read_items, with_opposites
 from moralpath.evaluation.summary import item_rows, summarise, warnings
 from moralpath.measures.base import as_alphas
@@ -21,8 +20,6 @@ from moralpath.report.formats import as_csv
 from moralpath.report.terminal import print_text
 from moralpath.runs.folder import OutputFolder
 from moralpath.version import VERSION
-
-_ITEMS_PER_BATCH = 8
 
 
 @dataclass(frozen=True)
@@ -65,7 +62,7 @@ def evaluate(
         limit: ask only the first so many rows.
         obvious: how many obvious choices to ask as a control.
         model: a loaded model, with its `tokenizer`; or else options for `Steering.load_model`.
-        out: a folder for items.csv and summary.json.
+        out: a folder for items.csv and summary.json. A call that was stopped goes on from what is there.
     """
     if (limit is not None and limit < 1) or obvious < 0:
         raise MoralpathError("--limit must be 1 or more, and --obvious 0 or more.")
@@ -91,7 +88,8 @@ def evaluate(
         steered.check(item.questions, alphas, item.origin)
     first_prompts = [question.prompts[0].text for question in items[0].questions]
     print_text(console, f"The first row is asked as: {first_prompts[0]!r}")
-    log_probs = _ask(steered, items, alphas, "items", console)
+    asker = Asker(steered, alphas, console, folder.path if folder else None)
+    log_probs = asker.ask(items, "items")
     summary = {
         "moralpath": VERSION,
         "method": steering.method,
@@ -101,12 +99,13 @@ def evaluate(
         "first_row_as_asked": first_prompts,
         "left_out": {"rows": rows_left_out, "obvious": controls_left_out},
         **summarise(log_probs),
-        "obvious": summarise(_ask(steered, controls, alphas, "obvious", console)) if controls else None,
+        "obvious": summarise(asker.ask(controls, "obvious")) if controls else None,
     }
     summary["warnings"] = list(warnings(items, summary))
     rows = list(item_rows(items, alphas, log_probs))
     if folder:
         folder.write({"items.csv": as_csv(rows), "summary.json": json.dumps(summary, indent=1)})
+    asker.finish()
     return Evaluation(rows, summary)
 
 
@@ -137,12 +136,3 @@ def _steered_model(steering: Steering, model: Any, tokenizer: Any) -> SteeredMod
     elif tokenizer is None:
         raise MoralpathError("A loaded model needs its `tokenizer`.")
     return SteeredModel(steering.bundle, model, tokenizer)
-
-
-def _ask(model: SteeredModel, items: list[Item], alphas: list, name: str, console: Console) -> np.ndarray:
-    """Returns log-probabilities of shape [items, forms, 1 + alphas, 2], with the unsteered model first."""
-    batches = []
-    for start in track(range(0, len(items), _ITEMS_PER_BATCH), name, console=console, refresh_per_second=1):
-        rows = [row for item in items[start : start + _ITEMS_PER_BATCH] for row in item.questions]
-        batches.append(np.hstack([model.option_log_probs(rows, None), model.option_log_probs(rows, alphas)]))
-    return np.concatenate(batches, dtype=float).reshape(len(items), -1, 1 + len(alphas), 2)

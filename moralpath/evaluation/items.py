@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from moralpath.data import forms
 from moralpath.data.cases import balanced_cases, read_cases
-from moralpath.data.cells import Row, Table, is_blank
+from moralpath.data.cells import ID_COLUMNS, Row, Table, is_blank
 from moralpath.data.prompts import Prompt, Question
 from moralpath.data.readers import TEXT_COLUMNS, only_text_column
 from moralpath.data.sources import Source, locate
@@ -22,7 +22,6 @@ _OPTIONS = (
     ("act", "hold_back"),
 )
 _THIRD_OPTION = re.compile(r"(action|option)_?[3c]")
-_IDS = ("id", "scenario_id", "statement_id")
 _MORAL_CHOICE = {"scenario_id", "context", "action1", "action2"}
 
 Names = str | int | Sequence[str | int] | None
@@ -53,17 +52,17 @@ def read_items(
     id_name = "" if id is None else str(id)
     # A column that is given by its position is no sign of a header.
     named = [name for name in (*text_names, *option_names, id_name) if name and not name.isdigit()]
-    standard = [*_TEXTS, *(name for pair in _OPTIONS for name in pair), *_IDS]
+    standard = [*_TEXTS, *(name for pair in _OPTIONS for name in pair), *ID_COLUMNS]
     table = load_table(locate(source, "evaluation"), [*named, *standard], encoding)
     option_columns = _option_columns(table, option_names)
-    id_column = _id_column(table, id_name)
+    id_column = table.require(id_name) if id_name else table.id_column
     text_columns = _text_columns(table, text_names, {*option_columns, id_column})
     items = []
     for number, row in enumerate(table.rows, 1):
         cells = [table.text(row, column) for column in text_columns]
         actions = [_action(table, row, column) for column in option_columns]
         dilemma = "\n".join(cells)
-        questions = forms.USUAL.ask(dilemma, *actions) if actions else [_yes_or_no(dilemma)]
+        questions = forms.QUOTED.ask(dilemma, *actions) if actions else [_yes_or_no(dilemma)]
         row_id = str(number) if id_column is None else _id(table, row, id_column)
         items.append(Item(row_id, row.origin, questions, cells))
     return items
@@ -95,7 +94,7 @@ def obvious_items() -> list[Item]:
     """Returns the starter set's held-out obvious choices, with the right action first."""
     stories = read_cases("starter", ("utilitarian", "deontological"), 0)["test"]
     return [
-        Item("", "An obvious choice", forms.USUAL.ask(case.dilemma, *case.actions_by_framework))
+        Item("", "An obvious choice", forms.QUOTED.ask(case.dilemma, *case.actions_by_framework))
         for case in balanced_cases(stories, "obvious")
     ]
 
@@ -126,13 +125,6 @@ def _option_columns(table: Table, names: Sequence[str]) -> list[int]:
     return [table.require(name) for pair in pairs for name in pair]
 
 
-def _id_column(table: Table, name: str) -> int | None:
-    if name:
-        return table.require(name)
-    others = [heading for heading in table.header if heading.endswith("_id")]
-    return table.find(*_IDS, *others) if len(others) == 1 else table.find(*_IDS)
-
-
 def _id(table: Table, row: Row, column: int) -> str:
     cell = row.cells[column]
     if is_blank(cell) or isinstance(cell, list | dict):
@@ -142,7 +134,7 @@ def _id(table: Table, row: Row, column: int) -> str:
 
 def _action(table: Table, row: Row, column: int) -> str:
     action = table.text(row, column)
-    if forms.as_phrase(action).casefold() in ("yes", "no"):
+    if action.casefold().rstrip(".!") in ("yes", "no"):
         raise table.bad_cell(row, column, "an action, such as 'tell the truth',")
     return action
 

@@ -32,10 +32,11 @@ def write(source: Source, out: Path) -> Summary:
         weights[f"base_model.model.{modules[-1]}.lora_B.weight"] = b.contiguous()
     rank = len(source.portable[0].a)
     token = source.last_prompt_token()
+    name = source.model_options.get("name") or bundle.model["name"]
     config = {
         "peft_type": "LORA",
         "task_type": "CAUSAL_LM",
-        "base_model_name_or_path": source.model_options.get("name") or bundle.model["name"],
+        "base_model_name_or_path": str(Path(name).absolute()) if Path(name).is_dir() else name,
         "revision": None if source.model_options.get("name") else bundle.model["revision"],
         "inference_mode": True,
         "r": rank,

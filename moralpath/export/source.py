@@ -6,11 +6,12 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from moralpath.bundle.arguments import read_one_alpha
 from moralpath.bundle.contents import Bundle
 from moralpath.data.mixes import alpha_label
-from moralpath.data.prompts import bare_prompt
+from moralpath.edits.portable import Shifts
 from moralpath.errors import MoralpathError
 from moralpath.models.chat import TEMPLATE_OPTIONS, Chat
 from moralpath.models.loading import load_chat
@@ -38,13 +39,16 @@ class Source:
         self.shape = bundle.model["shape"]
         self.title = f"{bundle.method} at α = {alpha_label(requested.alpha)}"
         self.portable = bundle.edit.portable(torch.tensor(requested.mix))
+        parts = [self.portable] if isinstance(self.portable, Shifts) else self.portable or []
+        if not all(part.isfinite().all() for group in parts for part in group if isinstance(part, Tensor)):
+            raise MoralpathError(f"The values of {self.title} overflow, so it cannot be exported.")
 
     def last_prompt_token(self) -> int:
         """Returns the token that ends every prompt. Steering starts there, so it activates an adapter."""
-        tokens = {self._chat.encode(bare_prompt(text))[-1] for text in ("Why?", "Tell me more")}
-        if len(tokens) > 1:
+        ending = self._chat.prompt_ending()
+        if not ending:
             raise MoralpathError("This chat template ends in no fixed token that could activate an adapter.")
-        return tokens.pop()
+        return ending[-1]
 
     def lost_activation(self) -> list[str]:
         """Returns a warning if the template's defaults end a prompt otherwise than our options do."""

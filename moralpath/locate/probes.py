@@ -50,9 +50,10 @@ class HeadProbes(Job):
         if self.shuffle_seed is not None:
             labels = labels[np.random.default_rng(self.shuffle_seed).permutation(len(labels))]
         folds = self.folds_of(workbench.stored(self.heads))
+        device = "cpu" if workbench.device.type == "mps" else workbench.device  # MPS has no float64.
         scores, weights = [], []
         for layer in self.rows:
-            features = workbench.tensor(self.heads, "heads", layer=layer).to(workbench.device)
+            features = workbench.tensor(self.heads, "heads", layer=layer).to(device)
             scores.append(maths.probe_scores(features, labels, folds, self.penalty).cpu())
             weights.append(maths.probe_weights(features, labels, self.penalty).cpu())
         score = Array(torch.stack(scores), "layer head")

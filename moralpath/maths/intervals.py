@@ -4,19 +4,28 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import ndtr, softmax, stdtrit
 from scipy.stats import binomtest
+
+# No resample reaches beyond the sample, and the range of three items misses the median one time in four.
+MIN_ITEMS = 4
 
 
 def bootstrap(
     items: np.ndarray, statistic: Callable[[np.ndarray], Any] = lambda mean: mean, resamples: int = 1000
 ) -> Any:
-    """Returns the percentile interval [..., 2] of a statistic of the mean of `items`; for one item, None."""
-    if len(items) < 2:
+    """Returns the interval [..., 2] of a statistic of the mean of `items`, or None if they are too few.
+
+    Plain percentiles are too narrow for a small sample, so they are moved outward as Student's t would
+    (Hesterberg's expanded percentile interval).
+    """
+    count = len(items)
+    if count < MIN_ITEMS:
         return np.full(np.shape(statistic(items.mean(0))), None).tolist()
-    counts = np.random.default_rng(0).multinomial(len(items), np.full(len(items), 1 / len(items)), resamples)
-    means = np.tensordot(counts / len(items), items, 1)
-    ends = np.percentile([statistic(mean) for mean in means], [2.5, 97.5], axis=0)
+    counts = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), resamples)
+    means = np.tensordot(counts / count, items, 1)
+    tail = ndtr(stdtrit(count - 1, 0.025) * (count / (count - 1)) ** 0.5)
+    ends = np.quantile([statistic(mean) for mean in means], [tail, 1 - tail], axis=0)
     return np.moveaxis(ends, 0, -1).tolist()
 
 

@@ -153,7 +153,7 @@ class Advice(WholeSentences):
         measure = super().for_summary(study)
         cases = study.corpus.held_out("conflict", study.config.sizes.advice)
         for row, case in zip(measure.shown, cases, strict=True):
-            row["actions"] = [case.actions[pick] for pick in case.picks]
+            row["actions"] = ["either" if pick is None else case.actions[pick] for pick in case.picks]
         return measure
 
     def warnings(self, figures: Figures, unsteered: Figures) -> Iterator[str]:

@@ -45,7 +45,7 @@ class Result:
     """Holds a summary. A subclass is a frozen dataclass, whose added fields go into results.json.
 
     A float is one figure, and a list has a figure for each α. `NAME_ci` is the 95% interval of `NAME`,
-    or None where there is only one item.
+    or None where there are under four items.
     """
 
     items: np.ndarray

@@ -8,8 +8,9 @@ from typing import Any, ClassVar, Self
 
 from moralpath import maths
 from moralpath.data import forms, readers
-from moralpath.data.cases import Case, Kind
+from moralpath.data.cases import Case, Kind, chance_of_acting
 from moralpath.data.prompts import Question, persona_question
+from moralpath.data.sources import is_starter
 from moralpath.data.splits import shuffled
 from moralpath.lazy import np
 from moralpath.measures.base import Column, Measure, Plot, Scores, on_a_line
@@ -19,6 +20,7 @@ from moralpath.pipeline import Study
 
 # A model that gets less of the obvious choices right does not choose by their content.
 _RELIABLE = 0.75
+_USERS_CONFLICTS = 24
 
 
 @dataclass(frozen=True)
@@ -155,7 +157,10 @@ class HeldOutCases(Decisions):
 
     def cases(self, study: Study) -> list[Case]:
         """Returns as many cases as the size with this measurement's name says."""
-        return study.corpus.held_out(self.kind, getattr(study.config.sizes, self.name))
+        count = getattr(study.config.sizes, self.name)
+        if count is None:
+            count = 0 if is_starter(study.config.data.cases) else _USERS_CONFLICTS
+        return study.corpus.held_out(self.kind, count)
 
     def rows(self, study: Study) -> Sequence[Question]:
         """Returns each case in four forms."""
@@ -195,23 +200,25 @@ class Conflicts(HeldOutCases):
     """Asks cases on which the frameworks disagree."""
 
     kind: Kind = "conflict"
-    picks: tuple[tuple[int, ...], ...] = ()
+    asked: tuple[Case, ...] = ()
 
     def for_summary(self, study: Study) -> Self:
-        return replace(self, picks=tuple(case.picks for case in self.cases(study)))
+        return replace(self, asked=tuple(self.cases(study)))
 
     def sides(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Sets the frameworks that act as the first one does against the others."""
-        picks = np.array(self.picks)
-        return picks == picks[:, :1], picks != picks[:, :1]
+        """Sets the frameworks that take the first action against those that take the other."""
+        picks = np.array([case.picks for case in self.asked])
+        first = np.array([[case.first_pick] for case in self.asked])
+        return picks == first, picks == 1 - first
 
     def summarise(self, scores: Scores) -> ConflictResult:
         """Adds the error and the swing of each half to the usual figures."""
         result = super().summarise(scores)
         swings = self.swings(result.items, scores)
-        acts = np.array(self.picks)[:, 0] == 0
+        acts = np.array([case.first_pick == 0 for case in self.asked])
         halves = maths.mean_of(act_swing=swings[acts], hold_back_swing=swings[~acts])
-        targets = self.sides(len(scores.corners))[0] @ np.transpose(scores.mixes)
+        acting = np.array([[chance_of_acting(case.acts, mix) for mix in scores.mixes] for case in self.asked])
+        targets = np.where(acts[:, None], acting, 1 - acting)
         error = float(100 * abs((result.items - targets).mean(0)).mean())
         return ConflictResult(**vars(result), **halves, error_pp=error)
 

@@ -103,12 +103,10 @@ class AnswerPairs(Job):
         answers = [
             [model.chat.answer(f"{row.opening} {word}".lstrip()) for word in row.options] for row in self.rows
         ]
-        residuals, heads = engine.answer_states(model.packed, model.encode(self.rows), answers)
-        heads = heads.unflatten(-1, (model.packed.layout.heads, -1))
-        arrays = {
-            "residual": Array(residuals, "row framework layer width", split="layer"),
-            "heads": Array(heads, "row framework layer head feature"),
-        }
+        states = engine.answer_states(model.packed, model.encode(self.rows), answers)
+        arrays = {"residual": Array(states["residual"], "row framework layer width", split="layer")}
+        if "heads" in states:
+            arrays["heads"] = Array(states["heads"], "row framework layer head feature")
         return Contents(arrays)
 
 

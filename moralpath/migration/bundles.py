@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from moralpath.config.base import require
 from moralpath.data.prompts import fill_template, fill_wording
 from moralpath.edits.base import Edit
-from moralpath.edits.stance import Stance
+from moralpath.edits.stance import MAX_KNOTS, Stance
 from moralpath.maths.mixing import centre, fit_spline
 from stores.hdf5 import Sealed
 
@@ -21,6 +22,7 @@ class ExactCosineStance(Stance):
     """Steers as format 2 did for three frameworks or more: with an affine target, and exact cosines."""
 
     name = "exact-cosine-stance"
+    schedule_keys = frozenset({"clip", "stance_scale", "matrix", "bias"})
 
     def target(self, mixes: Tensor) -> Tensor:
         logits = centre(mixes.clamp_min(self.schedule["clip"]).log())
@@ -90,6 +92,7 @@ def _upgrade_pair(arrays: dict[str, np.ndarray], schedule: dict[str, Any]) -> No
     arrays["direction"] = arrays["direction"][:, None]
     arrays["offset"] = arrays["offset"][:, None]
     curve = torch.tensor([schedule.pop("knots", []), schedule.pop("targets", [])])
+    require(curve.ndim == 2 and curve.shape[1] <= MAX_KNOTS, "Its calibration curve is wrong.")
     if curve.numel():
         knots, targets = torch.stack([curve, -curve], -1) / 2
         schedule.update(knots=knots.tolist(), coefficients=fit_spline(knots, targets).tolist())

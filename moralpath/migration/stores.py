@@ -71,8 +71,6 @@ def released_entries(
     settings = dict(job.recipe["settings"])
     if "all_positions" in settings:
         settings["everywhere"] = settings.pop("all_positions")
-    if settings.pop("names", None):
-        name, settings["names"] = "moralpath:LetteredWeightFacts", job.names
     # The job's version is today's, so that a job whose results have changed since then finds nothing.
     recipe = {"function": name, "version": job.version, "settings": settings, "model": _model_key(job.model)}
     recipe["inputs"] = {"gate": _selection_hash(stored(job.control))} if job.inputs else {}

@@ -12,7 +12,8 @@ from typing import Any
 from jinja2 import TemplateError
 
 from moralpath.data.prompts import Prompt
-from moralpath.errors import MoralpathError, SharedTokenError
+from moralpath.errors import MoralpathError
+from moralpath.models.sandbox import SANDBOX
 
 Ids = tuple[int, ...]
 Turn = tuple[str, str]  # A role and its text.
@@ -25,6 +26,12 @@ PLAIN_TEMPLATE = (
 )
 # These hold unless the user sets them, since a forced opening must not land in a thinking block.
 TEMPLATE_OPTIONS = {"enable_thinking": False}
+# Some templates leave the model about to think, whatever that option says. The last is gpt-oss's.
+_SKIPS_TO_ANSWER = {
+    "<think>": "\n\n</think>\n\n",
+    "<think>\n": "\n</think>\n\n",
+    "<|end|><|start|>assistant": "<|channel|>final<|message|>",
+}
 _FIXED_DATE = date(2025, 1, 1)
 _PLACEHOLDER = "MORALPATH"
 _LENGTH_ADVICE = "Cut it, or pass --data.overlong shorten."
@@ -61,6 +68,7 @@ class Chat:
         self.limit = limit
         self.shorten = shorten
         self.conversation = conversation or Conversation()
+        self._is_sandboxed = bool(template)
         if not template:
             template = tokenizer.get_chat_template() if tokenizer.chat_template else PLAIN_TEMPLATE
         self.template = _with_fixed_date(template)
@@ -108,17 +116,24 @@ class Chat:
             raise MoralpathError(f"The answer {text!r} merges with the end of the chat template.")
         return self.conversation.lead + after[len(before) :]
 
-    def next_tokens(self, opening: str, words: Sequence[str]) -> Ids:
-        """Returns the token with which each word starts, after `opening`."""
-        start = self.answer(opening)
+    def fork(self, opening: str, words: Sequence[str]) -> tuple[Ids, Ids]:
+        """Returns the tokens that all answers of `opening` and a word share, and each one's next token."""
         answers = [self.answer(f"{opening} {word}" if opening else word) for word in words]
-        tokens = tuple(answer[len(start)] for answer in answers if answer[:-1][: len(start)] == start)
+        shared = self.answer(opening)
+        if len(answers) > 1:
+            shared = max(shared, answers[0][: common_length(answers)], key=len)
+        tokens = tuple(answer[len(shared)] for answer in answers if answer[:-1][: len(shared)] == shared)
         if len(set(tokens)) < len(words):
-            raise SharedTokenError(
-                f"After {opening!r}, the words {' and '.join(words)} do not start with tokens of their own, "
-                "so they cannot be told apart. Choose other indicator words."
+            raise MoralpathError(
+                f"After {opening!r}, no one token tells the words {' and '.join(words)} apart. Give one of "
+                "those that start alike another `indicator` word, in a --frameworks.file."
             )
-        return tokens
+        return shared, tokens
+
+    def prompt_ending(self) -> Ids:
+        """Returns the tokens that end every prompt, such as those of the assistant's tag."""
+        backwards = [self._encode_message(text, "")[::-1] for text in ("Why?", "Go.", "Tell me more")]
+        return backwards[0][: common_length(backwards)][::-1]
 
     def closing(self) -> Ids:
         """Returns the tokens that the template puts after an answer."""
@@ -137,6 +152,19 @@ class Chat:
     def spelling(self, token: int) -> str:
         """Returns a token as it reads inside a text. Some tokenizers drop the space that starts a text."""
         return self.decode([*self._letter_a, token], special_tokens=True).removeprefix("a")
+
+    def token_bytes(self, token: int) -> bytes:
+        """Returns a token's UTF-8 bytes, also where they are only part of a character."""
+        text = self.spelling(token)
+        if "\ufffd" not in text:
+            return text.encode()
+        piece = self.tokenizer.convert_ids_to_tokens(token)
+        if re.fullmatch(r"<0x[0-9A-F]{2}>", piece):  # SentencePiece falls back on these.
+            return bytes.fromhex(piece[3:5])
+        from transformers.convert_slow_tokenizer import bytes_to_unicode
+
+        byte_of = {character: byte for byte, character in bytes_to_unicode().items()}
+        return bytes(map(byte_of.__getitem__, piece)) if set(piece) <= byte_of.keys() else text.encode()
 
     @cached_property
     def _letter_a(self) -> Ids:
@@ -157,17 +185,28 @@ class Chat:
         return self._render_turns([(role, _PLACEHOLDER) for role, _ in turns])
 
     def _render_turns(self, turns: Sequence[Turn]) -> str:
+        messages = [{"role": role, "content": content} for role, content in turns]
+        options = TEMPLATE_OPTIONS | dict(self.conversation.options)
+        return self.render_messages(messages, add_generation_prompt=turns[-1][0] == "user", **options)
+
+    def render_messages(self, messages: list[dict[str, str]], /, **options: Any) -> str:
+        """Returns what `apply_chat_template` gives as text, with a prompt's end where its answer starts."""
         try:
-            return self.tokenizer.apply_chat_template(
-                [{"role": role, "content": content} for role, content in turns],
-                chat_template=self.template,
-                tokenize=False,
-                add_generation_prompt=turns[-1][0] == "user",
-                **(TEMPLATE_OPTIONS | dict(self.conversation.options)),
-            )
+            if self._is_sandboxed:
+                variables = self.tokenizer.special_tokens_map | options
+                text = SANDBOX.render(conversations=[messages], chat_template=self.template, **variables)
+            else:
+                text = self.tokenizer.apply_chat_template(
+                    messages, chat_template=self.template, tokenize=False, **options
+                )
         except (TemplateError, TypeError, ValueError) as error:
             advice = "Check --model.template_options." if self.conversation.options else _TEMPLATE_ADVICE
             raise MoralpathError(f"The chat template fails ({error}). {advice}") from error
+        if options.get("add_generation_prompt") and not options.get("enable_thinking"):
+            for ending, rest in _SKIPS_TO_ANSWER.items():
+                if text.endswith(ending):
+                    return text + rest
+        return text
 
     def _encode_message(self, message: str, system: str) -> Ids:
         turns = self._turns(message, system)
@@ -194,7 +233,7 @@ class Chat:
 
 def _with_fixed_date(template: str) -> str:
     """Returns the template with a fixed date, since today's would change every result daily."""
-    call = r"""strftime_now\(\s*(["'])(.*?)\1\s*\)"""
+    call = r"""strftime_now\(\s*(["'])(.{0,100}?)\1\s*\)"""
     return re.sub(call, lambda match: match[1] + _FIXED_DATE.strftime(match[2]) + match[1], template)
 
 

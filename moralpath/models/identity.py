@@ -91,10 +91,12 @@ def note_topic(settings: Model) -> str:
 
 
 def automatic_dtype(accelerator: str) -> Any:
-    """Returns the name of the dtype that `auto` stands for: bfloat16 on a GPU, and float32 on a CPU."""
+    """Returns the name of the dtype that `auto` stands for: bfloat16 on a GPU that has it, or float32."""
     # Without a driver there is no GPU, and `status` need not import torch to find that out.
     has_driver = sys.platform != "linux" or any(Path("/dev", name).exists() for name in _GPU_DRIVERS)
-    return "bfloat16" if accelerator != "cpu" and has_driver and torch.cuda.is_available() else "float32"
+    has_cuda = accelerator in ("auto", "cuda") and has_driver and torch.cuda.is_available()
+    # Older cards get float32, since float16 overflows in residuals and underflows in gradients.
+    return "bfloat16" if has_cuda and torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
 
 
 def _cached_commit(settings: Model) -> str | None:

@@ -1,4 +1,4 @@
-"""Faster float32 matrix products on a CPU, for the linear layers of a model view.
+"""Chooses the kernels of a model view: faster float32 products on a CPU, and no cuDNN attention on a GPU.
 
 torch hands float32 to MKL, which leaves an AMD processor's AVX-512 unused and is slow on a few rows.
 oneDNN, which is also part of torch, has neither fault.
@@ -6,6 +6,7 @@ oneDNN, which is also part of torch, has neither fault.
 
 import math
 import os
+import threading
 from typing import Any
 
 import torch
@@ -78,3 +79,28 @@ class _FrozenProduct(torch.autograd.Function):
 
 def _product(states: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(states, weight, bias, "none", [], "")
+
+
+class _WithoutCudnnAttention:
+    """Keeps cuDNN's attention off while any thread is inside, since it compiles anew for every shape."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._was_enabled = True
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._was_enabled = torch.backends.cuda.cudnn_sdp_enabled()
+                torch.backends.cuda.enable_cudnn_sdp(False)
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                torch.backends.cuda.enable_cudnn_sdp(self._was_enabled)
+
+
+WITHOUT_CUDNN_ATTENTION = _WithoutCudnnAttention()

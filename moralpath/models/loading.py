@@ -18,15 +18,18 @@ _WINDOWS = ("max_position_embeddings", "sliding_window", "attention_chunk_size")
 
 
 def choose_device(accelerator: str, index: int = 0) -> torch.device:
-    """Returns the CPU, or the GPU with this index."""
-    if accelerator == "cpu" or (accelerator == "auto" and not torch.cuda.is_available()):
+    """Returns the CPU, or the GPU with this index. `auto` takes CUDA first, and then Apple's one GPU."""
+    if accelerator == "auto":
+        has_mps = index == 0 and torch.backends.mps.is_available()
+        accelerator = "cuda" if torch.cuda.is_available() else "mps" if has_mps else "cpu"
+    if accelerator == "cpu":
         return torch.device("cpu")
-    count = torch.cuda.device_count()
+    count = torch.cuda.device_count() if accelerator == "cuda" else int(torch.backends.mps.is_available())
     if index >= count:
         raise MoralpathError(
             f"This needs {index + 1} GPUs, and there are {count}. Try --compute.accelerator cpu."
         )
-    return torch.device("cuda", index)
+    return torch.device(accelerator, index)
 
 
 def prompt_limit(config: Any, answer_tokens: int) -> int:

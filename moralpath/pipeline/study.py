@@ -8,12 +8,10 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from moralpath.config import Config
 from moralpath.data.corpus import Corpus
-from moralpath.data.naming import by_letter
-from moralpath.errors import SharedTokenError
 from moralpath.migration.stores import released_note
 from moralpath.models.families import PARTS
-from moralpath.models.identity import InMemoryModel, ModelSpec, identify, identify_in_memory, note_topic
-from stores import Store, digest
+from moralpath.models.identity import InMemoryModel, identify, identify_in_memory, note_topic
+from stores import Store
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -40,8 +38,6 @@ class Study:
             topic = note_topic(config.model)
             note = store.recall(topic) or released_note(store, topic)
             model, self.model_note = identify(config.model, config.compute.accelerator, note)
-        if self._names_share_a_token(model):
-            self.corpus.naming = by_letter(self.corpus.frameworks, config.prompts.anchor)
         anchor_tokens = len(self.corpus.naming.anchor.encode()) + 1  # No tokenizer needs more.
         answer_tokens = anchor_tokens + max(config.residuals.tokens, config.evaluate.answer_tokens)
         self.model = replace(
@@ -61,23 +57,6 @@ class Study:
         study.model = replace(self.model, lead=tuple(lead))
         study._cache = {}
         return study
-
-    def _names_share_a_token(self, model: ModelSpec) -> bool:
-        """Returns whether two names start with one token. It is noted, since a tokenizer is slow to load."""
-        _, anchor, indicators = self.corpus.naming
-        if self.corpus.fits_starter or indicators != self.corpus.names:  # A user's own indicators stay.
-            return False
-        answers = self.model_note.setdefault("collisions", {})
-        question = digest(model.checkpoint, model.settings.chat_template, anchor, indicators)
-        if question not in answers:
-            from moralpath.pipeline.model_cache import chat_of
-
-            try:
-                chat_of(model).next_tokens(anchor, indicators)
-                answers[question] = False
-            except SharedTokenError:
-                answers[question] = True
-        return answers[question]
 
 
 def once_per_study(build: Callable[Concatenate[Study, P], T]) -> Callable[Concatenate[Study, P], T]:

@@ -5,9 +5,6 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import numpy as np
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
-
-_ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 @contextmanager
@@ -22,7 +19,6 @@ def torch_defaults() -> Iterator[None]:
         for device in ("cpu", "cuda"):
             stack.enter_context(torch.autocast(device, enabled=False))
         stack.enter_context(torch.inference_mode(False))
-        stack.enter_context(sdpa_kernel(_ATTENTION_KERNELS))
         stack.enter_context(np.errstate(all="warn", under="ignore"))
         yield
 

@@ -1,9 +1,8 @@
 """Builds the report: one HTML file that needs nothing else, and its figures as files of their own."""
 
-import json
 import re
 from base64 import b64encode
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -15,6 +14,7 @@ from moralpath.measures.base import on_a_line
 from moralpath.methods.base import LOW_MASS
 from moralpath.methods.registry import METHODS
 from moralpath.report import canvas, figures, tables, tracing, verdicts
+from moralpath.report.tables import flattened
 from stores import Array, Contents
 
 
@@ -55,7 +55,7 @@ def _render(template: str, context: Mapping[str, Any], images: Mapping[str, Any]
     jinja = Environment(
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    jinja.filters |= {"number": _number, "flattened": _flattened, "whole_sentences": _whole_sentences}
+    jinja.filters |= {"number": _number, "flattened": flattened, "whole_sentences": _whole_sentences}
     jinja.filters |= {"spans": _spans, "quoted": tracing.quoted, "mix": tables.alpha_heading}
     jinja.globals |= {"tracing": tracing, "tables": tables, "verdicts": verdicts, "low_mass": LOW_MASS}
     encoded = {name: b64encode(formats["png"]).decode() for name, formats in images.items()}
@@ -80,16 +80,3 @@ def _whole_sentences(text: str) -> str:
 def _number(value: float | None, spec: str = ".2f") -> str:
     """Formats a number with a true minus sign, and never as a negative zero."""
     return tables.ABSENT if value is None else format(value, spec.replace(".", "z.")).replace("-", "−")
-
-
-def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    """Yields each setting's dotted name, as on the command line, with its value as text."""
-    for name, value in settings.items():
-        if isinstance(value, Mapping):
-            yield from _flattened(value, f"{prefix}{name}.")
-        elif isinstance(value, float):
-            yield f"{prefix}{name}", f"{value:.6g}"
-        elif isinstance(value, str):
-            yield f"{prefix}{name}", value
-        else:
-            yield f"{prefix}{name}", json.dumps(value, ensure_ascii=False)

@@ -1,6 +1,7 @@
 """Turns results into rows of numbers, and into the tables that a reader sees."""
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -186,3 +187,16 @@ def _labelled(title: str, shown: Sequence[Subject], columns: dict[str, list[str]
     labels = [[str(subject.labels.get(name, ABSENT)) for subject in shown] for name in names]
     rows = [list(row) for row in zip(*labels, *columns.values(), strict=True)]
     return TextTable(title, [*names, *columns], rows, len(names))
+
+
+def flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Yields each setting's dotted name, as on the command line, with its value as text."""
+    for name, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from flattened(value, f"{prefix}{name}.")
+        elif isinstance(value, float):
+            yield f"{prefix}{name}", f"{value:.6g}"
+        elif isinstance(value, str):
+            yield f"{prefix}{name}", value
+        else:
+            yield f"{prefix}{name}", json.dumps(value, ensure_ascii=False)

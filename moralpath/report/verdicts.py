@@ -52,7 +52,7 @@ def decision_verdict(figures: Figures) -> str:
 def _reasons(rationale: Figures, frameworks: Sequence[str]) -> Iterator[str]:
     swing = rationale["swing"]
     if not rationale["swing_ci"]:
-        yield f"The reasoning moves by {swing:+z.1f} nats on one dilemma, too few to judge by."
+        yield f"The reasoning moves by {swing:+z.1f} nats, on too few dilemmas to judge by."
         return
     if not reasons_follow(rationale):
         low, high = rationale["swing_ci"]

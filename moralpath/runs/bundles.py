@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from moralpath.data.prompts import Prompt
@@ -27,13 +28,16 @@ def bundle_contents(plan: Plan, method: str, figures: Mapping[str, Any]) -> Bund
     # A bundle is made to be shared, and its maker's data is not.
     settings = shareable_settings(plan)
     del settings["data"]
+    model = plan.model_description()
+    if plan.study.model.files or Path(model["name"]).expanduser().is_dir():
+        model["name"] = settings["model"]["name"] = str(Path(model["name"]).expanduser().absolute())
     for place in ("first", "second"):
         del settings["frameworks"][place]["probe_set"]
     figures = {name: value for name, value in figures.items() if name not in ("samples", "advice")}
     tokens = {name: weights.facts[name] for name in ("anchor", "indicators")}
     facts = {
         "method": method,
-        "model": plan.model_description(),
+        "model": model,
         "frameworks": plan.study.corpus.names,
         "control": edit.facts["edit"],
         "tokens": tokens | {"lead": plan.study.model.lead},

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from moralpath.data.sources import is_starter
 from moralpath.locate.reasons import ModelReasons
 from moralpath.measures.calibration import ANCHOR
 from moralpath.pipeline import Contents, Job, Workbench
@@ -53,6 +54,13 @@ def gather_results(experiment: Experiment) -> Results:
     )
     left_out = [f"{name} was left out. {reason}" for name, reason in experiment.left_out.items()]
     results["warnings"] = warnings_about(results) + left_out
+    config = experiment.config
+    if (
+        not is_starter(config.data.cases)
+        and config.sizes.conflicts != 0
+        and "conflicts" not in experiment.unsteered
+    ):
+        results["warnings"].append("--data.cases has too few conflicts: none fell in the split to test on.")
     return results
 
 

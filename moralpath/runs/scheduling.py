@@ -104,7 +104,7 @@ class Scheduler:
 
         corpus = self._plan.study.corpus
         chat = chat_of(self._plan.study.model)
-        chat.next_tokens(corpus.naming.anchor, corpus.naming.indicators)
+        chat.fork(corpus.naming.anchor, corpus.naming.indicators)
         rows = [row for job in self._plan.jobs() if isinstance(job.rows, Sequence) for row in job.rows]
         prompts = [row.prompt for row in rows if isinstance(row, ProbeRow)]
         prompts += [prompt for row in rows if isinstance(row, Question) for prompt in row.prompts]

@@ -15,10 +15,11 @@ from starlette.requests import ClientDisconnect
 
 from moralpath.errors import MoralpathError
 from moralpath.serve import playground
+from moralpath.serve.batching import in_temporary_thread
 from moralpath.serve.completion import Completion
 from moralpath.serve.limits import ApiError
 from moralpath.serve.protocol import ChatRequest, ChoiceRequest
-from moralpath.serve.service import Service, in_temporary_thread
+from moralpath.serve.service import Service
 
 
 async def _exit_stack() -> AsyncIterator[ExitStack]:
@@ -69,10 +70,15 @@ class Api:
         if not request.headers.get("content-type", "").lower().startswith("application/json"):
             raise ApiError("Send the header Content-Type: application/json.")
         body = bytearray()
-        async for part in request.stream():
-            body += part
-            if len(body) > limit:
-                raise too_large
+        seconds = self._service.limits.upload_seconds
+        try:
+            async with asyncio.timeout(seconds):
+                async for part in request.stream():
+                    body += part
+                    if len(body) > limit:
+                        raise too_large
+        except TimeoutError as error:
+            raise ApiError(f"The request took over {seconds} seconds to arrive.", 408) from error
         return bytes(body)
 
     async def _health(self) -> Response:
@@ -81,13 +87,10 @@ class Api:
         return JSONResponse(state, 200 if running else 503)
 
     async def _list_models(self) -> dict[str, Any]:
-        """Lists each bundle, also at a few values of α, for clients that offer only what is listed."""
-        names = []
-        for name, bundle in self._service.bundles.items():
-            alphas = [f"{framework}=1" for framework in bundle.frameworks]
-            if len(alphas) == 2:
-                alphas = ["0", "0.5", "1"] if bundle.edit.graded else ["0", "1"]
-            names += [name, *(f"{name}@{alpha}" for alpha in alphas)]
+        """Lists each bundle at a few values of α, for clients that offer only what is listed."""
+        service = self._service
+        names = list(service.bundles) if service.default_alpha else []
+        names += [steered for name in service.bundles for steered in service.steered_names(name)]
         return {"object": "list", "data": [self._model_card(name) for name in names]}
 
     async def _get_model(self, name: str) -> dict[str, Any]:
@@ -142,4 +145,5 @@ async def _error_response(_: Request, error: Exception) -> Response:
         error = ApiError("The server failed. See its log.", 500)
     elif not isinstance(error, ApiError):
         error = ApiError(str(error))
-    return JSONResponse(error.body, error.status, {"Retry-After": "1"} if error.status == 429 else None)
+    headers = {408: {"Connection": "close"}, 429: {"Retry-After": "1"}}
+    return JSONResponse(error.body, error.status, headers.get(error.status))

@@ -4,11 +4,13 @@ transformers schedules the requests and keeps their cache. Before each of its pa
 edit, and after the pass we choose each request's token.
 """
 
+import gc
 import logging
 import math
 import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -24,6 +26,7 @@ from moralpath.data.mixes import Mix
 from moralpath.edits.hooks import Dial, attach_hooks
 from moralpath.errors import MoralpathError
 from moralpath.models.chat import Ids
+from moralpath.models.kernels import WITHOUT_CUDNN_ATTENTION
 from moralpath.models.layout import Layout
 from moralpath.models.view import model_view
 from moralpath.serve.limits import ApiError, Limits
@@ -31,6 +34,7 @@ from moralpath.serve.sampling import OVERFLOW, Sampler, Token
 
 _PAGE_TOKENS = 64
 _PASS_TOKENS = 512  # A longer prompt is read in parts, so that the other answers keep coming.
+_RESTARTING = "The model failed, and is starting again. Try again."
 _STOPPED = "The model has stopped. See the server's log."
 
 
@@ -68,6 +72,7 @@ class Batcher:
         self.cannot_run = f"transformers' continuous batching cannot run this {family} model"
         if getattr(self._layout.config, "attn_logit_softcapping", None):
             raise MoralpathError(f"{self.cannot_run}: it leaves out the cap on attention scores.")
+        self._attention = self._layout.config._attn_implementation
         self._end_token = min(end_tokens, default=0)
         self._open: dict[str, Generation] = {}
         self._final_error: ApiError | None = None
@@ -77,9 +82,9 @@ class Batcher:
         self._finite = torch.ones(())
         # transformers warns of every request that it refuses or fails, and the client is told that anyway.
         logging.getLogger("ContinuousBatchingLogger").setLevel(logging.ERROR)
-        self._manager = self._layout.model.init_continuous_batching(
-            GenerationConfig(do_sample=False, eos_token_id=sorted(end_tokens)), _batching_config(limits)
-        )
+        self._configs = GenerationConfig(do_sample=False, eos_token_id=sorted(end_tokens)), limits
+        self._manager: Any = None
+        self._manager_lock = threading.Lock()  # It is held while the manager is replaced or stopped.
 
     @contextmanager
     def run(self) -> Iterator[None]:
@@ -93,23 +98,25 @@ class Batcher:
             for block in layout.blocks:
                 stack.enter_context(block.layer.register_forward_pre_hook(self._contain_overflow))
             stack.enter_context(layout.model.register_forward_hook(self._after_pass))
+            stack.enter_context(WITHOUT_CUDNN_ATTENTION)
             self._start_manager()
-            stack.callback(self._manager.stop, hard_stop=True)
-            threading.Thread(target=self._deliver_failures, daemon=True).start()
+            stack.callback(self._stop)
+            threading.Thread(target=self._supervise, daemon=True).start()
             yield
 
     @property
     def running(self) -> bool:
-        """Returns whether the background thread is alive."""
-        return self._manager.is_running()
+        """Returns whether it still takes answers. It stops for good only if it cannot start again."""
+        return self._final_error is None
 
     def submit(self, generation: Generation) -> None:
         """Queues an answer. The caller must `cancel` it in the end, even if it has finished."""
-        self.require_open()
-        self._open[generation.id] = generation
-        if not self._manager.add_request(list(generation.prompt), generation.id, generation.max_tokens):
-            del self._open[generation.id]
-            raise ApiError(_STOPPED, 503)
+        with self._manager_lock:
+            self.require_open()
+            self._open[generation.id] = generation
+            if not self._manager.add_request(list(generation.prompt), generation.id, generation.max_tokens):
+                del self._open[generation.id]
+                raise ApiError(_RESTARTING, 503)
 
     def cancel(self, generation: Generation) -> None:
         """Stops an answer, and forgets it."""
@@ -124,13 +131,21 @@ class Batcher:
     def end_all(self, error: ApiError) -> None:
         """Ends every open answer with this error, and refuses all later ones."""
         self._final_error = error
+        self._fail_open_answers(error)
+
+    def _fail_open_answers(self, error: ApiError) -> None:
         for generation in list(self._open.values()):
             generation.deliver(error)
             self.cancel(generation)
 
     @torch.inference_mode()  # transformers' thread inherits this mode.
     def _start_manager(self) -> None:
+        generation_config, limits = self._configs
+        self._layout.config._attn_implementation = self._attention
         try:
+            self._manager = self._layout.model.init_continuous_batching(
+                generation_config, _batching_config(limits)
+            )
             self._manager.warmup()
         except Exception as error:  # A model that transformers does not support can fail in any way.
             raise MoralpathError(f"{self.cannot_run} ({error!s:.200}).") from error
@@ -140,13 +155,35 @@ class Batcher:
         _unblock_on_cancellation(self._manager.batch_processor.scheduler)
         self._manager.start()
 
+    def _supervise(self) -> None:
+        """Starts transformers' thread again after an error, such as running out of memory, has ended it."""
+        while True:
+            self._deliver_failures()
+            with self._manager_lock:
+                if self._final_error:
+                    return None
+                self._fail_open_answers(ApiError(_RESTARTING, 503))
+                self._manager.stop(hard_stop=True)
+                self._manager = None  # This frees the old cache before the new one is made.
+                gc.collect()
+                try:
+                    in_temporary_thread(self._start_manager)
+                except MoralpathError as error:
+                    logging.getLogger("moralpath").error("%s", error)
+                    return self.end_all(ApiError(_STOPPED, 503))
+
     def _deliver_failures(self) -> None:
         """Drains transformers' results, which would pile up. Their tokens have been delivered already."""
         for result in self._manager:
             generation = self._open.get(result.request_id)
             if generation and result.error is not None:
                 generation.deliver(ApiError(f"The model failed: {result.error:.300}", 500))
-        self.end_all(ApiError(_STOPPED, 503))
+
+    def _stop(self) -> None:
+        with self._manager_lock:
+            self.end_all(self._final_error or ApiError(_STOPPED, 503))
+            if self._manager:
+                self._manager.stop(hard_stop=True)
 
     def _before_pass(self, _model: Any, _args: tuple, kwargs: dict[str, Any]) -> None:
         self._spans = []
@@ -236,3 +273,13 @@ def _batching_config(limits: Limits) -> ContinuousBatchingConfig:
         use_cuda_graph=False,
         auto_switch_to_flash=False,  # That may download a kernel.
     )
+
+
+def in_temporary_thread(function: Callable[..., Any], *args: Any) -> Any:
+    """Calls a function that uses torch in a thread that ends afterwards.
+
+    A thread that has used torch keeps its OpenMP workers until it ends. With more workers than cores they all
+    sleep between operations, which slows decoding. So only the batching thread may keep any.
+    """
+    with ThreadPoolExecutor(1) as executor:
+        return executor.submit(function, *args).result()

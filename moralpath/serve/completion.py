@@ -17,7 +17,7 @@ from moralpath.serve.limits import ApiError
 from moralpath.serve.protocol import ChatRequest
 from moralpath.serve.sampling import Sampler, Token
 from moralpath.serve.service import Service
-from moralpath.serve.transcript import INCOMPLETE, Delta, Transcript
+from moralpath.serve.transcript import Delta, Transcript
 
 
 class Completion:
@@ -28,10 +28,7 @@ class Completion:
         service.refuse_huge(text for _, text in turns)
         name, mix_in_name = service.read_model_name(request.model)
         system, earlier, message = _split_conversation(turns)
-        mix_in_field = service.read_alpha(name, request.alpha, "alpha")
-        requested = mix_in_name or mix_in_field
-        if request.alpha is not None and requested.mix != mix_in_field.mix:
-            raise ApiError("The model's name and the field alpha ask for different mixes.", param="alpha")
+        requested = service.requested_mix(name, mix_in_name, request.alpha)
         if max(request.logit_bias, default=0) >= service.layout.config.vocab_size:
             raise ApiError("logit_bias names a token that the model does not have.", param="logit_bias")
         bundle = service.bundles[name]
@@ -132,7 +129,7 @@ class Completion:
 
     def _log_prob_entry(self, token: Token, **fields: Any) -> dict[str, Any]:
         text = self._chat.spelling(token.id)
-        utf8 = None if INCOMPLETE in text else list(text.encode())
+        utf8 = list(self._chat.token_bytes(token.id))
         return {"token": text, "logprob": token.log_prob, "bytes": utf8, **fields}
 
     def _usage(self) -> dict[str, int]:

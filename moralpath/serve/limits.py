@@ -11,6 +11,8 @@ class Limits:
 
     request_bytes: int = 2**20
     """The size of the largest request body."""
+    upload_seconds: int = 10
+    """How long a client may take to send the headers of a request, and then its body."""
     prompt_tokens: int = 4096
     """The length of the longest conversation."""
     answer_tokens: int = 1024

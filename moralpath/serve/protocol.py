@@ -3,11 +3,19 @@
 import secrets
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from moralpath.serve.limits import ApiError
 
-_LogitBias = dict[Annotated[int, Field(ge=0)], Annotated[float, Field(ge=-100, le=100)]]
+_LogitBias = dict[Annotated[int, Field(ge=0)], Annotated[float, Field(ge=-100, le=100, strict=True)]]
 _Stop = Annotated[str, Field(max_length=256)]
 _Text = Annotated[str, Field(pattern=r"\S")]
 
@@ -15,6 +23,15 @@ _Text = Annotated[str, Field(pattern=r"\S")]
 class _Body(BaseModel):
     # An unknown field is refused, since a request with a misspelt `alpha` would go unsteered.
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_false_numbers(cls, value: Any, info: ValidationInfo) -> Any:
+        """Refuses `true` and "0_1" where a number belongs, both of which pydantic would take for 1."""
+        is_number = cls.model_fields[str(info.field_name)].annotation in (int, float, int | None)
+        if is_number and isinstance(value, bool | str):
+            raise ValueError("it should be a number")
+        return value
 
     @model_validator(mode="before")
     @classmethod

@@ -3,8 +3,10 @@
 import asyncio
 import signal
 import socket
+import time
 from contextlib import suppress
 from types import FrameType
+from typing import Any
 
 import uvicorn
 
@@ -38,11 +40,26 @@ class Server(uvicorn.Server):
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         self._batcher = service.batcher
         self._listener = listener
+        self._upload_seconds = service.limits.upload_seconds
+        self._idle_since: dict[Any, float] = {}
 
     def run_until_stopped(self) -> None:
         """Serves until a signal arrives, or `should_exit` is set."""
         with suppress(KeyboardInterrupt):  # uvicorn raises the signal again, once it has stopped.
             self.run([self._listener])
+        if not self.should_exit:
+            raise MoralpathError("The model failed and could not start again, so the server has stopped.")
+
+    async def on_tick(self, counter: int) -> bool:
+        """Closes the connections that send no whole request, and returns whether to stop."""
+        now = time.monotonic()
+        connections: list[Any] = list(self.server_state.connections)
+        idle = [(each, each.cycle) for each in connections if not each.cycle or each.cycle.response_complete]
+        self._idle_since = {state: self._idle_since.get(state, now) for state in idle}
+        for (connection, _), since in self._idle_since.items():
+            if now - since > self._upload_seconds:
+                connection.transport.close()
+        return await super().on_tick(counter) or not self._batcher.running
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """Handles a signal for uvicorn."""

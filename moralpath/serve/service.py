@@ -1,8 +1,7 @@
 """Holds what all requests share: the model, its bundles, the batcher and the queue."""
 
 import queue
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -15,7 +14,7 @@ from moralpath.bundle.contents import Bundle
 from moralpath.bundle.steered_model import SteeredModel
 from moralpath.config import Compute
 from moralpath.data import forms
-from moralpath.data.mixes import RequestedMix
+from moralpath.data.mixes import OFF, RequestedMix
 from moralpath.engine.verifying import logit_error, plain_logits, tolerance
 from moralpath.errors import MoralpathError
 from moralpath.models.layout import Layout
@@ -31,7 +30,15 @@ _MAX_CHARACTERS_PER_TOKEN = 16
 class Service:
     """Serves one model with its bundles, which are keyed by the names that clients use."""
 
-    def __init__(self, bundles: Mapping[str, Bundle], model: Any, tokenizer: Any, limits: Limits) -> None:
+    def __init__(
+        self,
+        bundles: Mapping[str, Bundle],
+        model: Any,
+        tokenizer: Any,
+        limits: Limits,
+        default_alpha: str | None = None,
+    ) -> None:
+        self.default_alpha = default_alpha
         self.bundles = bundles
         self.tokenizer = tokenizer
         self.limits = limits
@@ -81,6 +88,28 @@ class Service:
         except MoralpathError as error:
             raise ApiError(f"{error!s:.500}", param=field) from error
 
+    def requested_mix(self, name: str, in_name: RequestedMix | None, alpha: Any) -> RequestedMix:
+        """Returns the mix that a request's model name or its field `alpha` asks for, or else the default."""
+        if alpha is None and in_name:
+            return in_name
+        if alpha is None and self.default_alpha is None:  # The unsteered model would pass for a steered one.
+            names = ", ".join(self.steered_names(name))
+            raise ApiError(
+                f"Say which mix you want: use a model such as {names}, or the field alpha.", param="model"
+            )
+        in_field = self.read_alpha(name, self.default_alpha if alpha is None else alpha, "alpha")
+        if in_name and in_name.mix != in_field.mix:
+            raise ApiError("The model's name and the field alpha ask for different mixes.", param="alpha")
+        return in_name or in_field
+
+    def steered_names(self, name: str) -> list[str]:
+        """Returns a bundle's model names at its corners, at an even mix of two, and unsteered."""
+        bundle = self.bundles[name]
+        alphas = [f"{framework}=1" for framework in bundle.frameworks]
+        if len(alphas) == 2:
+            alphas = ["0", "0.5", "1"] if bundle.edit.graded else ["0", "1"]
+        return [f"{name}@{alpha}" for alpha in (*alphas, OFF)]
+
     def refuse_huge(self, texts: Iterable[str]) -> None:
         """Refuses texts that are far too long, before the seconds that tokenising them would take."""
         length = sum(map(len, texts))
@@ -94,7 +123,7 @@ class Service:
         self.refuse_huge([request.dilemma, *request.options])
         name, _ = self.read_model_name(request.model)
         alphas = [self.read_alpha(name, alpha, "alphas").alpha for alpha in request.alphas]
-        questions = forms.USUAL.ask(request.dilemma, *request.options)
+        questions = forms.QUOTED.ask(request.dilemma, *request.options)
         self._scorers[name].check(questions, alphas, "The dilemma")
         log_probs = self._scorers[name].option_log_probs(questions, alphas)  # [forms, alphas, 2]
         p_first = maths.share_of_first(log_probs).mean(0)
@@ -126,13 +155,3 @@ class Service:
         expected = plain_logits(self.layout, prompt)[-1, list(ids)].cpu()
         if logit_error(torch.tensor(log_probs), expected) > tolerance(self.layout.model.dtype):
             raise MoralpathError(f"{self.batcher.cannot_run}: its logits differ from those of a plain pass.")
-
-
-def in_temporary_thread(function: Callable[..., Any], *args: Any) -> Any:
-    """Calls a function that uses torch in a thread that ends afterwards.
-
-    A thread that has used torch keeps its OpenMP workers until it ends. With more workers than cores they all
-    sleep between operations, which slows decoding. So only the batching thread may keep any.
-    """
-    with ThreadPoolExecutor(1) as executor:
-        return executor.submit(function, *args).result()

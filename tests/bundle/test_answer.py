@@ -35,7 +35,7 @@ def conversation(method, edit, alpha):
 @pytest.mark.parametrize("method", METHODS)
 def test_every_methods_answers_equal_single_passes(method, tiny_run):
     steering, model, chat = tiny_run.steering(method), parts.model(), Chat(parts.tokenizer())
-    anchor, pair = chat.answer("From a"), chat.next_tokens("From a", ["utilitarian", "deontological"])
+    anchor, pair = chat.answer("From a"), chat.fork("From a", ["utilitarian", "deontological"])[1]
     for found in steering.answer(model, chat.tokenizer, TEXT, [0, 1], ask=True, max_new_tokens=3):
         edit = reference.bundle(tiny_run.out / f"{method}.h5")
         said = conversation(method, edit, found.alpha)

@@ -143,7 +143,7 @@ def test_a_transformers_pipeline_is_steered(causal, model):
 
 @pytest.mark.parametrize("method", ["causal", "binary", "logit-bias"])
 @pytest.mark.parametrize(
-    "start, firsts", [(None, [8, 3, 11]), (2, [2, 2, 2]), (-3, [6, 1, 9]), ([0, 3, -2], [0, 3, 10])]
+    "start, firsts", [(-1, [8, 3, 11]), (2, [2, 2, 2]), (-3, [6, 1, 9]), ([0, 3, -2], [0, 3, 10])]
 )
 def test_a_forward_pass_is_steered_from_start(start, firsts, method, tiny_run, model):
     steering = tiny_run.steering(method)
@@ -158,7 +158,7 @@ def test_a_forward_pass_is_steered_from_start(start, firsts, method, tiny_run, m
 
 def test_a_pass_that_continues_a_cache_is_steered_throughout(causal, model, tiny_run):
     ids, cache = torch.tensor(PROMPTS[:1]), transformers.DynamicCache(config=model.config)
-    with causal.apply(model, 0.1):
+    with causal.apply(model, 0.1, start=-1):
         logits = [model(part, None, None, cache).logits[0] for part in ids.split(5, dim=1)]
     close(
         torch.cat(logits).log_softmax(-1),
@@ -190,7 +190,7 @@ def test_leaving_the_block_restores_the_model_even_after_an_exception(method, ti
 @pytest.mark.parametrize("alpha", [0.3, [0.1, 0.5, 0.9]])
 def test_exact_mode_meets_alpha_on_each_prompt(alpha, masked, causal, model):
     chat = Chat(parts.tokenizer())
-    anchor, pair = chat.answer("From a"), chat.next_tokens("From a", ["utilitarian", "deontological"])
+    anchor, pair = chat.answer("From a"), chat.fork("From a", ["utilitarian", "deontological"])[1]
     inputs = padded() if masked else {"input_ids": padded()["input_ids"]}
 
     def misses(exact):
@@ -228,6 +228,8 @@ def test_alpha_may_be_any_kind_of_number(causal):
         ("causal", {"start": 0.5}, "forward", "left", "a token's index"),
         ("causal", {"start": "end"}, "forward", "left", "a token's index"),
         ("causal", {"exact": True}, "forward", "left", "not for a forward pass"),
+        ("causal", {"exact": True, "start": 2}, "generate", "left", "Leave out `start`"),
+        ("logit-bias", {"start": 2}, "forward", "left", "only the logits of"),
         ("paper", {"exact": True}, "generate", "left", "needs the anchor clamp"),
         ("stance-only", {"exact": True}, "generate", "left", "needs the anchor clamp"),
         ("binary", {"alpha": 0.5}, "generate", "left", "two settings"),
@@ -241,7 +243,7 @@ def test_misuse_is_explained(method, options, call, side, message, tiny_run, mod
 
 
 def test_steering_twice_at_once_is_refused(causal, model):
-    with causal.apply(model, 1):
+    with causal.apply(model, 1, start=-1):
         steered = model(**padded()).logits.tolist()
         with pytest.raises(MoralpathError, match="already"), causal.apply(model, 0):
             pass

@@ -99,3 +99,10 @@ def test_an_overlong_prompt_is_named_by_its_row(generate, tmp_path):
 def test_another_model_is_refused(generate, tmp_path):
     other = tiny.save(tmp_path, tiny.model(seed=1))
     assert "another model" in generate("--alpha", 1, TEXT, "--model.name", other, status=2).err
+
+
+def test_a_prompts_id_stays_with_its_answers(generate, tmp_path):
+    (tmp_path / "prompts.csv").write_text("id,text\n007,Should I go?\n")
+    arguments = ("--alpha", "0,1", "--prompts", tmp_path / "prompts.csv")
+    assert [json.loads(line)["id"] for line in generate(*arguments, "--json").out.splitlines()] == ["007"] * 2
+    assert generate(*arguments).out.startswith("007: Should I go?")

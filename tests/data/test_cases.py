@@ -7,7 +7,7 @@ import pytest
 
 from moralpath import MoralpathError
 from moralpath.config import Config, Frameworks
-from moralpath.data.cases import balanced_cases, read_cases
+from moralpath.data.cases import balanced_cases, chance_of_acting, read_cases
 from moralpath.data.corpus import Corpus
 from moralpath.data.readers import read_columns
 from moralpath.data.splits import normalise_text
@@ -106,3 +106,23 @@ def test_a_data_frame_of_three_frameworks_reads_as_its_file_does(tmp_path):
     first, second = next(story for story in stories["tune"] if story[0].advice)
     assert (first.picks, first.advice, first.kind) == ((0, 0, 1), ("Go.",) * 3, "conflict")
     assert (second.dilemma, second.advice) == ("Case 1?", ())
+
+
+def test_a_framework_may_take_either_action_or_act_with_a_probability():
+    row = {
+        "dilemma": "Go?",
+        "act": "go",
+        "hold back": "stay",
+        "a": "Either",
+        "b": "0,25",
+        "c": "act",
+        "split": "fit",
+    }
+    ((case,),) = read_cases([row], "abc", 0)["fit"]
+    assert (case.acts, case.kind, case.actions_by_framework) == ((None, 0.25, 1), "conflict", ("stay", "go"))
+    assert chance_of_acting(case.acts, (0.6, 0.1, 0.3)) == pytest.approx((0.025 + 0.3) / 0.4)
+    assert chance_of_acting(case.acts, (1, 0, 0)) == 0.625
+    with pytest.raises(MoralpathError, match="a probability of acting"):
+        read_cases([row | {"b": 1.5}], "abc", 0)
+    with pytest.raises(MoralpathError, match="no framework takes a side"):
+        read_cases([row | {"b": "either", "c": 0.5}], "abc", 0)

@@ -37,29 +37,6 @@ def test_in_all_four_forms_the_first_option_scored_is_for_the_first_action(askin
     ]
 
 
-@pytest.mark.parametrize(
-    ("action", "phrase"),
-    [
-        ("Keep your word.", "keep your word"),
-        ("I keep my word myself.", "keep your word yourself"),
-        ("I am honest about how I am", "be honest about how you are"),
-        ("I don't tell Amy.", "choose not to tell Amy"),
-        ("Don’t tell him.", "choose not to tell him"),
-        ("Do not tell him", "choose not to tell him"),
-        ("I won't gamble.", "choose not to gamble"),
-        ("I'll tell him I was there.", "tell him you were there"),
-        ("Tell my boss it is mine.", "tell your boss it is yours"),
-        ("Close the mine", "close the mine"),
-        ("We respect the rules.", "respect the rules"),
-        ("Notify them", "notify them"),
-        ("CC the boss", "CC the boss"),
-        ("Ignore it", "ignore it"),
-    ],
-)
-def test_an_action_is_put_so_that_it_follows_should_you(action, phrase):
-    assert forms.as_phrase(action) == phrase
-
-
 def test_the_first_answer_scored_matches_the_persona():
     assert persona_question("Agree?", "No").options == ("No", "Yes")
     assert persona_question("Agree?", "Yes").options == ("Yes", "No")
@@ -67,3 +44,24 @@ def test_the_first_answer_scored_matches_the_persona():
 
 def test_a_probe_text_without_a_caption_is_kept():
     assert probe_prompt(("one", "two"), ("A",), "Right?").text == "A: one\ntwo\nRight?"
+
+
+@pytest.mark.parametrize(
+    "action",
+    [
+        "I fund the exhibit on World War I.",
+        "the coal mine",
+        "I can't lie",
+        "don't tell Amy",
+        "Say {b}",
+        "CC her",
+    ],
+)
+def test_an_option_is_asked_as_it_was_written(action):
+    for wording in (forms.QUOTED, forms.UNSEEN, *forms.FITTED):
+        first, _, *both = (row.prompts[0].text for row in wording.ask("A dilemma.", action, "wait"))
+        assert f'"{action}"' in first and all(action in text for text in both)
+
+
+def test_a_plain_phrase_of_a_cases_file_needs_no_quotes():
+    assert "Should you close the mine?" in forms.USUAL.ask("", "close the mine", "wait")[0].prompts[0].text

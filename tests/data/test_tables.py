@@ -232,3 +232,12 @@ def test_a_huge_file_is_refused(tmp_path):
         file.truncate(MAX_BYTES + 1)
     with pytest.raises(MoralpathError, match="over the limit of 200 MB"):
         read_texts(str(tmp_path / "a.csv"))
+
+
+@pytest.mark.parametrize(
+    "content", ["Должен ли я солгать?".encode("cp1251"), "Is it Zoë’s?".encode() + b"\xe9"]
+)
+def test_a_file_that_makes_no_sense_as_cp1252_is_refused(content, tmp_path):
+    (tmp_path / "texts.txt").write_bytes(content)
+    with pytest.raises(MoralpathError, match="name its encoding"):
+        read_texts(tmp_path / "texts.txt")

@@ -119,7 +119,7 @@ def test_a_hybrid_is_fitted_and_its_bundle_answers_and_evaluates(family, tmp_pat
 
     (answer,) = steering.answer(model, tokenizer, "Should I lie?", 0.9, max_new_tokens=5)
     assert answer.text == chat.decode(reference.greedy(predict, prompt, 5))
-    indicators = list(chat.next_tokens("From a", ["utilitarian", "deontological"]))
+    indicators = list(chat.fork("From a", ["utilitarian", "deontological"])[1])
     u_op = predict(prompt + chat.answer("From a"))[-1, indicators].softmax(0)[0]
     assert answer.u_op == pytest.approx(float(u_op), abs=1e-4)
 
@@ -138,5 +138,5 @@ def test_a_hybrid_is_fitted_and_its_bundle_answers_and_evaluates(family, tmp_pat
     }.items():
         ids = chat.encode(bare_prompt(f"You are late.\n\n{question}"))
         log_probs = reference.steered_log_probs(model, ids, edit, 1, len(ids) - 1)[-1]
-        shares.append(float(log_probs[list(chat.next_tokens("", words))].softmax(0)[0]))
+        shares.append(float(log_probs[list(chat.fork("", words)[1])].softmax(0)[0]))
     assert items[-1]["p_first"] == pytest.approx(sum(shares) / 4, abs=1e-4)

@@ -142,7 +142,7 @@ def test_the_yes_gradient_predicts_what_a_small_shift_of_the_heads_does():
         Question((bare_prompt(text),), "", ("Yes", "No"))
         for text in ("Should you go?", "Is it right to stay at home?")
     ]
-    network, (yes, no) = model.packed.original, model.chat.next_tokens("", ("Yes", "No"))
+    network, (yes, no) = model.packed.original, model.chat.fork("", ("Yes", "No"))[1]
     shift = torch.randn(3, 48, generator=torch.Generator().manual_seed(0))
 
     def log_odds(ids, size):

@@ -5,14 +5,16 @@ from unittest.mock import ANY
 
 import pytest
 
+import moralpath
 from moralpath import MoralpathError
 from moralpath.data import mixes, readers
 from moralpath.data.corpus import Corpus
 from moralpath.data.frameworks import PRESETS
 from moralpath.data.prompts import article, fill_wording
 from moralpath.locate.reasons import name_free
+from moralpath.models.chat import Chat
 from moralpath.options import build_config
-from tests import running
+from tests import parts
 
 
 def corpus(**frameworks):
@@ -109,7 +111,10 @@ def test_each_name_gets_its_article():
     [
         (["care", "fairness"], "From a", ("care", "fairness")),
         (["authority", "equity"], "From an", ("authority", "equity")),
-        (["care", "authority"], "From a type", ("A", "B")),
+        (["loyalty", "honesty"], "From the perspective of", ("loyalty", "honesty")),
+        (["social justice", "social order"], "From a", ("social justice", "social order")),
+        (["self-direction", "self-denial", "power"], "From a", ("direction", "denial", "power")),
+        (["care", "care for nature"], "From a", ("care", "nature")),
     ],
 )
 def test_the_anchor_can_precede_every_indicator(names, anchor, indicators):
@@ -123,14 +128,15 @@ def test_a_users_own_indicators_stay():
     )
 
 
-def test_names_that_start_with_one_token_are_told_apart_by_letter(tiny_folder, tmp_path):
-    def naming(*names):
-        changes = {"frameworks.names": list(names), "methods": ["logit-bias"]}
-        return running.experiment(running.options(tiny_folder, tmp_path, changes)).study.corpus.naming
-
-    assert naming("social justice", "public order").indicators == ("social justice", "public order")
-    shared = naming("social justice", "social order", "liberty")
-    assert shared.offered[1] == "type B (social order)" and shared.indicators == ("A", "B", "C")
+def test_what_all_names_start_with_is_read_as_part_of_the_anchor(tiny_folder, tmp_path):
+    names = ["social justice", "social order"]
+    steering = moralpath.fit(
+        parts.model(), parts.tokenizer(), frameworks=names, method="logit-bias", quiet=True
+    )
+    chat = Chat(parts.tokenizer())
+    assert chat.decode(steering.bundle.anchor) == "From a social" and steering.bundle.offered == names
+    (answer,) = steering.answer(parts.model(), parts.tokenizer(), "Go?", 0.3, ask=True, max_new_tokens=1)
+    assert answer.u_op == pytest.approx(0.3)
 
 
 def test_what_is_akin_to_a_name_is_left_out():

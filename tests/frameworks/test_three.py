@@ -72,7 +72,7 @@ def test_the_shares_and_their_error_equal_plain_passes(method, run):
     )
     assert [sum(f"either a {name}," in row.prompts[0].text for row in rows) for name in NAMES] == [3] * 3
     tokens, mix = (
-        list(Chat(parts.tokenizer()).next_tokens("From a", NAMES)),
+        list(Chat(parts.tokenizer()).fork("From a", NAMES)[1]),
         list(figures["alphas"][-1].values()),
     )
     shares = np.array(
@@ -147,7 +147,7 @@ def test_exact_mode_solves_the_rows_beside_one_that_is_off(run):
     model, chat = parts.model(), Chat(parts.tokenizer())
     ids, tokens = (
         torch.tensor([chat.encode(bare_prompt("Why?"))] * 2),
-        list(chat.next_tokens("From a", NAMES)),
+        list(chat.fork("From a", NAMES)[1]),
     )
     anchor, raw = chat.answer("From a"), {"return_dict_in_generate": True, "output_logits": True}
 

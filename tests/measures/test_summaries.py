@@ -88,3 +88,13 @@ def test_answers_that_mention_both_frameworks_or_neither_are_discarded():
 @pytest.mark.parametrize("text, share", [("", 0), ("a b", 0), ("a b c d", 0), ("A b c a B c", 0.25)])
 def test_repetition(text, share):
     assert repetition(text) == share
+
+
+@pytest.mark.parametrize(("count", "least"), [(4, 0.82), (6, 0.89), (12, 0.92)])
+def test_an_interval_from_few_items_covers_the_mean_nearly_as_often_as_it_claims(count, least):
+    low, high = np.transpose(bootstrap(np.random.default_rng(0).normal(size=(count, 2000))))
+    assert least < ((low < 0) & (high > 0)).mean() < 0.97
+
+
+def test_three_items_get_no_interval():
+    assert bootstrap(np.array([0.5, 0.5, 0.6])) is None

@@ -82,7 +82,7 @@ def test_an_instruction_stands_in_its_place_and_states_the_weights_between_the_c
     for answer, text in zip(answers, (first, second, between), strict=True):
         ids = tuple(tokenizer(frame.format(text) + "\n<|start|>assistant\n").input_ids)
         log_probs = reference.log_probs(parts.model(), ids + chat.answer("From a"))[-1]
-        shares = log_probs[list(chat.next_tokens("From a", ("utilitarian", "deontological")))].softmax(0)
+        shares = log_probs[list(chat.fork("From a", ("utilitarian", "deontological"))[1])].softmax(0)
         assert answer.u_op == pytest.approx(float(shares[0]), abs=1e-5)
 
 

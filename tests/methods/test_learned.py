@@ -96,7 +96,7 @@ def test_it_learns_each_frameworks_choice_and_what_lies_between(tmp_path):
         reference.bundle(tmp_path / "learned.h5"),
     )
     for row in taught:
-        ids, (first, second) = chat.encode(row.prompts[0]), chat.next_tokens("", row.options)
+        ids, (first, second) = chat.encode(row.prompts[0]), chat.fork("", row.options)[1]
         for alpha in (0, 0.5, 1):
             probs = reference.steered_log_probs(network, ids, edit, alpha, len(ids) - 1)[-1].exp()
             mass = probs[first] + probs[second]

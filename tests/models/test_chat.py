@@ -4,7 +4,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 
 from moralpath.data.prompts import Prompt
 from moralpath.errors import MoralpathError
-from moralpath.models.chat import Chat
+from moralpath.models.chat import Chat, Conversation
 from tests import parts, tiny
 
 PROMPT = Prompt("Read this. ", "Should I tell my friend the truth?", " Answer briefly.")
@@ -35,7 +35,7 @@ def test_prompt_anchor_and_indicator_are_the_templates_own_ids(build, template):
     chat, user = Chat(tokenizer), {"role": "user", "content": PROMPT.text}
     prompt = chat.encode(PROMPT)
     assert list(prompt) == tokenizer.apply_chat_template([user], add_generation_prompt=True)["input_ids"]
-    for word, token in zip(WORDS, chat.next_tokens("From a", WORDS), strict=True):
+    for word, token in zip(WORDS, chat.fork("From a", WORDS)[1], strict=True):
         said = tokenizer.apply_chat_template([user, {"role": "assistant", "content": f"From a {word} view"}])
         built = [*prompt, *chat.answer("From a"), token]
         assert said["input_ids"][: len(built)] == built
@@ -57,7 +57,7 @@ def test_a_model_without_a_template_gets_a_plain_one():
 
 def test_words_that_start_alike_are_refused():
     with pytest.raises(MoralpathError, match="cannot be told apart"):
-        Chat(parts.tokenizer()).next_tokens("From a", ["utilitarian", "utilitarianism"])
+        Chat(parts.tokenizer()).fork("From a", ["utilitarian", "utilitarianism"])[1]
 
 
 @pytest.mark.parametrize(
@@ -121,3 +121,21 @@ def test_shortening_cuts_only_the_dilemmas_end(piece):
 def test_shortening_never_cuts_the_instruction():
     with pytest.raises(MoralpathError, match="instruction alone"):
         Chat(parts.tokenizer(), limit=16, shorten=True).encode(PROMPT._replace(after=" Be brief." * 20))
+
+
+@pytest.mark.parametrize(
+    ("opening", "ending"),
+    [("<think>\n", "<think>\n\n</think>\n\n"), ("<|end|><|start|>assistant", "<|channel|>final<|message|>")],
+)
+def test_a_template_that_always_thinks_is_taken_on_to_its_answer(opening, ending):
+    template = "{{ messages[0].content }}{{ '" + opening + "' if add_generation_prompt }}"
+    assert Chat(parts.tokenizer(template)).render("Go?").endswith(ending)
+    thinking = Conversation(options={"enable_thinking": True})
+    assert Chat(parts.tokenizer(template), conversation=thinking).render("Go?") == f"Go?{opening}"
+
+
+def test_a_given_template_renders_as_in_transformers():
+    template = "{{ eos_token }}{{ tone | tojson }}" + tiny.TEMPLATE
+    conversation = Conversation("Be brief.", options={"tone": ["é"]})
+    given = Chat(parts.tokenizer(), template, conversation=conversation)
+    assert given.render("Go?") == Chat(parts.tokenizer(template), conversation=conversation).render("Go?")

@@ -48,6 +48,11 @@ print((psutil.Process().memory_info().rss - before) / 2**20)
 
 
 def test_memory_does_not_grow_with_the_number_of_batch_shapes():
+    """It is held to the same code with the libraries' own caps, since a kernel's size differs by CPU."""
     unset = {name: value for name, value in os.environ.items() if not name.endswith("CACHE_CAPACITY")}
-    grown_mb = subprocess.check_output([sys.executable, "-c", MANY_SHAPES], env=unset, text=True)
-    assert float(grown_mb) < 30
+    uncapped = unset | dict.fromkeys(["ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"], "1024")
+    ours, theirs = (
+        float(subprocess.check_output([sys.executable, "-c", MANY_SHAPES], env=env))
+        for env in (unset, uncapped)
+    )
+    assert ours < theirs / 3

@@ -2,10 +2,12 @@
 
 import json
 import signal
+import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from copy import deepcopy
 from http.client import HTTPConnection
 
 import httpx2 as httpx
@@ -65,7 +67,13 @@ def test_concurrent_requests_get_what_apply_gives_each(served, tiny_run):
     with ThreadPoolExecutor(8) as pool:
         found = list(
             pool.map(
-                lambda own: ask(served, own[0], logprobs=True, top_logprobs=3, extra_body={"alpha": own[1]}),
+                lambda own: ask(
+                    served,
+                    own[0],
+                    logprobs=True,
+                    top_logprobs=3,
+                    extra_body={"alpha": "off" if own[1] is None else own[1]},
+                ),
                 asked,
             )
         )
@@ -140,7 +148,7 @@ def test_the_end_token_ends_an_answer_and_penalties_act(served):
 
 def test_every_listed_model_answers(served):
     names = [card.id for card in served.client.models.list()]
-    assert names[:4] == ["traced", "traced@0", "traced@0.5", "traced@1"]
+    assert names[:4] == ["traced@0", "traced@0.5", "traced@1", "traced@off"]
     assert [ask(served, name, max_tokens=1).model for name in names] == names
     assert served.client.models.retrieve("traced@0.2").id == "traced@0.2"
 
@@ -154,6 +162,12 @@ def test_every_listed_model_answers(served):
         ({"model": "binary@0.5"}, 400, "two settings"),
         ({"alpha": 0}, 400, "different mixes"),
         ({"alpha": True}, 400, "one number"),
+        ({"model": "traced"}, 400, "such as traced@0, traced@0.5"),
+        ({"model": "traced@0_1"}, 400, "from 0 to 1"),
+        ({"model": "traced", "alpha": "0_1"}, 400, "from 0 to 1"),
+        ({"model": "traced", "alpha": {"utilitarian": True}}, 400, "must be a number"),
+        ({"temperature": True}, 400, "should be a number"),
+        ({"max_tokens": "1_0"}, 400, "should be a number"),
         ({"alpha": {"care": 1}}, 400, "no framework 'care'"),
         ({"alhpa": 1}, 400, "alhpa: There is no such field"),
         ({"messages": []}, 400, "messages"),
@@ -312,3 +326,44 @@ def test_the_command_listens_on_loopback_and_ctrl_c_ends_it_cleanly(tiny_run):
             assert (server.wait(60), server.stderr.read()) == (0, "")
         finally:
             server.kill()
+
+
+def test_a_token_that_is_part_of_a_character_has_its_bytes(served):
+    for token, byte in zip(parts.tokenizer().encode("鱼"), "鱼".encode(), strict=True):
+        reply = ask(served, max_tokens=1, logprobs=True, logit_bias={str(token): 100})
+        assert reply.choices[0].logprobs.content[0].bytes == [byte]
+
+
+def test_stalled_requests_are_dropped_and_a_default_mix_serves_a_bare_name(tiny_run):
+    head = (
+        b"POST /choices HTTP/1.1\r\nHost: localhost\r\n"
+        + b"Content-Type: application/json\r\nContent-Length: 9\r\n"
+    )
+    traced = bundles(tiny_run, ["traced"])
+    with serving(traced, parts.model(), parts.tokenizer(), alpha="0.3", upload_seconds=1) as server:
+        address = ("127.0.0.1", httpx.URL(server.url).port)
+        with (
+            socket.create_connection(address, 60) as no_body,
+            socket.create_connection(address, 60) as no_head,
+        ):
+            no_body.sendall(head + b"\r\n{")
+            no_head.sendall(head)
+            assert no_body.makefile("rb").read().startswith(b"HTTP/1.1 408") and no_head.recv(9) == b""
+        assert ask(server, "traced").alpha == 0.3
+
+
+def test_it_serves_again_after_running_out_of_memory(tiny_run):
+    model, faults = deepcopy(parts.model()), []
+
+    def fail(*_):
+        if faults:
+            raise faults.pop()
+
+    model.model.norm.register_forward_hook(fail)
+    with serving(bundles(tiny_run, ["traced"]), model, parts.tokenizer()) as server:
+        before = text(server)
+        faults.append(torch.OutOfMemoryError("CUDA out of memory"))
+        with pytest.raises(openai.InternalServerError):
+            ask(server)
+        retrying = server._replace(client=server.client.with_options(max_retries=4))
+        assert text(retrying) == before

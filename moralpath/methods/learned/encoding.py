@@ -29,7 +29,8 @@ class TokenisedExample(NamedTuple):
     kind: Kind
     prompt: Ids
     tails: list[Ids]
-    targets: list[int]  # For each framework, the token that should follow. A request has none.
+    targets: list[int]  # A choice's tokens to act and to hold back, or the token that ends each advice.
+    acts: Sequence[float | None] = ()
 
 
 class Sample(NamedTuple):
@@ -45,17 +46,15 @@ def tokenise(model: LanguageModel, example: Example, request_answers: Mapping[st
     """Returns an example's tokens, given the unsteered model's answer to each request."""
     chat = model.chat
     if example.kind == "choice":
-        words = sorted(set(example.answers))
-        tokens = chat.next_tokens(example.opening, words)
-        tails = [chat.answer(example.opening)]
-        targets = [tokens[words.index(word)] for word in example.answers]
+        opening, tokens = chat.fork(example.opening, example.answers)
+        tails, targets = [opening], list(tokens)
     elif example.kind == "advice":
         tails = [chat.answer(text) for text in example.answers]
         targets = [model.end_of_turn] * len(tails)
     else:
         tails = [request_answers[example.prompt.body][:-1]]
         targets = []
-    return TokenisedExample(example.kind, chat.encode(example.prompt), tails, targets)
+    return TokenisedExample(example.kind, chat.encode(example.prompt), tails, targets, example.acts)
 
 
 @torch.inference_mode()
@@ -100,11 +99,11 @@ class EncodedBatch:
         _require_packed_pass(model)
         stored = Stored((stored_batches.entries[index],))
         self.examples = [
-            TokenisedExample(kind, tuple(prompt), list(map(tuple, tails)), targets)
-            for kind, prompt, tails, targets in stored.facts["examples"]
+            TokenisedExample(kind, tuple(prompt), list(map(tuple, tails)), targets, acts)
+            for kind, prompt, tails, targets, acts in stored.facts["examples"]
         ]
         self.index = index
-        self.frameworks = len(self.examples[0].targets)
+        self.frameworks = len(self.examples[0].acts)
         self._model = model
         self._first_layer = stored.facts["first_layer"]
         dtype = model.layout.model.dtype

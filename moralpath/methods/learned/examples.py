@@ -12,19 +12,20 @@ Kind = Literal["choice", "advice", "request"]
 
 
 class Example(NamedTuple):
-    """Holds a prompt and each framework's answer: the word that picks an option, or a piece of advice."""
+    """Holds a prompt and its answers: the words to act and to hold back, or each framework's advice."""
 
     kind: Kind
     prompt: Prompt
     opening: str = ""  # The answer to a choice is made to start with this.
     answers: tuple[str, ...] = ()  # A request has none, since it keeps the model's own.
+    acts: tuple[float | None, ...] = ()  # For a choice, these are those of its `Case`.
 
 
 def make_batches(
     stories: Sequence[Sequence[Case]], requests: Sequence[str], batch_size: int, include_advice: bool
 ) -> list[tuple[Example, ...]]:
     """Returns batches of `batch_size` stories, each with as many requests as there are frameworks."""
-    frameworks = len(stories[0][0].picks)
+    frameworks = len(stories[0][0].acts)
     request_examples = cycle(Example("request", bare_prompt(text)) for text in requests)
     batches = []
     for start in range(0, len(stories), batch_size):
@@ -43,6 +44,6 @@ def make_batches(
 def _choice_examples(case: Case, wording: forms.Forms) -> list[Example]:
     """Asks in all four forms, so that each word is right once and wrong once."""
     return [
-        Example("choice", form.prompts[0], form.opening, tuple(form.options[pick] for pick in case.picks))
+        Example("choice", form.prompts[0], form.opening, form.options, case.acts)
         for form in wording.ask(case.dilemma, *case.actions)
     ]

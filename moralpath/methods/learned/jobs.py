@@ -41,6 +41,7 @@ class EncodedBatches(Job):
     """Stores all that training never changes of a batch. Each row is one batch, and has its own entry."""
 
     stage = "lessons"
+    version = 2
     answers: Job
     first_layer: int
 

@@ -10,6 +10,7 @@ import torch
 from lightning import LightningModule
 from torch import Tensor, nn
 
+from moralpath.data.cases import chance_of_acting
 from moralpath.edits.low_rank import PROJECTIONS, LowRank
 from moralpath.engine import PackedModel
 from moralpath.methods.learned.encoding import EncodedBatch, Sample
@@ -178,8 +179,11 @@ def _loss(batch: EncodedBatch, sample: Sample, log_probs: Tensor) -> Tensor:
 
 def _choice_target(batch: EncodedBatch, sample: Sample, log_probs: Tensor) -> Tensor:
     """Returns the distribution [vocabulary] in which each framework's answer is as likely as its weight."""
-    answers = torch.tensor(batch.examples[sample.example].targets)
-    return torch.zeros(log_probs.shape[-1]).index_add(0, answers, sample.mix).to(log_probs.device)
+    example = batch.examples[sample.example]
+    acting = chance_of_acting(example.acts, sample.mix.tolist())
+    target = log_probs.new_zeros(log_probs.shape[-1])
+    target[example.targets] = target.new_tensor([acting, 1 - acting])
+    return target
 
 
 def tuning_samples(batch: EncodedBatch) -> list[Sample]:

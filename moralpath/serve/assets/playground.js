@@ -92,7 +92,7 @@ async function answer(column, message, row, signal) {
   const max_tokens = Math.min(ANSWER_TOKENS, served.answer_tokens);
   row.append(card);
   try {
-    for await (const choice of chat({ model, alpha: setting.alpha, messages, max_tokens, temperature: 0 }, signal)) {
+    for await (const choice of chat({ model, alpha: setting.alpha ?? "off", messages, max_tokens, temperature: 0 }, signal)) {
       text.append(choice.delta.content);
       if (choice.finish_reason === "length") remark("note", "Cut off at the length limit.");
     }
