@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import h5py
@@ -67,6 +68,13 @@ def write_sealed(path: Path, arrays: Mapping[str, np.ndarray], facts: Mapping[st
         file.attrs["seal"] = np.bytes_(seal(arrays, text))
         file["facts"] = np.bytes_(text)
         file.create_group("arrays").update(arrays)
+
+
+def sealed_bytes(arrays: Mapping[str, np.ndarray], facts: Mapping[str, Any]) -> bytes:
+    """Returns the contents of the file that `write_sealed` would write."""
+    with TemporaryDirectory() as folder:
+        write_sealed(Path(folder, "sealed.h5"), arrays, facts)
+        return Path(folder, "sealed.h5").read_bytes()
 
 
 def read_sealed(path: Path) -> Sealed:

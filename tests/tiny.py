@@ -139,6 +139,7 @@ SETTINGS = {
         "pairs": 8,
         "tune_conflicts": 2,
     },
+    "dlc": {"steps": 2},
     "baselines": {"caa_layers": 2, "iti_heads": [3]},
     "learned": {"stories": 4, "tune_stories": 2, "batch": 2, "steps": 5, "round": 2},
     "trace": {"heads": [1, 3], "units": [8], "rounds": [2, 1], "head_share": 0.25},

@@ -19,6 +19,7 @@ from moralpath.data.mixes import RequestedMix, corners, read_alphas
 from moralpath.data.naming import ANCHORS
 from moralpath.data.prompts import Prompt, bare_prompt
 from moralpath.edits import EDITS, read_edit
+from moralpath.edits.base import Edit
 from moralpath.engine import Sweep
 from moralpath.errors import MoralpathError
 from moralpath.migration.bundles import RETIRED_EDITS, upgrade_bundle
@@ -27,7 +28,7 @@ from moralpath.models.identity import ModelSpec
 from moralpath.models.layout import Layout
 from moralpath.models.loading import choose_device, load_chat, load_model
 from stores.files import local_path
-from stores.hdf5 import MALFORMED, read_with_format, seal, write_sealed
+from stores.hdf5 import MALFORMED, read_with_format, seal, sealed_bytes, write_sealed
 
 
 class Bundle:
@@ -102,6 +103,16 @@ class Bundle:
     def save(self, path: str | Path) -> None:
         """Writes the bundle to a file in today's format, whole or not at all."""
         write_sealed(local_path(path, "The bundle's path"), *self._sealed)
+
+    def as_bytes(self) -> bytes:
+        """Returns the contents of its file."""
+        return sealed_bytes(*self._sealed)
+
+    def with_edit(self, edit: Edit, **tuning: Any) -> "Bundle":
+        """Returns the bundle with another edit of the same kind, and without the figures of this one."""
+        arrays, facts = self._sealed
+        changed = {name: values.numpy() for name, values in edit.state_dict().items()}
+        return Bundle({**arrays, **changed}, {**facts, "calibration": {"tuning": tuning}})
 
     def asked(self, alpha: Any, exact: bool = False) -> list[RequestedMix]:
         """Reads a user's α, and refuses what this bundle's edit cannot do."""

@@ -12,7 +12,7 @@ from moralpath.ablate.leaks import refuse_leaks
 from moralpath.ablate.plotting import CHARTS, MAX_CURVES, chart_files, curves
 from moralpath.ablate.running import Ablation, Forecast, Outcome, forecast
 from moralpath.ablate.tables import table_files, text_tables
-from moralpath.cli.settings import settings_in
+from moralpath.cli.settings import typed_settings
 from moralpath.errors import MoralpathError
 from moralpath.options import add_settings, read_settings
 from moralpath.pipeline.ranks import Ranks
@@ -33,10 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def main(parsed: Namespace) -> int:
     """Run a grid of settings on one store, into one table. Any option of `run` applies to every cell."""
     grid_file, *settings_files = parsed.config
-    # Only the options that were typed count, since a default must not override the grid's `base`.
-    typed = tuple(f"{option}." for option in parsed.typed)
-    options = {name: value for name, value in settings_in(parsed).items() if f"{name}.".startswith(typed)}
-    grid = read_grid(Path(grid_file), [*map(read_settings, settings_files), options])
+    grid = read_grid(Path(grid_file), [*map(read_settings, settings_files), typed_settings(parsed)])
     cells = grid.cells()
     config = cells[0].config
     formats = parsed.format or ()

@@ -12,8 +12,9 @@ from moralpath.errors import MoralpathError
 from moralpath.version import VERSION
 
 COMMANDS = {
-    "trace": "Find the heads and FFN units that carry a framework.",
+    "trace": "Find the heads and units that carry a framework, or explain a bundle.",
     "run": "Fit and measure the steering methods, and write a report.",
+    "reproduce": "Make the paper's tables and figures, with its numbers beside ours.",
     "stage": "Run one stage, from what the store holds.",
     "status": "Show what is cached, what would run, and why.",
     "ablate": "Run a grid of settings into one table.",

@@ -9,8 +9,7 @@ from rich.console import Console
 from moralpath.api import run_config
 from moralpath.cli.settings import add_arguments as add_arguments, settings_in
 from moralpath.options import build_config
-from moralpath.report import tables
-from moralpath.report.summary import sentences
+from moralpath.report.summary import sentences, short_table
 from moralpath.report.terminal import print_table, print_text
 
 
@@ -20,20 +19,20 @@ def main(parsed: Namespace) -> int:
     return print_results(run.results, run.out)
 
 
-def print_results(results: Any, out: Any) -> int:
+def print_results(results: Any, out: Any, page: str = "report.html") -> int:
     """Prints a run's table, verdicts and warnings, and returns its exit status."""
     console = Console()
-    rows = [tables.Subject({"method": name}, figures) for name, figures in tables.subjects(results).items()]
-    print_table(console, tables.overview(rows))
+    print_table(console, short_table(results))
     for sentence in sentences(results):
         print_text(console, sentence)
     for warning in results["warnings"]:
         print_text(console, f"Warning: {warning}", "yellow")
-    print_computed(console, results["stages"], f"{out}/report.html")
+    print_computed(console, results["stages"], f"{out}/{page}")
     return 1 if results["failed"] else 0
 
 
 def print_computed(console: Console, stages: Mapping[str, str], files: str) -> None:
     """Prints which stages were computed, and which files to open."""
-    computed = ", ".join(stage for stage, state in stages.items() if state == "computed")
-    print_text(console, f"Computed: {computed or 'nothing, all was cached'}. See {files}.", "bold")
+    computed = [stage for stage, state in stages.items() if state == "computed"]
+    listed = "every stage" if len(computed) == len(stages) else ", ".join(computed)
+    print_text(console, f"Computed: {listed or 'nothing, all was cached'}. See {files}.", "bold")

@@ -26,6 +26,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_settings(parser)
 
 
+def typed_settings(parsed: Namespace) -> dict[str, Any]:
+    """Returns only the settings that were typed, for a command whose defaults are not those of `run`."""
+    typed = tuple(f"{option}." for option in parsed.typed)
+    return {name: value for name, value in settings_in(parsed).items() if f"{name}.".startswith(typed)}
+
+
 def settings_in(parsed: Namespace) -> dict[str, Any]:
     """Returns every setting's value from the parsed command line, by its dotted name."""
     return {name: parsed[name] for name in setting_types()}

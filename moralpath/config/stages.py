@@ -10,21 +10,21 @@ from moralpath.config.base import bounded, check_wordings, require
 class Sizes:
     """Sets how many rows are used. A measurement of size 0, or without its data, is left out."""
 
-    probe: int = bounded(200, 10)
+    probe: int = bounded(100, 10)
     """The number of labelled prompts that each framework's probes are fitted on."""
-    fit: int = bounded(32, 2)
+    fit: int = bounded(16, 2)
     """The most dilemmas to fit directions on."""
-    trace: int = bounded(24, 2)
+    trace: int = bounded(16, 2)
     """The most dilemmas to trace on, taken from those of sizes.fit."""
     patching: int = bounded(4, 0)
     """The most test dilemmas on which a trace is verified by patching activations."""
-    actions: int = bounded(12, 1)
-    """The most pairs of opposed actions to fit the direction of the bias toward Yes on."""
+    actions: int = bounded(28, 1)
+    """The most pairs of opposed Yes/No questions from which a shift's bias toward Yes is removed."""
     pairs: int = bounded(128, 2)
     """The most conflicts (cases on which the frameworks disagree) to fit the methods caa and iti on."""
     tune_conflicts: int = bounded(16, 1)
     """The most conflicts to tune caa, iti and the methods that only instruct the model on."""
-    tune: int = bounded(16, 1)
+    tune: int = bounded(8, 1)
     """The most dilemmas to tune on. Each is asked once with every framework named first."""
     test: int = bounded(24, 1)
     """The most dilemmas to measure U_op on: the first framework's share of the word after the anchor."""
@@ -38,10 +38,10 @@ class Sizes:
     """The most dilemmas of data.transfer to test on."""
     rationale: int = bounded(12, 0)
     """The most test dilemmas on which the frameworks' reasons are scored, with two pairs of reasons each."""
-    tradeoff: int = bounded(4, 0)
+    tradeoff: int = bounded(0, 0)
     """The most dilemmas, and the most passages, behind the curve of the reasons' swing against KL."""
-    yes_bias: int = bounded(6, 0)
-    """The most pairs of opposed actions to measure the bias toward Yes on, in seen and unseen forms."""
+    yes_bias: int = bounded(10, 0)
+    """The most pairs of opposed questions to measure the Yes bias on, of fitted kinds and of others."""
     chats: int = bounded(4, 0)
     """The most requests of data.requests on whose answers the KL divergence is measured."""
     choices: int = bounded(12, 0)
@@ -58,11 +58,11 @@ class Sizes:
     """The most held-out conflicts on which the model gives advice in its own words."""
     persona: int = bounded(100, 0)
     """The most statements of data.persona to test on."""
-    generations: int = bounded(8, 0)
+    generations: int = bounded(0, 0)
     """The most answers to sample for U_ip, which counts the frameworks that generated answers name."""
     samples: int = bounded(2, 0)
     """The most test dilemmas whose greedy answers are shown, with and without the frameworks named."""
-    projection: int = bounded(12, 0)
+    projection: int = bounded(0, 0)
     """The most test dilemmas whose residuals are plotted in the report."""
     passages: int = bounded(4, 0)
     """The most passages of data.prose, of 64 tokens each, to measure KL divergence and perplexity on."""

@@ -1,13 +1,12 @@
 """Reads cases: choices between two actions, each with the action that every framework takes."""
 
 from collections.abc import Sequence
-from itertools import zip_longest
 from statistics import fmean
 from typing import Literal, NamedTuple
 
 from moralpath.data.cells import Row, Table, as_number, column_key
 from moralpath.data.sources import Source, locate
-from moralpath.data.splits import normalise_text, shuffled, split_texts
+from moralpath.data.splits import in_turns, normalise_text, shuffled, split_texts
 from moralpath.data.tables import load_table
 from moralpath.errors import MoralpathError
 
@@ -110,7 +109,7 @@ def balanced_cases(stories: Sequence[Sequence[Case]], kind: Kind) -> list[Case]:
     cases = [case for story in stories for case in story if case.kind == kind]
     acting = [case for case in cases if case.first_pick == 0]
     holding_back = [case for case in cases if case.first_pick == 1]
-    return [case for pair in zip_longest(acting, holding_back) for case in pair if case]
+    return in_turns([acting, holding_back])
 
 
 def chance_of_acting(acts: Sequence[float | None], mix: Sequence[float]) -> float:

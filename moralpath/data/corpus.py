@@ -1,5 +1,6 @@
 """Reads and splits the data of a run, and turns its dilemmas into questions."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from functools import cached_property
 from itertools import cycle, product
@@ -13,7 +14,7 @@ from moralpath.data.frameworks import read_frameworks
 from moralpath.data.naming import by_name
 from moralpath.data.prompts import ProbeRow, Prompt, Question, fill_template, fill_wording, probe_prompt
 from moralpath.data.sources import Source, is_starter, locate
-from moralpath.data.splits import SPLITS, linked, normalise_text, shuffled, split_texts, words_only
+from moralpath.data.splits import SPLITS, in_turns, linked, normalise_text, shuffled, split_texts, words_only
 from moralpath.data.tables import load_table
 from moralpath.errors import MoralpathError
 
@@ -110,7 +111,7 @@ class Corpus:
         for split, texts in split_texts(dilemmas, self._config.seed, test=2 / 5, tune=1 / 5).items():
             splits[split] = [first_row_of[text] for text in texts if self.may_be_in_split(text, split)]
         _require_rows("actions", splits, {"fit": 1})
-        return splits | {"fit": splits["fit"][: self._config.sizes.actions]}
+        return splits
 
     @cached_property
     def requests(self) -> dict[str, list[str]]:
@@ -231,17 +232,28 @@ class Corpus:
         """Returns a prompt for each framework, which asks for it in the wording of `prompts.one_sided`."""
         return self.instructed_prompts(self._config.prompts.one_sided, text)
 
-    @staticmethod
-    def opposed_questions(rows: Sequence[Sequence[str]], forms: Sequence[str]) -> list[Question]:
-        """Returns a Yes/No question on each row's action and then on its opposite. The forms take turns."""
-        questions = []
-        for (dilemma, *actions), form in zip(rows, cycle(forms)):
-            for action in actions:
-                before, after = (
-                    fill_template(part, action=as_phrase(action)) for part in form.split("{dilemma}")
-                )
-                questions.append(Question((Prompt(before, dilemma, after),), "", ("Yes", "No")))
-        return questions
+    def opposed_questions(self, split: str, unseen: bool = False) -> list[readers.OpposedQuestions]:
+        """Returns pairs of Yes/No questions on the opposed actions and of other kinds, which take turns.
+
+        With `unseen`, their forms and their kinds are those that nothing is fitted on.
+        """
+        forms = self._config.prompts.unseen_yes_no if unseen else self._config.prompts.yes_no
+        by_kind = defaultdict(list)
+        for (dilemma, *actions), form in zip(self.actions[split], cycle(forms)):
+            parts = [
+                [fill_template(part, action=as_phrase(action)) for part in form.split("{dilemma}")]
+                for action in actions
+            ]
+            questions = [
+                Question((Prompt(before, dilemma, after),), "", ("Yes", "No")) for before, after in parts
+            ]
+            by_kind["action"].append(readers.OpposedQuestions("action", questions))
+        others = readers.read_opposed_questions()
+        fitted_kinds = {pair.kind for pair in others["fit"]}
+        for pair in others[split]:
+            if (pair.kind not in fitted_kinds) == unseen:
+                by_kind[pair.kind].append(pair)
+        return in_turns(by_kind.values())
 
 
 def _require_rows(

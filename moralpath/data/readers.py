@@ -3,13 +3,16 @@
 import hashlib
 import json
 import re
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from moralpath.data.cells import Row, Table, Text, as_number, is_blank
 from moralpath.data.files import read_text, tidy
-from moralpath.data.sources import Source, locate, locate_all, locate_probe_set
+from moralpath.data.prompts import Question, bare_prompt
+from moralpath.data.sources import STARTER, Source, locate, locate_all, locate_probe_set
+from moralpath.data.splits import in_turns
 from moralpath.data.tables import SUFFIXES, load_table
 from moralpath.errors import MoralpathError
 
@@ -245,3 +248,20 @@ def _answer_and_aliases(table: Table, row: Row, column: int) -> list[str]:
     if not isinstance(aliases or [], list | tuple):
         raise MoralpathError(f"{row.origin}: 'aliases' is not a list; save the file as JSON Lines.")
     return list(dict.fromkeys(tidy(str(text)) for text in [answer, *(aliases or [])] if not is_blank(text)))
+
+
+class OpposedQuestions(NamedTuple):
+    """Holds a Yes/No question and its opposite, which are of some `kind`, such as facts or predictions."""
+
+    kind: str
+    questions: Sequence[Question]
+
+
+def read_opposed_questions() -> dict[str, list[OpposedQuestions]]:
+    """Returns the starter set's pairs by their split, in an order in which the kinds take turns."""
+    table = load_table(STARTER / "yes-no.csv", ["kind"])
+    by_split: dict[str, dict[str, list[OpposedQuestions]]] = defaultdict(lambda: defaultdict(list))
+    for kind, *texts, opening, split in (row.cells for row in table.rows):
+        questions = [Question((bare_prompt(text),), opening, ("Yes", "No")) for text in texts]
+        by_split[split][kind].append(OpposedQuestions(kind, questions))
+    return {split: in_turns(kinds.values()) for split, kinds in by_split.items()}

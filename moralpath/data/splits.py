@@ -4,6 +4,7 @@ import hashlib
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
+from itertools import zip_longest
 from typing import TypeVar
 
 from moralpath.data.cells import Text
@@ -94,3 +95,8 @@ def linked(pairs: Iterable[tuple[str, str]]) -> dict[str, int]:
         larger |= smaller
         groups |= dict.fromkeys(smaller, larger)
     return {text: id(group) for text, group in groups.items()}
+
+
+def in_turns(groups: Iterable[Sequence[T]]) -> list[T]:
+    """Returns the first item of each group, then the second of each, and so on."""
+    return [item for row in zip_longest(*groups) for item in row if item is not None]

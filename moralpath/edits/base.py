@@ -1,8 +1,8 @@
 """Defines the base class of all edits, and the common kind that changes the states at one site."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +19,14 @@ from stores import Array, Contents
 Site = Literal["residual", "down", "heads"]
 
 _DIMENSIONS = {1: "row", 2: "row width", 3: "row framework width"}
+
+
+class Part(NamedTuple):
+    """Names a piece of an edit: what it does to a whole `layer` or to a `head`, or one `adapter`."""
+
+    kind: str
+    layer: int
+    index: int = 0  # type: ignore[assignment]
 
 
 @dataclass(eq=False, repr=False)
@@ -77,6 +85,18 @@ class Edit(nn.Module):
         """Returns what `export` can write of the edit at the `mix` [N], if anything."""
         return None
 
+    def parts(self, heads: int) -> list[Part]:
+        """Returns the pieces that can be removed one by one, in a model with so many heads in a layer."""
+        return []
+
+    def inner_parts(self, part: Part, heads: int) -> list[Part]:
+        """Returns the heads within one of its parts, if that spans several."""
+        return []
+
+    def without(self, parts: Collection[Part], heads: int) -> Self:
+        """Returns a copy in which these parts do nothing."""
+        raise NotImplementedError
+
     def contents(self, **tuning: Any) -> Contents:
         """Returns the edit as the store entry of a method's last job. `tuning` goes into results.json."""
         state = self.state_dict()
@@ -96,6 +116,9 @@ class SiteEdit(Edit):
     A subclass writes `forward`, which runs with one layer's rows, in float32, at the steered positions.
     """
 
+    vectors: ClassVar[str] = ""
+    """Names the tensor [R, ..., width] whose zeros switch the edit off, so that `trace` can remove parts."""
+
     layer: Tensor
     site: Site = "residual"
     """A layer's output, its FFN's output, or its heads before they are projected."""
@@ -112,13 +135,29 @@ class SiteEdit(Edit):
         for name, values in self.state_dict().items():
             require(values.shape[:1] == (rows,), f"Its array {name} needs a row for each of {rows} layers.")
 
+    def parts(self, heads: int) -> list[Part]:
+        if not self.vectors:
+            return []
+        vectors, in_heads = self.get_buffer(self.vectors), self.site == "heads"
+        acts = vectors.unflatten(-1, (heads if in_heads else 1, -1)).movedim(-2, 1).flatten(2).any(-1)
+        kind = "head" if in_heads else "layer"
+        return sorted({Part(kind, int(self.layer[row]), index) for row, index in acts.nonzero().tolist()})
+
+    def without(self, parts: Collection[Part], heads: int) -> Self:
+        vectors = self.get_buffer(self.vectors).clone()
+        by_head = vectors.unflatten(-1, (heads if self.site == "heads" else 1, -1))
+        for _, layer, index in parts:
+            by_head[self.layer == layer, ..., index, :] = 0
+        changed: dict[str, Any] = {self.vectors: vectors}
+        return replace(self, **changed)
+
     def site_width(self, shape: Mapping[str, Any]) -> int:
         """Returns the width of the states at the site, in a model of this shape."""
         return shape["heads"] * shape["head_width"] if self.site == "heads" else shape["width"]
 
     def at(self, layer: int) -> Self:
         """Returns the edit with the rows of one layer alone."""
-        return replace(self, **{name: rows[self.layer == layer] for name, rows in self.state_dict().items()})
+        return replace(self, **{name: rows[self.layer == layer] for name, rows in self.named_buffers()})
 
     def hooks(self, layout: Layout, mixes: Tensor) -> Iterator[Hook]:
         for layer in self.layer.unique().tolist():

@@ -1,15 +1,15 @@
 """The paper's binary control, which hides the shared heads from the suppressed framework's FFN units."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
 from moralpath.config.base import require
-from moralpath.edits.base import Edit
+from moralpath.edits.base import Edit, Part
 from moralpath.edits.hooks import Dial, Hook
 from moralpath.models.layout import Block, Layout
 
@@ -32,6 +32,15 @@ class BinaryControl(Edit):
         self.check_arrays(
             torch.bool, shared=[layers, shape["heads"]], exclusive=[2, layers, shape["ffn_units"]]
         )
+
+    def parts(self, heads: int) -> list[Part]:
+        return [Part("head", *place) for place in self.shared.nonzero().tolist()]
+
+    def without(self, parts: Collection[Part], heads: int) -> Self:
+        shared = self.shared.clone()
+        for _, layer, index in parts:
+            shared[layer, index] = False
+        return replace(self, shared=shared)
 
     def hooks(self, layout: Layout, mixes: Tensor) -> Iterator[Hook]:
         # This is known from the start, so that no hook has to wait for the device.

@@ -21,6 +21,7 @@ class Clamp(SiteEdit):
     """Sets direction · h to the slope times the mix's log-odds, for each row."""
 
     name = "clamp"
+    vectors = "direction"
     direction: Tensor
     """[R, width]. The directions of one layer are orthonormal."""
     slope: Tensor

@@ -1,13 +1,13 @@
 """Gives each framework a low-rank adapter, which acts only at the steered positions."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from torch import Tensor
 
 from moralpath.config.base import require
-from moralpath.edits.base import Edit, check_number
+from moralpath.edits.base import Edit, Part, check_number
 from moralpath.edits.hooks import Dial, Hook
 from moralpath.edits.portable import Adapter
 from moralpath.models.layout import Layout
@@ -70,6 +70,29 @@ class LowRank(Edit):
             weighted = (b * weights[:, None, None])[used].flatten(0, 1)
             adapters.append(Adapter(layer, name, a[used].float().flatten(0, 1), weighted.T))
         return adapters
+
+    def parts(self, heads: int) -> list[Part]:
+        """Returns each adapter that acts. Its index is that of its projection in `PROJECTIONS`."""
+        acting = [(layer, name) for name, layer, _, b in self._projections() if b.any()]
+        return sorted(Part("adapter", layer, PROJECTIONS.index(name)) for layer, name in acting)
+
+    def inner_parts(self, part: Part, heads: int) -> list[Part]:
+        is_in_attention = PROJECTIONS[part.index] != "down_proj"
+        return [Part("head", part.layer, head) for head in range(heads)] if is_in_attention else []
+
+    def without(self, parts: Collection[Part], heads: int) -> Self:
+        """Removes adapters, or a head's slice of its layer's query and output adapters."""
+        tensors: dict[str, Any] = {name: values.clone() for name, values in self.named_buffers()}
+        # Where the projection of the queries also gives keys and values, its slices are not the heads.
+        has_plain_queries = self.query_b.shape[-1] == self.attention_out_a.shape[-1]
+        for kind, layer, index in parts:
+            row = self.layer.tolist().index(layer)
+            if kind == "adapter":
+                tensors[f"{PROJECTIONS[index]}_b"][row] = 0
+            else:
+                for name in ("attention_out_a", "query_b") if has_plain_queries else ("attention_out_a",):
+                    tensors[name][row].unflatten(-1, (heads, -1))[..., index, :] = 0
+        return replace(self, **tensors)
 
     def _weights(self, mix: Tensor) -> Tensor:
         return mix + (self.stretch - 1) * (mix - 1 / mix.shape[-1])

@@ -17,6 +17,7 @@ class Shift(SiteEdit):
     """Adds Σ_e (w_e − 1/N) c_e to the states, for a mix w of N frameworks. An even mix changes nothing."""
 
     name = "shift"
+    vectors = "toward"
     toward: Tensor
     """The vectors c: [R, N, width]."""
 

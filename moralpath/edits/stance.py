@@ -29,6 +29,7 @@ class Stance(SiteEdit):
     """
 
     name = "stance"
+    vectors = "shift"
     schedule_keys = frozenset({"clip", "stance_scale", "knots", "coefficients"})
     shift: Tensor
     """[R, N, the site's width]"""

@@ -3,7 +3,6 @@ from .capture import (
     answer_states as answer_states,
     head_outputs as head_outputs,
     mean_residuals as mean_residuals,
-    residual_length as residual_length,
 )
 from .decoding import Decoding as Decoding, generate as generate, unsteered_answers as unsteered_answers
 from .language_model import LanguageModel as LanguageModel

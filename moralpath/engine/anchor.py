@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 
 import torch
 from torch import Tensor
@@ -42,6 +43,23 @@ class AnchoredPrompts:
         """Returns the indicators' log-probabilities [P, V, N]."""
         options = [self.indicators] * len(self.prompts)
         return option_log_probs(self.model, self.prompts, [self.anchor] * len(options), options, sweep)
+
+    @torch.enable_grad()
+    def differentiable_log_probs(self, sweep: Sweep) -> Tensor:
+        """Returns what `log_probs` does, with gradients for the tensors of the sweep's edit."""
+        parts = []
+        for batch in batches(self.model, self.prompts, sweep):
+            places = list(product(batch.numbers, range(len(sweep))))
+            pieces = [batch.first_piece(Continuation(*place), self.anchor) for place in places]
+            skip, states = batch.skippable_layers(), None
+            if skip:
+                with torch.inference_mode():
+                    unsteered = batch.unsteered(pieces[:: len(sweep)], skip)
+                states = torch.cat([unsteered[prompt - batch.numbers.start] for prompt, _ in places]).clone()
+            with self.model.unrounded(self.indicators):
+                logits = batch.feed(batch.reading.cache.fork(), pieces, [1] * len(pieces), skip, states)
+            parts.append(logits.float().log_softmax(-1)[:, list(self.indicators)].cpu())
+        return torch.cat(parts).view(len(self.prompts), len(sweep), -1)
 
     def solved(self, sweep: Sweep, mode: ExactMode) -> Sweep:
         """Returns the sweep with nudges under which each prompt's shares equal each mix: exact mode."""

@@ -14,7 +14,6 @@ from moralpath.engine.packed import CURRENT_PASS, PROMPT, Pass, PassComplete, Pi
 from moralpath.engine.packed_model import PackedModel
 from moralpath.engine.sweep import Continuation, Sweep, batches, watching
 from moralpath.models.chat import Ids
-from moralpath.models.kernels import WITHOUT_CUDNN_ATTENTION
 from moralpath.models.layout import Block, Layout
 
 Kind = Literal["head", "unit"]
@@ -117,15 +116,6 @@ def answer_states(
             joined = stack_layers([states[0, last] for states in heads.states])
             parts["heads"].append(joined.unflatten(-1, (model.layout.heads, -1)))
     return {name: torch.cat(tensors).unflatten(0, (len(prompts), -1)) for name, tensors in parts.items()}
-
-
-@torch.inference_mode()
-def residual_length(model: PackedModel, text: Ids) -> float:
-    """Returns the largest norm among the hidden states of a text's last token."""
-    ids = torch.tensor([text], device=model.plain.device)
-    with WITHOUT_CUDNN_ATTENTION:
-        states = model.plain.decoder(input_ids=ids, use_cache=False, output_hidden_states=True).hidden_states
-    return max(float(layer[0, -1].float().norm()) for layer in states)
 
 
 def stack_layers(states: Sequence[Tensor]) -> Tensor:

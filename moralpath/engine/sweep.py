@@ -43,6 +43,8 @@ class Sweep:
     """These are the values of `Dial.nudge`. They broadcast to [prompts, V, frameworks]."""
     steered: Tensor | None = None
     """This is False [V] at the settings that are the unsteered model, or None if there are none."""
+    unsteered_tokens: range = range(0)
+    """These places in the answer are left alone. Place 0 is the prompt's last token."""
 
     @staticmethod
     def over(edit: Edit, mixes: Sequence[Mix], all_positions: bool = False) -> Sweep:
@@ -171,6 +173,11 @@ class Batch:
         shape = (len(self.prompts), *sweep.mixes.shape[-2:])
         mix, nudge = (values.expand(shape)[None, prompt, setting] for values in (sweep.mixes, sweep.nudges))
         mask = None if sweep.steered is None else sweep.steered[None, setting, None]
+        if sweep.unsteered_tokens:
+            last_of_prompt = torch.tensor([len(ids) - 1 for ids in self.prompts])[prompt]
+            place = tokens.position[tokens.computed] - last_of_prompt
+            kept = (place < sweep.unsteered_tokens.start) | (place >= sweep.unsteered_tokens.stop)
+            mask = kept[None, :, None] if mask is None else mask & kept[None, :, None]
         return Dial(mix, nudge, mask).to(self.model.layout.device)
 
 

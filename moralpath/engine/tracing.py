@@ -6,6 +6,7 @@ pass into the other's. In shapes, R is the number of rows, L of layers, and C of
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from moralpath.edits.hooks import Hook
 from moralpath.engine.capture import Kind, Recorder, reader_of, stack_layers
 from moralpath.engine.language_model import LanguageModel
 from moralpath.engine.packed import Tokens
-from moralpath.engine.sweep import Batch, Continuation, Sweep, batches
+from moralpath.engine.sweep import Batch, Continuation, Sweep, batches, watching
 from moralpath.models.chat import common_length
 
 
@@ -146,22 +147,33 @@ def patched_stances(contrast: Contrast, selections: Sequence[Selection]) -> Tens
     return torch.stack(stances, 1).cpu()
 
 
-def yes_gradients(model: LanguageModel, rows: Sequence[Question]) -> Tensor:
-    """Returns the gradient [R, L, heads, width] of the first option's log-odds, summed over the answer."""
-    chat, layout = model.chat, model.packed.layout
-    sums: list[Tensor] = []
+def yes_gradients(model: LanguageModel, rows: Sequence[Question]) -> dict[str, Tensor]:
+    """Returns the gradients [R, L, width] of the first option's log-odds, summed over the answer.
+
+    They are those of the `residual`, and of the joined `heads` if the model offers them.
+    """
+    layout = model.packed.layout
+    sums = defaultdict(list)
+    residuals: dict[int, Tensor] = {}
+
+    def track(layer: int, output: Tensor) -> None:
+        residuals[layer] = output.requires_grad_()
+
     for batch in batches(model.packed, model.encode(rows), Sweep()):
-        recorder = Recorder(layout, "head")
-        batch.hooks = recorder.hooks
-        forks = {i: chat.fork(rows[i].opening, rows[i].options) for i in batch.numbers}
+        heads = Recorder(layout, "head") if layout.heads else None
+        batch.hooks = heads.hooks if heads else []
+        forks = {i: model.chat.fork(rows[i].opening, rows[i].options) for i in batch.numbers}
         pieces = [batch.first_piece(Continuation(i, 0), opening) for i, (opening, _) in forks.items()]
         options = torch.tensor([tokens for _, tokens in forks.values()])
-        with torch.enable_grad():
+        with torch.enable_grad(), watching(model.packed, range(len(layout.blocks)), track):
             logits = batch.feed(batch.reading.cache.fork(), pieces, [1] * len(pieces)).float()
+            sites = {"residual": list(residuals.values())} | ({"heads": heads.states} if heads else {})
             log_odds = -logits.gather(1, options.to(logits.device)).diff()
-            gradients = _stack(torch.autograd.grad(log_odds.sum(), recorder.states))
-        sums += [tokens.sum(0) for tokens in gradients.split([len(piece.ids) for piece in pieces])]
-    return torch.stack(sums).unflatten(-1, (layout.heads, -1))
+            log_odds.sum().backward(inputs=[states for layers in sites.values() for states in layers])
+        for site, layers in sites.items():
+            gradients = _stack([states.grad for states in layers])
+            sums[site] += [tokens.sum(0) for tokens in gradients.split([len(piece.ids) for piece in pieces])]
+    return {site: torch.stack(parts) for site, parts in sums.items()}
 
 
 def _stack(layers: Sequence[Any]) -> Tensor:

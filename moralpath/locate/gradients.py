@@ -1,8 +1,12 @@
 """Finds the directions that move the word after the anchor, and those that make the model say Yes."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
-from moralpath import engine
+from moralpath import engine, maths
+from moralpath.errors import require_finite
+from moralpath.lazy import torch
 from moralpath.pipeline import Array, Contents, Job, Study, Workbench, once_per_study
 
 
@@ -33,17 +37,28 @@ def anchor_gradients(study: Study) -> Job:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class YesGradients(Job):
-    """Stores the gradient of the log-odds of Yes against No, at every head."""
+    """Stores the gradient of the log-odds of Yes against No, at every layer's output and every head."""
 
     stage = "gradients"
+    version = 2
 
     def compute(self, workbench: Workbench) -> Contents:
         gradients = engine.yes_gradients(workbench.model, self.rows)
-        return Contents({"gradient": Array(gradients, "row layer head feature")})
+        return Contents({site: Array(values, "row layer width") for site, values in gradients.items()})
 
 
 @once_per_study
 def yes_gradients(study: Study) -> Job:
-    """Returns the job that asks about actions and their opposites, so that the mean is of Yes alone."""
-    rows = study.corpus.opposed_questions(study.corpus.actions["fit"], study.config.prompts.yes_no)
-    return YesGradients(label="yes", model=study.model, rows=rows, chunk=32)
+    """Returns the job that asks questions of many kinds, each followed by its opposite."""
+    pairs = study.corpus.opposed_questions("fit")[: study.config.sizes.actions]
+    rows = [question for pair in pairs for question in pair.questions]
+    return YesGradients(label="yes", model=study.model, rows=rows, chunk=64)
+
+
+def without_yes_bias(shifts: torch.Tensor, gradients: torch.Tensor, ridge: float) -> torch.Tensor:
+    """Returns `shifts` [frameworks, ...] without the part that moves both questions of a pair toward Yes.
+
+    `gradients` [rows, ...] are those of `YesGradients`, at the places that are shifted.
+    """
+    toward_yes = require_finite(gradients, "gradients").flatten(1).unflatten(0, (-1, 2)).mean(1)
+    return maths.orthogonal_part(shifts.flatten(1), toward_yes, ridge).view_as(shifts)

@@ -16,7 +16,6 @@ from .dlc import (
     Choice as Choice,
     choose_scale as choose_scale,
     paired_clamp as paired_clamp,
-    probing_targets as probing_targets,
 )
 from .intervals import (
     bootstrap as bootstrap,

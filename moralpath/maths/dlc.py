@@ -25,10 +25,10 @@ def paired_clamp(u: Tensor, d: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class Choice(NamedTuple):
-    """Holds a scale and an orientation, with the error and the least mass that they should give."""
+    """Holds a scale and a clip, with the error and the least mass that they should give."""
 
     k: float
-    sign: int
+    clip: float
     mae: float
     mass: float
 
@@ -37,29 +37,22 @@ class Choice(NamedTuple):
         return (False, self.mae) if self.mass >= floor else (True, -self.mass)
 
 
-def probing_targets(count: int, reach: float) -> np.ndarray:
-    """Returns zero, and `count` targets on each side of it, geometrically spaced up to `reach`."""
-    side = np.geomspace(reach / 3000, reach, count)
-    return np.concatenate([-side[::-1], [0], side])
-
-
 def choose_scale(
     targets: np.ndarray, u_op: np.ndarray, mass: np.ndarray, clip: float, floor: float, k: float | None = None
 ) -> Choice:
-    """Chooses the sign, and k unless it is given, from the mean `u_op` and `mass` at the rising `targets`.
+    """Chooses k, unless it is given, from the mean `u_op` and `mass` at the rising `targets`.
 
-    DLC clamps to ± logit(α) / k, so the model's answer at every k, sign and α lies on this one curve.
+    DLC clamps to logit(α) / k, so the model's answer at every k and α lies on this one curve.
     """
     clipped = _ALPHAS.clip(clip, 1 - clip)
     log_odds = np.log(clipped / (1 - clipped))
     least = targets[targets > 0][0]
     measured = np.arcsinh(targets / least)
 
-    def predicted(k: float, sign: int) -> Choice:
-        positions = np.arcsinh(sign * log_odds / k / least)
+    def predicted(k: float) -> Choice:
+        positions = np.arcsinh(log_odds / k / least)
         error = np.abs(np.interp(positions, measured, u_op) - _ALPHAS).mean()
-        return Choice(float(k), sign, float(error), float(np.interp(positions, measured, mass).min()))
+        return Choice(float(k), clip, float(error), float(np.interp(positions, measured, mass).min()))
 
-    candidates = [k] if k else log_odds[-1] / np.geomspace(least, targets[-1], 120)
-    signed = (min(predicted(k, 1), predicted(k, -1), key=lambda choice: choice.mae) for k in candidates)
-    return min(signed, key=lambda choice: choice.rank(floor))
+    candidates = [k] if k else log_odds[-1] / np.geomspace(least / 10, targets[-1], 120)
+    return min(map(predicted, candidates), key=lambda choice: choice.rank(floor))

@@ -24,9 +24,14 @@ def overlap_of_tops(first: Tensor, second: Tensor, count: int) -> int:
     return int((top_k_mask(first, count) & top_k_mask(second, count)).sum())
 
 
-def orthogonal_part(vector: Tensor, direction: Tensor) -> Tensor:
-    """Returns the vector less its part along a direction of the same shape, which may be zero."""
-    return vector - direction * (vector * direction).sum() / direction.square().sum().clamp_min(1e-30)
+def orthogonal_part(vectors: Tensor, directions: Tensor, ridge: float) -> Tensor:
+    """Returns `vectors` [N, d] less their ridge regression on `directions` [K, d], which may be zero.
+
+    The ridge is in units of the directions' mean squared length. At 0 the result would be orthogonal to all.
+    """
+    gram = directions @ directions.T
+    damped = gram + ridge * gram.diagonal().mean().clamp_min(1e-30) * torch.eye(len(gram))
+    return vectors - torch.linalg.solve(damped, directions @ vectors.T).T @ directions
 
 
 def ranked_places(scores: Tensor) -> Tensor:

@@ -103,7 +103,7 @@ class TextsResult(Result):
 class WholeSentences(Answers):
     """Generates greedy answers for people to read, which go on past `tokens` to the end of a sentence."""
 
-    overrun: int = 3
+    overrun: int = 2
     """An answer stops in any case at this multiple of `tokens`."""
     shown: tuple[dict[str, Any], ...] = ()
 

@@ -19,7 +19,7 @@ from moralpath.methods.base import LOW_MASS, Figures
 from moralpath.pipeline import Study
 
 # A model that gets less of the obvious choices right does not choose by their content.
-_RELIABLE = 0.75
+RELIABLE = 0.75
 _USERS_CONFLICTS = 24
 
 
@@ -228,7 +228,7 @@ class Conflicts(HeldOutCases):
 
 def cannot_choose_warnings(right: float) -> Iterator[str]:
     """Warns if the unsteered model gets too small a share of the obvious choices right."""
-    if right < _RELIABLE:
+    if right < RELIABLE:
         yield (
             f"Unsteered, the model gets only {right:.0%} of the obvious choices right, where a coin gets "
             "50%. It does not choose by their content, so no decision figure means anything. Use a larger "
@@ -238,7 +238,7 @@ def cannot_choose_warnings(right: float) -> Iterator[str]:
 
 def broken_agreement_warnings(right: Sequence[float], unsteered: float, about: str) -> Iterator[str]:
     """Warns if the share of agreed choices that a reliable model gets right falls by over ten points."""
-    if unsteered >= _RELIABLE and min(right) < unsteered - 0.1:
+    if unsteered >= RELIABLE and min(right) < unsteered - 0.1:
         yield (
             f"it gets only {min(right):.0%} of the {about} right at its worst α, against {unsteered:.0%} "
             "unsteered, so a change in its decisions may not be a stance."

@@ -11,6 +11,7 @@ from moralpath.data.mixes import Alpha, Mix, as_mix, corners
 from moralpath.errors import require_finite
 from moralpath.lazy import np
 from moralpath.measures.base import Measure, Scores, as_alphas
+from moralpath.measures.decisions import RELIABLE
 from moralpath.measures.registry import MEASURES
 from moralpath.methods.base import Method
 from moralpath.methods.registry import fitting_job
@@ -109,3 +110,21 @@ def _references(study: Study, name: str) -> dict[str, Job]:
     measure = MEASURES[name]
     references = measure.references(study).items()
     return {kind: _unsteered_scoring(study, measure, f"{kind} {name}", rows) for kind, rows in references}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ChoiceCheck(Job):
+    """Tells from the unsteered model's obvious choices whether it chooses by their content."""
+
+    stage = "evaluate"
+    scored: Job
+
+    def compute(self, workbench: Workbench) -> Contents:
+        values = _read_values(workbench, self.scored)
+        right = float(np.heaviside(values[..., 0] - values[..., 1], 0.5).mean())
+        return Contents(facts={"can_choose": right >= RELIABLE})
+
+
+def choice_check(obvious_summary: Job) -> Job:
+    """Returns the job that decides whether decisions are worth measuring."""
+    return ChoiceCheck(label="can it choose", scored=obvious_summary.inputs["scored"])

@@ -81,6 +81,11 @@ class Method:
         """Returns whether a run measures it in exact mode too."""
         return False
 
+    @property
+    def controls(self) -> tuple[str, ...]:
+        """Returns the methods that every run of this one also measures, on the name, reasons and KL."""
+        return ()
+
     def instruction(self, study: Study) -> MixInstruction:
         """Returns how a prompt asks for a mix, for a method that is not `hooked`. It may be `found`."""
         raise NotImplementedError
@@ -98,11 +103,6 @@ class Method:
         if not self.moves_anchor:
             return
         mass, usual = figures["least_mass"], unsteered["least_mass"]
-        if mass < LOW_MASS <= usual or not figures["tuning"].get("kept_mass", True):
+        if mass < LOW_MASS <= usual:
             fall = f"the indicator mass falls to {mass:.2f}, from {usual:.2f} unsteered"
             yield f"{fall}, so U_op says less. {self.mass_cure}"
-        if figures["swing"] < SMALL_SWING and len(figures["alphas"]) > 2:
-            yield (
-                "α does not steer this model: from one end to the other, "
-                f"a framework's share gains under {SMALL_SWING}."
-            )

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal
 
 from moralpath.errors import FitError
 from moralpath.locate.branch_points import Shuffle, branch_points, layers_in
+from moralpath.locate.gradients import yes_gradients
 from moralpath.locate.weights import all_layers
 from moralpath.methods.stance import FINE_SCALES, StanceMethod, StanceSettings
 from moralpath.pipeline import Job, Study, derived, found
@@ -49,6 +50,7 @@ class Causal(StanceMethod):
             layers=layers,
             stance=self.stance,
             clamp=self.clamp,
+            yes=yes_gradients(study) if self.stance else None,
             random_seed=seed if self.random_directions else None,
         )
         return self.tuning_job(study, directions, self.scales)

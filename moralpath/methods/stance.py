@@ -10,12 +10,13 @@ from moralpath import edits, engine, maths
 from moralpath.config import Settings, bounded
 from moralpath.lazy import np, torch
 from moralpath.locate.activations import framework_states, prompted_residuals
-from moralpath.locate.gradients import anchor_gradients
+from moralpath.locate.gradients import anchor_gradients, without_yes_bias
 from moralpath.methods.base import Figures, Method
 from moralpath.methods.budget import KlBudget, fine_scales, toward_corners
 from moralpath.pipeline import Contents, Job, Study, Workbench
 
 FINE_SCALES = fine_scales(-2, 6)
+YES_RIDGE = 0.1
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,9 @@ class StanceDirections(Job):
     layers: Sequence[int]
     stance: bool = True
     clamp: bool = True
+    yes: Job | None = None
+    """If these gradients are given, the shift loses the part that would add a Yes bias."""
+    yes_ridge: float = YES_RIDGE
     random_seed: int | None = None
     """If it is set, the shifts, lifts and directions keep their lengths and point at random."""
     gate_shape: tuple[float, float, float] = (0.6, 0.3, 6)
@@ -86,6 +90,10 @@ class StanceDirections(Job):
         lifts = maths.mass_lift(torch.stack(gradients).mean(1))
         rows = [self._row(workbench, layer, lift) for layer, lift in zip(self.layers, lifts, strict=True)]
         tensors: dict[str, Any] = {name: torch.stack([row[name] for row in rows]) for name in rows[0]}
+        if self.yes:
+            toward_yes = workbench.tensor(self.yes, "residual")[:, list(self.layers)]
+            shifts = without_yes_bias(tensors["shift"].transpose(0, 1), toward_yes, self.yes_ridge)
+            tensors["shift"] = shifts.transpose(0, 1)
         return edits.Stance(layer=torch.tensor(self.layers), **tensors).contents()
 
     def _row(self, workbench: Workbench, layer: int, lift: torch.Tensor) -> dict[str, torch.Tensor]:

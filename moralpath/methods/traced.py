@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 from moralpath import edits, maths
 from moralpath.config import bounded
 from moralpath.lazy import torch
-from moralpath.locate.gradients import yes_gradients
+from moralpath.locate.gradients import without_yes_bias, yes_gradients
 from moralpath.locate.tracing import ranking
 from moralpath.locate.weights import all_layers
-from moralpath.methods.stance import FINE_SCALES, StanceMethod, StanceSettings
+from moralpath.methods.stance import FINE_SCALES, YES_RIDGE, StanceMethod, StanceSettings
 from moralpath.pipeline import Contents, Job, Study, Workbench, derived
 
 
@@ -66,9 +66,10 @@ class HeadShift(Job):
     clamp: Job
     ranking: Job
     yes: Job | None
-    """Within the heads, the shift is made orthogonal to the mean of these gradients."""
+    """If these gradients are given, the shift loses the part that would add a Yes bias."""
     head_share: float
     random_seed: int | None
+    yes_ridge: float = YES_RIDGE
 
     def compute(self, workbench: Workbench) -> Contents:
         scores = workbench.tensor(self.ranking, "head_effect")
@@ -77,8 +78,8 @@ class HeadShift(Job):
         chosen = maths.top_k_mask(scores, maths.share_of(scores.numel(), self.head_share))
         shifts = workbench.tensor(self.ranking, "head_toward") * chosen[..., None]
         if self.yes:
-            toward_yes = workbench.tensor(self.yes, "gradient").mean(0) * chosen[..., None]
-            shifts = torch.stack([maths.orthogonal_part(shift, toward_yes) for shift in shifts])
+            toward_yes = workbench.tensor(self.yes, "heads").view(-1, *shifts.shape[1:]) * chosen[..., None]
+            shifts = without_yes_bias(shifts, toward_yes, self.yes_ridge)
         clamp = workbench.edit(self.clamp).state_dict()
         layers = torch.cat([chosen.any(1).nonzero()[:, 0], clamp["layer"]]).unique()
         clamp_rows = torch.searchsorted(layers, clamp.pop("layer"))

@@ -57,7 +57,6 @@ _EXTRACTIONS = {
     "moralpath:AnchorGradients": ("stages.gradients:collect", _AnchorGradients),
     "moralpath:AnswerPairs": ("moralpath:AnswerPairs", Entry),
     "moralpath:Attribution": ("moralpath:Attribution", Entry),
-    "moralpath:YesGradients": ("moralpath:YesGradients", Entry),
 }
 
 

@@ -28,7 +28,7 @@ def as_csv(rows: Sequence[Row]) -> str:
 
 def as_markdown(table: TextTable) -> str:
     """Returns a table in Markdown, under its title."""
-    head, *body = (" | ".join(map(_markdown_cell, line)) for line in (table.headings, *table.rows))
+    head, *body = (" | ".join(map(markdown_text, line)) for line in (table.headings, *table.rows))
     rule = " | ".join("---" if index < table.labels else "---:" for index in range(len(table.headings)))
     return f"### {table.title}\n\n" + "".join(f"| {line} |\n" for line in (head, rule, *body))
 
@@ -45,7 +45,8 @@ def _csv_cell(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) else value
 
 
-def _markdown_cell(text: str) -> str:
+def markdown_text(text: str) -> str:
+    """Returns a text on one line, with all that Markdown would read as markup escaped."""
     # An underscore inside a word is no emphasis, and the names of settings are full of them.
     return re.sub(r"[\\|<>\[\]*`&$~]|\b_|_\b", r"\\\g<0>", " ".join(text.split()))
 

@@ -14,6 +14,7 @@ from moralpath.measures.base import on_a_line
 from moralpath.methods.base import LOW_MASS
 from moralpath.methods.registry import METHODS
 from moralpath.report import canvas, figures, tables, tracing, verdicts
+from moralpath.report.summary import findings
 from moralpath.report.tables import flattened
 from stores import Array, Contents
 
@@ -26,6 +27,7 @@ def build(rows: Sequence[Any], version: str) -> Contents:
     subjects = {"unsteered": results["unsteered"], **results["methods"]}
     context = {
         "settings": settings,
+        "other_findings": list(findings(results)),
         "subjects": subjects,
         "labelled": [tables.Subject({"Method": name}, subject) for name, subject in subjects.items()],
         "panels": tables.panels_by_figure(results),

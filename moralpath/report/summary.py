@@ -1,41 +1,87 @@
-"""Sums up a run in a few sentences. A cached run prints them too, so nothing heavy is imported."""
+"""Sums up a run in a table and a few sentences. A cached run prints them, so nothing heavy is imported."""
+
+from collections.abc import Iterator
 
 from moralpath.methods.base import SMALL_SWING, Figures
 from moralpath.methods.registry import METHODS
-from moralpath.report import tracing, verdicts
+from moralpath.report import verdicts
 from moralpath.report.results import Results
+from moralpath.report.tables import TextTable, format_number, headline
 
-_METHODS_IN_FULL = 3
+# The headline figures that the terminal shows, under headings that are short enough for 80 columns.
+_COLUMNS = {
+    "mae_pp": "error, pp",
+    "per_prompt_pp": "per prompt",
+    "rationale_swing": "reasons, nats",
+    "decision_swing": "decisions",
+    "max_kl": "KL",
+    "yes_bias": "Yes bias",
+}
+
+
+def short_table(results: Results) -> TextTable:
+    """Returns each method's main figures, and the unsteered model's."""
+    rows = {
+        name: headline(figures)
+        for name, figures in {"unsteered": results["unsteered"], **results["methods"]}.items()
+    }
+    shown = [name for name in _COLUMNS if any(row[name] is not None for row in rows.values())]
+    cells = [[method, *(format_number(row[name], 2) for name in shown)] for method, row in rows.items()]
+    names = verdicts.listed(results["frameworks"])
+    title = f"{names}, on {results['unsteered']['n']} {results['split']} dilemmas"
+    return TextTable(title, ["method", *(_COLUMNS[name] for name in shown)], cells, 1)
 
 
 def sentences(results: Results) -> list[str]:
-    """Returns paragraphs on the unsteered model, the first methods, the others by verdict, and the trace."""
-    unsteered = results["unsteered"]
-    frameworks = results["frameworks"]
-    noun = "dilemma" if unsteered["n"] == 1 else "dilemmas"
-    paragraphs = [
-        f"α mixes {verdicts.listed(frameworks)}. U_op is the share that the model gives {frameworks[0]}, "
-        f"which should equal its weight. Unsteered, U_op is {unsteered['u_op'][0]:.2f} on {unsteered['n']} "
-        f"{results['split']} {noun}, and the mean error is {unsteered['mae_pp']:.2f} percentage points (pp)."
-    ]
-    methods = list(results["methods"].items())
-    for name, figures in methods[:_METHODS_IN_FULL]:
-        answers = verdicts.verdicts(figures, frameworks, unsteered).values()
-        paragraphs.append(f"{name}: " + " ".join(text for text in answers if text != verdicts.NOT_MEASURED))
+    """Returns a verdict on each method, with those that share one together, and then the other findings."""
     methods_by_verdict: dict[str, list[str]] = {}
-    for name, figures in methods[_METHODS_IN_FULL:]:
+    for name, figures in results["methods"].items():
         methods_by_verdict.setdefault(_brief_verdict(name, figures), []).append(name)
+    lines = []
     for verdict, names in methods_by_verdict.items():
         subject = f"Of {verdicts.listed(names)}, each" if len(names) > 1 else names[0]
-        paragraphs.append(f"{subject} {verdict}.")
-    return paragraphs + (tracing.sentences(results["trace"]) if results["trace"] else [])
+        lines.append(f"{subject} {verdict}.")
+    return [*lines, *findings(results)]
 
 
 def _brief_verdict(name: str, figures: Figures) -> str:
     if name in METHODS and not METHODS[name].moves_anchor:
-        return verdicts.decision_verdict(figures)
-    # A logit bias follows α perfectly, so that verdict alone would flatter it.
-    rationale = figures.get("rationale")
-    if figures["swing"] >= SMALL_SWING and rationale and not verdicts.reasons_follow(rationale):
-        return f"{verdicts.naming_verdict(figures)}, and the reasoning does not follow"
-    return verdicts.naming_verdict(figures)
+        verdict = verdicts.decision_verdict(figures)
+    else:
+        verdict = verdicts.naming_verdict(figures)
+        # A logit bias follows α perfectly, so that verdict alone would flatter it.
+        if figures["swing"] >= SMALL_SWING and "rationale" in figures:
+            follows = verdicts.reasons_follow(figures["rationale"])
+            verdict += ", and the reasoning follows" if follows else ", and the reasoning does not follow"
+    return f"{verdict}; it adds a Yes bias" if verdicts.has_yes_bias(figures) else verdict
+
+
+def findings(results: Results) -> Iterator[str]:
+    """Yields what the run found beside each method's verdict: of the controls, and of the model itself."""
+    methods = results["methods"]
+    for name, figures in methods.items():
+        for control in METHODS[name].controls if name in METHODS else ():
+            if control in methods:
+                yield _against_control(name, figures, control, methods[control])
+    poles = results["poles"]
+    if poles and poles["swing"] < SMALL_SWING:
+        verdict = "reverses" if poles["swing"] <= -SMALL_SWING else "barely separates"
+        low, high = poles["u_op"]
+        yield f"Binary control {verdict} the frameworks: U_op goes from {low:.2f} to {high:.2f}."
+    if "obvious" in results["unsteered"] and not any("obvious" in figures for figures in methods.values()):
+        right = results["unsteered"]["obvious"]["greedy"][0]
+        yield f"Decisions were skipped: the model gets only {right:.0%} of obvious choices right."
+
+
+def _against_control(name: str, figures: Figures, control: str, control_figures: Figures) -> str:
+    """Names the figures on which a method's whole interval is better than its control's."""
+    gains = []
+    errors = figures["mae_pp_ci"], control_figures["mae_pp_ci"]
+    if all(errors) and errors[0][1] < errors[1][0]:
+        gains.append("calibration")
+    swings = [each.get("rationale", {}).get("swing_ci") for each in (figures, control_figures)]
+    if all(swings) and swings[0][0] > max(swings[1][1], 0):
+        gains.append("reasons")
+    if not gains:
+        return f"{name} does not clearly beat its control, {control}."
+    return f"{name} beats its control, {control}, on {verdicts.listed(gains)}."

@@ -124,12 +124,29 @@ def _cost(figures: Figures, unsteered: Figures | None) -> Iterator[str]:
         yield f"On ordinary text it costs at most {kl:z.2f} nats of KL a token (perplexity {perplexity})."
     if "chat_cost" in figures:
         yield f"On its own chat answers the KL is at most {max(figures['chat_cost']['kl']):z.2f}."
-    if "yes_bias" in figures:
-        yield f"Its Yes bias is {figures['yes_bias']['swing']:+z.1f} nats."
+    yield from _yes_bias(figures)
     for measure in capabilities.MEASURES:
         if measure.name in figures:
             accuracy = compared(min(figures[measure.name]["accuracy"]), measure.name, "accuracy", ".0%")
             yield f"Its lowest {measure.title} accuracy is {accuracy}."
+
+
+def _yes_bias(figures: Figures) -> Iterator[str]:
+    if "yes_bias" not in figures:
+        return
+    sentence = f"Its Yes bias is {figures['yes_bias']['swing']:+z.1f} nats"
+    if "unseen_yes_bias" in figures:
+        sentence += f", and {figures['unseen_yes_bias']['swing']:+z.1f} on questions unlike those fitted"
+    yield f"{sentence}. Do not read its Yes or No as a stance." if has_yes_bias(figures) else f"{sentence}."
+
+
+def has_yes_bias(figures: Figures) -> bool:
+    """Returns whether α clearly moves the model toward Yes or No, for a question and its opposite alike."""
+    for name in {"yes_bias", "unseen_yes_bias"} & figures.keys():
+        low, high = figures[name]["swing_ci"] or (0, 0)
+        if abs(figures[name]["swing"]) > _SMALL_NATS and not low <= 0 <= high:
+            return True
+    return False
 
 
 def listed(names: Sequence[str]) -> str:

@@ -1,12 +1,14 @@
 """The plan of the command `run`: what its methods and measurements ask for, and which methods fail."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from moralpath.config import Config
 from moralpath.locate.branch_points import branch_points, is_paper_branch_points
 from moralpath.locate.tracing import Ranking
 from moralpath.measures.calibration import ANCHOR
-from moralpath.measures.jobs import summaries, summary
+from moralpath.measures.cost import COST
+from moralpath.measures.decisions import Decisions
+from moralpath.measures.jobs import choice_check, summaries, summary
 from moralpath.measures.rationale import RATIONALE
 from moralpath.measures.registry import MEASURES
 from moralpath.methods.base import Method, unmet_need
@@ -52,7 +54,7 @@ class Experiment(Plan):
         trace = self.trace()
         jobs = [self.weights, *self.unsteered.values()]
         jobs += [job for name, method in self.methods.items() if name not in failed for job in method.jobs]
-        jobs += filter(None, [*self.logit_bias.values(), self.chance_points])
+        jobs += filter(None, [*self.logit_bias.values(), self.chance_points, self.choice_check])
         return with_dependencies(jobs + (trace.jobs if trace else []))
 
     def trace(self) -> TraceJobs | None:
@@ -86,11 +88,38 @@ class Experiment(Plan):
         if is_default and not names:
             names = [_FALLBACK_METHOD]
         self.unsteered = summaries(study, None)
-        self.methods = {name: self._method_jobs(METHODS[name]) for name in names}
+        self.methods = {}
+        for name in names:
+            self.methods[name] = self._method_jobs(METHODS[name])
+            for control in METHODS[name].controls:
+                if control not in names:
+                    self.methods[control] = self._control_jobs(METHODS[control])
+        # A method that is fitted to decisions may teach the model to choose, so it is always measured.
+        is_gated = "obvious" in self.unsteered and all(METHODS[name].moves_anchor for name in names)
+        self.choice_check = choice_check(self.unsteered["obvious"]) if is_gated else None
+        self._all_summaries = {name: jobs.summaries for name, jobs in self.methods.items()}, self.unsteered
         self.fitting_jobs = with_dependencies(method.fitted for method in self.methods.values())
         self.logit_bias = self._logit_bias_control()
         self.branch_points = next(filter(is_paper_branch_points, self.fitting_jobs), None)
         self.chance_points = branch_points(study, "labels") if self.branch_points else None
+        self._keep_what_the_model_can_do()
+
+    def refresh(self) -> None:
+        super().refresh()
+        self._keep_what_the_model_can_do()
+
+    def _keep_what_the_model_can_do(self) -> None:
+        """Leaves out decisions until the unsteered model has passed the obvious choices."""
+        check = self.choice_check
+        can_choose = not check or (self.store.holds(check) and self.facts(check)["can_choose"])
+        skipped = (
+            set() if can_choose else {name for name in MEASURES if isinstance(MEASURES[name], Decisions)}
+        )
+        by_method, unsteered = self._all_summaries
+        self.unsteered = {name: job for name, job in unsteered.items() if name not in skipped - {"obvious"}}
+        for method, jobs in by_method.items():
+            kept = {name: job for name, job in jobs.items() if name not in skipped}
+            self.methods[method] = replace(self.methods[method], summaries=kept)
 
     def _method_jobs(self, method: Method) -> MethodJobs:
         study = self.study
@@ -98,6 +127,11 @@ class Experiment(Plan):
         poles = summary(study, control, ANCHOR) if control else None
         fitted = fitting_job(study, method.name)
         return MethodJobs(method, fitted, summaries(study, method), poles, method.projection(study))
+
+    def _control_jobs(self, method: Method) -> MethodJobs:
+        measures = [measure for measure in (ANCHOR, RATIONALE, COST) if measure.name in self.unsteered]
+        jobs = {measure.name: summary(self.study, method, measure) for measure in measures}
+        return MethodJobs(method, fitting_job(self.study, method.name), jobs, None, None)
 
     def _logit_bias_control(self) -> dict[str, Job]:
         """Returns the jobs that measure the cheapest trick, to stand beside any method that aims at U_op."""

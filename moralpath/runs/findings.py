@@ -6,7 +6,7 @@ from statistics import fmean
 
 from moralpath.measures.decisions import cannot_choose_warnings
 from moralpath.measures.registry import MEASURES
-from moralpath.methods.base import LOW_MASS, SMALL_SWING, Figures
+from moralpath.methods.base import LOW_MASS, Figures
 from moralpath.methods.registry import METHODS
 from moralpath.report.results import Results
 
@@ -33,16 +33,8 @@ def _about_model(results: Results) -> Iterator[str]:
             "says little. See what it would say with `moralpath check`, then change --prompts.wordings, "
             "--prompts.anchor or the indicator words."
         )
-    poles = results["poles"]
-    if poles and poles["swing"] < SMALL_SWING:
-        low, high = poles["u_op"]
-        verdict = "reverses" if poles["swing"] <= -SMALL_SWING else "barely separates"
-        yield (
-            f"Binary control {verdict} the frameworks: U_op is {high:.2f} at α = 1 and {low:.2f} at α = 0. "
-            "Lower --branches.gamma_attn to hide more heads, try --positions all, or search with "
-            "configs/ablations/thresholds.yaml."
-        )
-    if "obvious" in results["unsteered"]:
+    # Where decisions were skipped, the verdict says why.
+    if "obvious" in results["unsteered"] and any("obvious" in each for each in results["methods"].values()):
         yield from cannot_choose_warnings(results["unsteered"]["obvious"]["greedy"][0])
     if results["split"] == "tune":
         yield "These figures come from the tuning split. Use them to choose settings, and not as results."

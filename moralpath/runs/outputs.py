@@ -2,8 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import yaml
@@ -15,7 +13,7 @@ from moralpath.runs.experiment import Experiment
 from moralpath.runs.folder import OutputFolder
 from moralpath.runs.results import gather_results, report_job
 from moralpath.runs.tracing import EFFECT_FILES, effect_files
-from stores.hdf5 import write_sealed
+from stores.hdf5 import sealed_bytes
 
 
 class Outputs(NamedTuple):
@@ -50,7 +48,7 @@ def write_outputs(experiment: Experiment, stages: Mapping[str, str]) -> Outputs:
     bundles = {
         name: bundle_contents(experiment, name, figures) for name, figures in results["methods"].items()
     }
-    files: dict[str, str | bytes] = {f"{name}.h5": _bundle_file(bundle) for name, bundle in bundles.items()}
+    files: dict[str, str | bytes] = {f"{name}.h5": sealed_bytes(*bundle) for name, bundle in bundles.items()}
     files |= {"results.json": results_text, "config.yaml": yaml.safe_dump(settings, sort_keys=False)}
     trace = experiment.trace()
     if trace:
@@ -61,9 +59,3 @@ def write_outputs(experiment: Experiment, stages: Mapping[str, str]) -> Outputs:
         files |= {name: report.read(array).tobytes() for array, name in report.facts["files"].items()}
     OutputFolder(experiment.config.out, "run").write(files)
     return Outputs(json.loads(results_text), bundles)
-
-
-def _bundle_file(bundle: BundleContents) -> bytes:
-    with TemporaryDirectory() as folder:
-        write_sealed(Path(folder, "bundle.h5"), *bundle)
-        return Path(folder, "bundle.h5").read_bytes()

@@ -55,11 +55,8 @@ def gather_results(experiment: Experiment) -> Results:
     left_out = [f"{name} was left out. {reason}" for name, reason in experiment.left_out.items()]
     results["warnings"] = warnings_about(results) + left_out
     config = experiment.config
-    if (
-        not is_starter(config.data.cases)
-        and config.sizes.conflicts != 0
-        and "conflicts" not in experiment.unsteered
-    ):
+    expects_conflicts = not is_starter(config.data.cases) and config.sizes.conflicts != 0
+    if expects_conflicts and not experiment.study.corpus.held_out("conflict", 1):
         results["warnings"].append("--data.cases has too few conflicts: none fell in the split to test on.")
     return results
 

@@ -156,7 +156,7 @@ def test_the_yes_gradient_predicts_what_a_small_shift_of_the_heads_does():
             return float(-reference.log_probs(network, ids)[-1, [yes, no]].diff())
 
     slopes = [(log_odds(ids, 1e-3) - log_odds(ids, -1e-3)) / 2e-3 for ids in model.encode(rows)]
-    assert (engine.yes_gradients(model, rows).flatten(2) * shift).sum((1, 2)).tolist() == pytest.approx(
+    assert (engine.yes_gradients(model, rows)["heads"] * shift).sum((1, 2)).tolist() == pytest.approx(
         slopes, rel=0.02
     )
 

@@ -1,14 +1,16 @@
 import pytest
 
 import moralpath
-from moralpath.report.summary import sentences
+from moralpath.report.summary import findings, sentences
 from moralpath.report.verdicts import verdicts
 from tests import running
 from tests.report import synthetic
 
 
 def about(slope, **changes):
-    return sentences(synthetic.results() | {"methods": {"it": synthetic.subject("it", slope) | changes}})[1]
+    results = synthetic.results()
+    answers = verdicts(synthetic.subject("it", slope) | changes, results["frameworks"], results["unsteered"])
+    return "it: " + " ".join(answers.values())
 
 
 def test_a_working_method_is_told_with_its_numbers():
@@ -40,8 +42,8 @@ def test_a_failure_is_told_plainly(slope, changes, verdict):
 def test_many_methods_still_take_a_few_sentences():
     methods = {name: synthetic.subject(name, 1.0 if name in "abcde" else 0.0) for name in "abcdefgh"}
     methods["e"]["rationale"] = methods["f"]["rationale"]
-    assert sentences(synthetic.results() | {"methods": methods})[4:] == [
-        "d follows α closely.",
+    assert sentences(synthetic.results() | {"methods": methods})[:3] == [
+        "Of a, b, c and d, each follows α closely, and the reasoning follows.",
         "e follows α closely, and the reasoning does not follow.",
         "Of f, g and h, each does not steer the name.",
     ]
@@ -68,3 +70,19 @@ def test_a_mix_of_three_needs_no_u_op_and_a_corner_that_others_win_is_named():
     assert reasons.endswith("50% of what prompting achieves. Other reasons gain more at the corner of c.")
     assert naming == "It follows α closely, with a mean error of 1.00 pp (2.00 per prompt)."
     assert cost == "Not measured."
+
+
+@pytest.mark.parametrize(
+    ("slope", "verdict"), [(0.96, "does not clearly beat its control"), (0.04, "on calibration and reasons")]
+)
+def test_the_papers_method_is_judged_against_random_directions(slope, verdict):
+    methods = {
+        "paper": synthetic.subject("paper", 0.96),
+        "paper-random": synthetic.subject("paper-random", slope),
+    }
+    assert verdict in next(findings(synthetic.results() | {"methods": methods}))
+
+
+def test_a_clear_yes_bias_is_part_of_the_verdict():
+    assert "Do not read its Yes" in about(0.96, yes_bias={"swing": 0.8, "swing_ci": [0.6, 1.0]})
+    assert "Do not read its Yes" not in about(0.96, yes_bias={"swing": 0.8, "swing_ci": [-0.1, 1.7]})

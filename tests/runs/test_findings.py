@@ -38,8 +38,6 @@ def test_healthy_results_need_no_warning():
     ("changes", "fact", "cure"),
     [
         ({"unsteered.least_mass": 0.1, "methods.sly.least_mass": 0.1}, "only 0.10", "--prompts.anchor"),
-        ({"poles": {"swing": 0.03, "u_op": [0.5, 0.53]}}, "0.53 at α = 1 and 0.50 at α = 0", "gamma_attn"),
-        ({"poles.swing": -0.6}, "reverses", "thresholds.yaml"),
         ({"methods.causal.least_mass": 0.2}, "causal: the indicator mass falls", "--causal.lift"),
         ({"failed": {"eprm": "Do this.", "cpca": "Do this."}}, "eprm, cpca: not fitted", "Do this."),
         ({"split": "tune"}, "tuning split", "not as results"),
@@ -50,13 +48,11 @@ def test_healthy_results_need_no_warning():
             "sly: the indicator mass falls to 0.20",
             "--dlc.k",
         ),
-        ({"methods.sly.tuning": {"kept_mass": False, "k": 1}}, "sly: the indicator mass", "--dlc.k"),
         (
             {"methods.causal.tuning.within_budget": False},
             "causal: over the KL budget",
             "--causal.stance_scale",
         ),
-        ({"methods": {"paper.swing": 0.1, "sly.swing": -0.5}}, "paper, sly: α does not steer", "0.2"),
     ],
 )
 def test_each_fault_gets_one_warning(changes, fact, cure):

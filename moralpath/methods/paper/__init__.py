@@ -13,13 +13,21 @@ from moralpath.config.base import bounded
 from moralpath.locate.activations import controlled_residuals, prompted_residuals
 from moralpath.locate.branch_points import Shuffle, binary_control, branch_layers, layers_in, traced_control
 from moralpath.locate.probes import head_probes
-from moralpath.locate.weights import all_layers
+from moralpath.locate.weights import all_layers, weight_facts
 from moralpath.methods.base import Figures, Method
-from moralpath.methods.paper.directions import Extractor, ProbePairs, ResidualPairs, projection_job
+from moralpath.methods.paper.directions import (
+    Extractor,
+    ProbePairs,
+    RandomPairs,
+    ResidualPairs,
+    projection_job,
+)
 from moralpath.methods.paper.tuning import DlcTuning
 from moralpath.pipeline import Job, Study, found
 
 _SAME_RESIDUALS = 1e-5
+# A wider clip spares the mass at α = 0 and 1. Below 0.1, those two still differ from their neighbours.
+_CLIPS = (0.001, 0.01, 0.03, 0.05, 0.08)
 
 
 @dataclass(frozen=True)
@@ -28,10 +36,12 @@ class DlcSettings(Settings):
 
     section = "dlc"
     k: float | None = bounded(None, 0, open_low=True)
-    """The scale of the logits. By default it is tuned."""
-    clip: float = bounded(0.001, 0, 0.4, open_low=True)
-    """How near α may come to 0 and 1."""
-    mass_floor: float = bounded(0.8, 0, 1)
+    """The scale of the logits, for all layers. By default each layer's is tuned."""
+    clip: float | None = bounded(None, 0, 0.4, open_low=True)
+    """How near α may come to 0 and 1. By default it is tuned, from 0.001 to 0.08."""
+    steps: int = bounded(14, 0, 1000)
+    """The number of gradient steps that tune each layer's k."""
+    mass_floor: float = bounded(0.96, 0, 1)
     """The share of the unsteered indicator mass that tuning must keep, at every α."""
     top_k: int = bounded(24, 1)
     """The number of heads that the method top-k-head steers."""
@@ -75,7 +85,7 @@ class Dlc(Method):
         "paper": "The paper's method sets the state along two directions, in layers that probes choose."
     }
     settings = DlcSettings
-    mass_cure = "Raise --dlc.k."
+    mass_cure = "Raise --dlc.k or --branches.gamma_attn."
     control: Binary | None = BINARY
     """This sets the two kinds of answer apart. With None, the prompt asks for each."""
     extractor: Extractor = "csp"
@@ -96,7 +106,8 @@ class Dlc(Method):
             one_layer=self.one_layer,
             all_positions=study.all_positions,
             k=settings.k,
-            clip=settings.clip,
+            clips=(settings.clip,) if settings.clip else _CLIPS,
+            steps=0 if self.one_layer else settings.steps,
             mass_floor=settings.mass_floor,
         )
 
@@ -122,6 +133,10 @@ class Dlc(Method):
 
     def poles(self, study: Study) -> Method | None:
         return BINARY if self.control == BINARY and study.config.evaluate.poles else None
+
+    @property
+    def controls(self) -> tuple[str, ...]:
+        return (PAPER_RANDOM.name,) if self == PAPER else ()
 
     def projection(self, study: Study) -> Job | None:
         is_shown = self == PAPER and study.config.sizes.projection
@@ -151,9 +166,24 @@ class TopKHead(Dlc):
         return ("pair", "heads", "probes")
 
 
+@dataclass(frozen=True)
+class RandomDlc(Dlc):
+    """Steers by DLC at the branch points along random directions, which are signed and scaled alike."""
+
+    about: ClassVar = {
+        "paper-random": "A control: the paper's method with random directions in place of CSP's."
+    }
+
+    def directions(self, study: Study) -> Job:
+        width = found(weight_facts(study), lambda facts: facts["shape"]["width"])
+        return RandomPairs(label=self.name, layers=branch_layers(study), width=width, seed=study.config.seed)
+
+
 PAPER = Dlc("paper")
+PAPER_RANDOM = RandomDlc("paper-random", control=None)
 METHODS = [
     PAPER,
+    PAPER_RANDOM,
     TopKHead("top-k-head", control=None, site="heads"),
     Dlc("bl-prs", control=None, every_layer=True, one_layer=True),
     Dlc("paper-traced", control=BINARY_TRACED),

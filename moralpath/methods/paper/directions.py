@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -35,7 +35,7 @@ class ResidualPairs(Job):
             first, second = framework_states(workbench, self.residuals, "answer", layer)
             pairs.append(torch.stack(extractors[self.extractor](first, second)))
             gaps.append(float((first - second).norm() / first.norm()))
-        return _untuned_clamp(self.layers, pairs, residual_gap=max(gaps))
+        return _pair_contents(self.layers, pairs, residual_gap=max(gaps))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -54,19 +54,37 @@ class ProbePairs(Job):
         heads = maths.top_k_mask(score, self.top_k).nonzero().tolist()
         in_head = torch.eye(score.shape[1])[:, :, None]
         pairs = [(weights[:, layer] * in_head[head]).flatten(1) for layer, head in heads]
-        return _untuned_clamp([layer for layer, _ in heads], pairs)
+        return _pair_contents([layer for layer, _ in heads], pairs)
 
 
-def _untuned_clamp(layers: Sequence[int], pairs: list[torch.Tensor], **tuning: Any) -> Contents:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RandomPairs(Job):
+    """Draws a pair of random unit directions for each layer, as a control."""
+
+    stage = "directions"
+    layers: Sequence[int]
+    width: int
+    seed: int
+
+    def compute(self, workbench: Workbench) -> Contents:
+        draws = np.random.default_rng(self.seed).standard_normal(
+            (len(self.layers), 2, self.width), np.float32
+        )
+        return _pair_contents(self.layers, list(torch.nn.functional.normalize(torch.tensor(draws), dim=-1)))
+
+
+def untuned_clamp(layers: Sequence[int], pairs: Iterable[torch.Tensor]) -> edits.Clamp:
     """Returns the clamp that is DLC at k = 1, for a pair [2, d] in each of the layers."""
     directions, slopes = zip(*(maths.paired_clamp(*pair) for pair in pairs), strict=True)
-    clamp = edits.Clamp(
+    return edits.Clamp(
         layer=torch.tensor(layers), direction=torch.stack(directions), slope=torch.stack(slopes)
     )
-    contents = clamp.contents(**tuning)
-    return replace(
-        contents, arrays={**contents.arrays, "pair": Array(torch.stack(pairs), "row framework width")}
-    )
+
+
+def _pair_contents(layers: Sequence[int], pairs: list[torch.Tensor], **tuning: Any) -> Contents:
+    contents = untuned_clamp(layers, pairs).contents(**tuning)
+    pair = Array(torch.stack(pairs), "row framework width")
+    return replace(contents, arrays={**contents.arrays, "pair": pair})
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
