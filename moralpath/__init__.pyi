@@ -11,6 +11,7 @@ from .edits.shift import Shift as Shift
 from .errors import FitError as FitError, MoralpathError as MoralpathError
 from .evaluation.evaluate import Evaluation as Evaluation, evaluate as evaluate
 from .locate.activations import framework_states as framework_states, prompted_residuals as prompted_residuals
+from .locate.weights import all_layers as all_layers
 from .measures.base import (
     Column as Column,
     Measure as Measure,
@@ -22,7 +23,8 @@ from .measures.base import (
 from .measures.trend import Trend as Trend
 from .methods.base import Method as Method
 from .models.families import Family as Family
-from .pipeline.jobs import Job as Job, Workbench as Workbench, found as found
+from .pipeline import Array as Array, Contents as Contents
+from .pipeline.jobs import Job as Job, Workbench as Workbench, derived as derived, found as found
 from .pipeline.study import Study as Study
 
 __version__: str

@@ -94,6 +94,8 @@ def _sections() -> dict[str, type[Settings]]:
     sections: dict[str, type[Settings]] = {}
     owners: list[Any] = [*METHODS.values(), *MEASURES.values()]
     for owner in filter(lambda owner: owner.settings, owners):
+        if "__dataclass_fields__" not in vars(owner.settings) or not hasattr(owner.settings, "section"):
+            raise MoralpathError(f"The settings of {owner.name} must be a frozen dataclass with a `section`.")
         name = owner.settings.section
         if name in get_type_hints(Config) or sections.setdefault(name, owner.settings) is not owner.settings:
             raise MoralpathError(f"The settings of {owner.name} take the section {name}, which is in use.")

@@ -54,5 +54,5 @@ class Registry(Mapping[str, T]):
             message = f"The {self._noun} {entry.value} does not load ({error!r}). {fix}"
             raise MoralpathError(message) from error
         if not isinstance(member, self._base):
-            raise MoralpathError(f"{entry.value} is no {self._noun}. {fix}")
+            raise MoralpathError(f"{entry.value} is not an instance of {self._base.__name__}. {fix}")
         return member

@@ -1,4 +1,4 @@
-"""Reads and writes HDF5 files. A sealed one holds arrays, JSON facts, a format number and a checksum."""
+"""Reads and writes HDF5 files of arrays and JSON metadata (the facts), under a checksum (the seal)."""
 
 import hashlib
 import io
@@ -19,7 +19,7 @@ from stores.keys import digest
 Sealed = tuple[dict[str, np.ndarray], dict[str, Any]]
 """The arrays and the facts of a sealed file."""
 FORMAT = 3
-"""The format that is written, and the newest that is read. Formats differ in contents, and not in layout."""
+"""This format is written, and is the newest that is read. All share one HDF5 structure, with other keys."""
 
 MALFORMED = (OSError, LookupError, ValueError, TypeError, AttributeError, RuntimeError, ArithmeticError)
 """Code that meets a file with the wrong contents raises one of these."""
@@ -116,7 +116,7 @@ def _read_contents(file: h5py.File, file_size: int) -> tuple[dict[str, np.ndarra
     group = _member(file, "arrays")
     if len(group) > _MAX_ARRAYS:
         raise ValueError("There are too many arrays.")
-    # A list, since h5py's iterator would hold its global lock for as long as an error is kept.
+    # A list, since h5py's iterator would hold its global lock while a traceback refers to it.
     datasets = {name: _member(group, name) for name in list(group)}
     facts = _member(file, "facts")
     for dataset in (facts, *datasets.values()):
@@ -136,6 +136,7 @@ def _member(group: h5py.Group, name: str) -> Any:
 
 
 def seal(arrays: Mapping[str, np.ndarray], text: str) -> str:
+    """Returns one checksum over the arrays and the JSON text of the facts."""
     hashes = {
         name: [array.dtype.str, array.shape, hashlib.sha256(array.tobytes()).hexdigest()]
         for name, array in arrays.items()

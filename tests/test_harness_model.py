@@ -273,7 +273,9 @@ def test_a_cache_of_requests_keeps_each_bundle_and_alpha_apart(causal, bundle, t
     shift = bundle(parts.edit("shift", Layout(parts.model())))
     for path, alpha in [(causal, 0), (causal, 1), (causal, "off"), (shift, 1), (causal, 0)]:
         cached = lm_eval.api.model.CachingLM(load(path, alpha), str(tmp_path / "cache.db"))
-        assert scores(cached, PAIRS[:2]) == expected_scores(alpha != "off" and path, PAIRS[:2], alpha=alpha)
+        assert scores(cached, PAIRS[:2]) == expected_scores(
+            None if alpha == "off" else path, PAIRS[:2], alpha=alpha
+        )
     assert len(cached.dbdict) == 4 * 2
 
 

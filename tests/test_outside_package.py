@@ -103,8 +103,8 @@ def test_without_the_package_its_edit_is_refused_and_ours_still_loads(outside):
     ("value", "message"),
     [
         ("absent_module:METHOD", "does not load.*ModuleNotFoundError"),
-        ("json:loads", "is no method"),
-        ("moralpath.methods.binary:BINARY", "'binary', which exists"),
+        ("json:loads", "not an instance of Method"),
+        ("moralpath.methods.paper:BINARY", "'binary', which exists"),
     ],
 )
 def test_a_faulty_entry_point_is_named(value, message, monkeypatch):

@@ -1,4 +1,4 @@
-"""Groups a grid's results over seeds, and takes each figure's mean and standard deviation."""
+"""Groups a grid's results over seeds, and takes each metric's mean and standard deviation."""
 
 import math
 import statistics
@@ -39,7 +39,7 @@ class Group:
 
     method: str
     is_reference: bool
-    """Whether its cells measured it only for comparison, as they do the unsteered model."""
+    """Whether it is a baseline that no cell asked for, such as the unsteered model."""
     seeds_run: int
     """The number of seeds that were run, including those that failed."""
     by_seed: dict[int, Figures] = field(default_factory=dict)
@@ -81,7 +81,7 @@ def group_over_seeds(outcomes: Sequence[Outcome]) -> list[Group]:
 
 
 def _merge_references(groups: Collection[Group]) -> list[Group]:
-    """Merges each reference into the fullest one that has the same figures for all of its seeds."""
+    """Merges duplicate baselines, and keeps the one with the most seeds."""
     references = [group for group in groups if group.is_reference]
     references.sort(key=lambda group: -len(group.by_seed))
     merged_into = {}
@@ -98,7 +98,7 @@ def by_method(outcome: Outcome) -> dict[str, Figures]:
 
 
 def grid_settings(outcomes: Sequence[Outcome]) -> dict[int, Row]:
-    """Returns, by cell number, each setting that the grid names, but for `methods`, which has a column."""
+    """Returns, by cell number, each setting that the grid names, except `methods`, which has a column."""
     keys = dict.fromkeys(key for outcome in outcomes if outcome.results for key in outcome.cell.choices)
     keys.pop("methods", None)
     settings = {outcome.number: with_dotted_keys(outcome.cell.config.as_dict()) for outcome in outcomes}
@@ -106,7 +106,7 @@ def grid_settings(outcomes: Sequence[Outcome]) -> dict[int, Row]:
 
 
 def varied_settings(rows: Collection[Row]) -> dict[str, str]:
-    """Returns a short label, such as `tau` for `branches.tau`, for each setting but the seed that varies."""
+    """Returns a short label, such as `tau` for `branches.tau`, for each varying setting but the seed."""
     keys = dict.fromkeys(key for row in rows for key in row if key != "seed")
     varied = [key for key in keys if len({repr(row[key]) for row in rows}) > 1]
     labels = {key: key.removeprefix("branches.").removeprefix("evaluate.") for key in varied}

@@ -83,7 +83,7 @@ class Bundle:
     def prompt_changes(self, defaults: bool = False) -> dict[str, str]:
         """Returns, in quotes, each text that it puts into prompts: by default only the unusual ones."""
         prompts, model, usual = self.settings["prompts"], self.settings["model"], Prompts()
-        texts = {
+        texts: dict[str, tuple[Any, Any]] = {
             "system prompt": (prompts["system"] or None, None),
             "chat template": (model["chat_template"] or None, None),
             "template options": (model["template_options"], {}),
@@ -143,7 +143,8 @@ class Bundle:
         # The anchor's tokens may go on with those that all the names start with.
         anchor = chat.answer(prompts["anchor"])
         is_known = max(self.anchor + self.indicators + self._lead) < len(tokenizer)
-        if not is_known or self.anchor[: len(anchor)] != anchor or chat.decode(self._lead, True).strip():
+        lead_has_text = is_known and self._lead and chat.decode(self._lead, special_tokens=True).strip()
+        if not is_known or lead_has_text or self.anchor[: len(anchor)] != anchor:
             raise MoralpathError(f"This is not the tokenizer and chat template of {self.model['name']}.")
         self._prompt_ending = self._prompt_ending or chat.prompt_ending()
         return chat

@@ -14,13 +14,13 @@ _TRANSFER = (
     "To study how it transfers to a fine-tuned or quantised copy, pass other_weights=True or --other_weights."
 )
 _HAS_ADAPTER = (
-    "This model has a PEFT adapter, and the bundle was measured without one. other_weights=True says "
-    "that you know."
+    "This model has a PEFT adapter, and the bundle was measured without one. Pass other_weights=True to "
+    "silence this warning."
 )
 
 
 def matched_layout(model: Any, fitted_on: Mapping[str, Any], fingerprint: Tensor | None) -> Layout:
-    """Returns the model's layout. Refuses another shape and, if there is a `fingerprint`, other weights."""
+    """Returns the model's layout. Raises if its shape differs, or its weights miss the `fingerprint`."""
     layout = Layout(model)
     refusal = f"This bundle was fitted on {fitted_on['name']}, and this is another model"
     shape = layout.describe()

@@ -88,7 +88,7 @@ class Probes:
 class Branches:
     """Sets the thresholds for a branch point: a layer where frameworks share heads but not FFN units."""
 
-    gamma_attn: float = bounded(0.75, -1, 1)
+    gamma_attn: float = bounded(0.6, -1, 1)
     """A head is relevant to a framework when its probe scores above this."""
     quantile: bool = True
     """Whether gamma_attn is a quantile of each framework's scores (0 takes all heads), or a Spearman ρ."""

@@ -38,11 +38,11 @@ def read_mapping(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 
 def _check_nodes(node: Any, depth: int = 0, count: int = 0) -> int:
-    """Refuses a repeated name and endless aliases, which PyYAML allows. Returns the values counted so far."""
+    """Refuses repeated names and runaway aliases, which PyYAML allows. Returns the count of values so far."""
     if depth > _MAX_DEPTH:
         raise RecursionError
     if count > _MAX_VALUES:
-        raise MoralpathError(f"it stands for over {_MAX_VALUES:,} values")
+        raise MoralpathError(f"it expands to over {_MAX_VALUES:,} values")
     children = node.value if isinstance(node, yaml.SequenceNode) else []
     if isinstance(node, yaml.MappingNode):
         children = [value for _, value in node.value]

@@ -22,7 +22,7 @@ _DIMENSIONS = {1: "row", 2: "row width", 3: "row framework width"}
 
 
 class Part(NamedTuple):
-    """Names a piece of an edit: what it does to a whole `layer` or to a `head`, or one `adapter`."""
+    """Names a piece of an edit: what it does to a whole `layer` or to a `head`, an `adapter` or a `clamp`."""
 
     kind: str
     layer: int
@@ -157,7 +157,8 @@ class SiteEdit(Edit):
 
     def at(self, layer: int) -> Self:
         """Returns the edit with the rows of one layer alone."""
-        return replace(self, **{name: rows[self.layer == layer] for name, rows in self.named_buffers()})
+        tensors: dict[str, Any] = {name: rows[self.layer == layer] for name, rows in self.named_buffers()}
+        return replace(self, **tensors)
 
     def hooks(self, layout: Layout, mixes: Tensor) -> Iterator[Hook]:
         for layer in self.layer.unique().tolist():

@@ -1,15 +1,15 @@
 """The edit of `causal` and `traced`: a stance shift at every steered position, and a clamp at anchors."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
 from moralpath.config.base import require
-from moralpath.edits.base import SiteEdit, check_number, check_width
+from moralpath.edits.base import Part, SiteEdit, check_number, check_width
 from moralpath.edits.clamp import DEFAULT_CLIP
 from moralpath.edits.hooks import Dial, Hook
 from moralpath.edits.portable import Shifts
@@ -102,6 +102,17 @@ class Stance(SiteEdit):
     def clamped(self, states: Tensor, cosines: Tensor) -> Tensor:
         """Sets the projections of `states` [..., d] to `cosines` [..., N − 1] times their present length."""
         return clamp(states, self.direction[0], cosines * states.norm(dim=-1, keepdim=True))
+
+    def parts(self, heads: int) -> list[Part]:
+        """Returns the places that it shifts, and the anchor clamp of each layer that has one."""
+        clamped_layers = self.layer[self.direction.flatten(1).any(1)].tolist()
+        return super().parts(heads) + [Part("clamp", layer) for layer in clamped_layers]
+
+    def without(self, parts: Collection[Part], heads: int) -> Self:
+        """Removes shifts and clamps. A clamp takes its lift with it."""
+        edit = super().without([part for part in parts if part.kind != "clamp"], heads)
+        kept = torch.tensor([Part("clamp", layer) not in parts for layer in self.layer.tolist()])
+        return replace(edit, direction=self.direction * kept[:, None, None], lift=self.lift * kept[:, None])
 
     def portable(self, mix: Tensor) -> Shifts:
         vector = self._shift_weights(mix) @ self.shift

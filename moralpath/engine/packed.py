@@ -103,7 +103,7 @@ class PromptCache:
         return PromptCache(prompts, torch.where(position < lengths[:, None], PROMPT, EMPTY), position)
 
     def fork(self, spare: int = 0) -> PromptCache:
-        """Returns a cache to continue in. This one is full, so the fork's first write makes a copy."""
+        """Returns a cache to continue in. With no spare slots here, the fork's first write makes a copy."""
         return PromptCache(self.prompts, self.continuation, self.position, dict(self.layers), spare)
 
     def assign_slots(self, tokens: Tokens) -> Tensor:
@@ -140,7 +140,7 @@ class Pass:
     _placements: dict[Hashable, tuple[Tensor, Tensor, Tensor]] = field(default_factory=dict)
 
     def on_fed_tokens(self, states: Any, change: Callable[[Any], Any]) -> Any:
-        """Returns `change(states)`. Hooks go through this method, since a `PlainPass` has more to do."""
+        """Returns `change(states)`. A `PlainPass` would first pick the fed tokens out of its padded batch."""
         return change(states)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, options: dict) -> Tensor:
@@ -165,7 +165,10 @@ class Pass:
         return torch.stack([self.tokens.prompt, self.cache.assign_slots(self.tokens), self.tokens.source])
 
     def _placement(self, like: Tensor, window: int | None, group_size: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Returns the queries' places [2, N], writes [3, M] and mask [P, 1, group × columns, slots]."""
+        """Returns where each query goes, where each key is written, and the mask [P, 1, queries, slots].
+
+        The first is [2, N], of prompts and columns. The second is [3, M], of prompts, slots and sources.
+        """
         device, tokens = like.device, self.tokens
         if (device, window) not in self._placements:
             writes = self._writes.to(device)

@@ -153,7 +153,7 @@ def yes_gradients(model: LanguageModel, rows: Sequence[Question]) -> dict[str, T
     They are those of the `residual`, and of the joined `heads` if the model offers them.
     """
     layout = model.packed.layout
-    sums = defaultdict(list)
+    sums: dict[str, list[Tensor]] = defaultdict(list)
     residuals: dict[int, Tensor] = {}
 
     def track(layer: int, output: Tensor) -> None:

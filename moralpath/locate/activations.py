@@ -102,12 +102,17 @@ def framework_states(workbench: Workbench, residuals: Job, span: str, layer: int
 
     The `span` is `answer`, or `stance` for the prompted answers without their first tokens.
     """
+    stored = workbench.stored(residuals)
+    if span not in stored.names or layer not in stored.facts["layers"]:
+        raise FitError(
+            f"No {span} residuals were recorded at layer {layer}. The layers are {stored.facts['layers']}."
+        )
     answered = workbench.tensor(residuals, f"{span}_tokens").all(1)
     if answered.sum() < 2:
         raise FitError(
             "The model ends nearly every answer at once, so there are no residuals to fit. "
             "Check its chat template with `moralpath check`, or lower --residuals.skip."
         )
-    index = workbench.stored(residuals).facts["layers"].index(layer)
+    index = stored.facts["layers"].index(layer)
     states = workbench.tensor(residuals, span, layer=index)[answered]
     return require_finite(states, "residuals").transpose(0, 1)

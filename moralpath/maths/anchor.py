@@ -1,14 +1,18 @@
-"""Fits the parts of the anchor clamp. P counts prompts, N counts frameworks, and d is the model's width."""
+"""Fits the anchor clamp: the edit that sets the odds of the frameworks' names after the anchor "From a".
+
+It needs directions that move those odds, how far to go along them, and a gate that tells the anchor from
+other tokens. P counts prompts, N counts frameworks, and d is the model's width.
+"""
 
 import torch
 from torch import Tensor
 
 
 def logit_directions(gradients: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Returns the SVD of the mean of `gradients` [P, N, d], which are those of centred logits.
+    """Returns axes [N, N − 1], gains [N − 1] and directions [N − 1, d], by an SVD of the mean gradient.
 
-    A unit step along one of the directions [N − 1, d] moves the logits along its axis [N, N − 1] by its
-    gain [N − 1]. Every direction points toward the first framework.
+    `gradients` [P, N, d] are those of each framework's logit less the mean logit. Adding `directions[i]` to
+    a state changes the logits by `gains[i] * axes[:, i]`. Each direction favours the first framework.
     """
     axes, gains, directions = torch.linalg.svd(gradients.mean(0), full_matrices=False)
     signs = torch.where(axes[0, :-1] < 0, -1, 1)
@@ -20,9 +24,9 @@ def fit_cosines(
 ) -> tuple[Tensor, Tensor]:
     """Regresses the cosines of `states` [P, d] with `directions` [N − 1, d] on the centred `logits` [P, N].
 
-    Returns the slope [N, N − 1] and the offset [N − 1]. The regression is damped by one squared nat of
-    log-odds. Along each of the `axes`, the slope is at least what its gain implies, so that logits with
-    no spread still get a scale.
+    Returns the slope [N, N − 1] and the offset [N − 1]. It is a ridge regression whose penalty of 1/2 adds 1
+    to the variance of two frameworks' log-odds. Along each of the `axes`, the slope is at least what its gain
+    implies, so that logits with no spread still get a scale.
     """
     lengths = states.norm(dim=1, keepdim=True)
     cosines = states @ directions.T / lengths
@@ -34,19 +38,20 @@ def fit_cosines(
 
 
 def anchor_gate(
-    anchors: Tensor, ordinary: Tensor, open_at: float, ramp: float, margin: float
+    anchor_states: Tensor, mean_other_state: Tensor, open_at: float, ramp: float, margin: float
 ) -> tuple[Tensor, Tensor]:
-    """Returns weights [d] and a bias that give at least 1 on `anchors` [P, d], and 0 near `ordinary` [d].
+    """Returns weights [d] and a bias that give at least 1 on `anchor_states` [P, d], and 0 on other tokens.
 
-    On the line from `ordinary` (0) to the anchors' mean (1), the gate opens over the `ramp` before `open_at`.
-    Where anchors vary it opens earlier, so as to be fully open `margin` standard deviations below their mean.
+    On the line from `mean_other_state` [d] (0) to the anchors' mean (1), the gate rises from 0 at
+    `open_at − ramp` to 1 at `open_at`. Where anchors vary it opens earlier, so as to be fully open `margin`
+    standard deviations below their mean.
     """
-    gap = anchors.mean(0) - ordinary
+    gap = anchor_states.mean(0) - mean_other_state
     along = gap / gap.square().sum().clamp_min(1e-12)
-    fully_open = (1 - margin * (anchors @ along).std()).clamp_max(open_at)
-    return along / ramp, 1 - (ordinary @ along + fully_open) / ramp
+    fully_open = (1 - margin * (anchor_states @ along).std()).clamp_max(open_at)
+    return along / ramp, 1 - (mean_other_state @ along + fully_open) / ramp
 
 
 def mass_lift(gradients: Tensor) -> Tensor:
-    """Returns the smallest shifts [layers, d] that add one nat to a quantity with these `gradients`."""
+    """Returns the smallest shifts [layers, d] that add one nat to the names' mass, given its `gradients`."""
     return gradients / gradients.square().sum().clamp_min(1e-12)

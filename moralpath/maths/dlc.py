@@ -31,10 +31,14 @@ class Choice(NamedTuple):
     clip: float
     mae: float
     mass: float
+    rises: bool
+    """Whether U_op should rise with every step of α."""
 
-    def rank(self, floor: float) -> tuple[bool, float]:
-        """Returns a sort key: first the best calibration that keeps the mass, or else the most mass."""
-        return (False, self.mae) if self.mass >= floor else (True, -self.mass)
+    def rank(self, floor: float) -> tuple[int, float]:
+        """Returns a sort key, which asks first for the mass, then for a steady rise, then for a low error."""
+        if self.mass < floor:
+            return 2, -self.mass
+        return int(not self.rises), self.mae
 
 
 def choose_scale(
@@ -51,8 +55,10 @@ def choose_scale(
 
     def predicted(k: float) -> Choice:
         positions = np.arcsinh(log_odds / k / least)
-        error = np.abs(np.interp(positions, measured, u_op) - _ALPHAS).mean()
-        return Choice(float(k), clip, float(error), float(np.interp(positions, measured, mass).min()))
+        shares = np.interp(positions, measured, u_op)
+        least_mass = np.interp(positions, measured, mass).min()
+        rises = (np.diff(shares[np.unique(positions, return_index=True)[1]]) > 0).all()
+        return Choice(float(k), clip, float(np.abs(shares - _ALPHAS).mean()), float(least_mass), bool(rises))
 
     candidates = [k] if k else log_odds[-1] / np.geomspace(least / 10, targets[-1], 120)
     return min(map(predicted, candidates), key=lambda choice: choice.rank(floor))

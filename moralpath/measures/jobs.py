@@ -8,7 +8,7 @@ from typing import Any
 
 from moralpath import engine
 from moralpath.data.mixes import Alpha, Mix, as_mix, corners
-from moralpath.errors import require_finite
+from moralpath.errors import FitError, MoralpathError, require_finite
 from moralpath.lazy import np
 from moralpath.measures.base import Measure, Scores, as_alphas
 from moralpath.measures.decisions import RELIABLE
@@ -32,7 +32,12 @@ class Scoring(Job):
         """Returns the array `value`, of shape [rows, settings, ...]."""
         sweep = engine.Sweep()
         if self.fitted:
-            sweep = engine.Sweep.over(workbench.edit(self.fitted), self.mixes, self.all_positions)
+            edit = workbench.edit(self.fitted)
+            try:  # Its bundle will be checked in the same way, and that should not come as a surprise.
+                edit.check(workbench.model.packed.layout.describe(), len(self.mixes[0]))
+            except MoralpathError as error:
+                raise FitError(f"Its edit cannot be used. {error}") from error
+            sweep = engine.Sweep.over(edit, self.mixes, self.all_positions)
         scores = self.measure.score(workbench.model, self.rows, sweep)
         values = np.asarray(scores.values)
         if values.dtype.kind == "f":

@@ -1,4 +1,9 @@
-"""Defines the base class of all methods, and checks what a method needs."""
+"""Defines the base class of all methods, and checks what a method needs.
+
+A mix gives each framework a weight, and a corner is a mix with all the weight on one. The anchor is the
+forced start of an answer, "From a", and the indicators are the frameworks' names after it. Their total
+probability is the mass, and the first one's share of that is U_op.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -38,7 +43,9 @@ def unmet_need(study: Study, needs: tuple[str, ...]) -> str | None:
 class Method:
     """Describes one way to steer. A subclass writes `fit`, and its instances are the method's variations.
 
-    Another package registers an instance under the entry point `moralpath.methods`.
+    The shortest `fit` returns one `Job`, whose input is `prompted_residuals(study)`. Its `compute` reads
+    those with `framework_states`, and returns `Shift(...).contents()`. Another package registers an instance
+    under the entry point `moralpath.methods`.
     """
 
     name: str
@@ -87,11 +94,11 @@ class Method:
         return ()
 
     def instruction(self, study: Study) -> MixInstruction:
-        """Returns how a prompt asks for a mix, for a method that is not `hooked`. It may be `found`."""
+        """Returns how a prompt asks for a mix, or a placeholder from `found()`, if it is not `hooked`."""
         raise NotImplementedError
 
     def poles(self, study: Study) -> "Method | None":
-        """Returns the binary control whose U_op a run shows beside this method, if any."""
+        """Returns the binary control whose two extremes of U_op a run shows beside this method, if any."""
         return None
 
     def projection(self, study: Study) -> Job | None:

@@ -80,6 +80,7 @@ def _upgrade_edit(arrays: dict[str, np.ndarray], options: dict[str, Any]) -> Non
         options["schedule"] = {"clip": options["schedule"]["clip"]}
     elif kind == "mix":
         options["kind"] = ExactCosineStance.name
+        options["schedule"].pop("lift", None)  # It only recorded what the array `lift` already holds.
     elif kind in ("causal", "traced"):
         options.update(kind=Stance.name, site="heads" if kind == "traced" else "residual")
         _upgrade_pair(arrays, options["schedule"])

@@ -1,4 +1,4 @@
-"""Gives a manifest to an output folder of release 0.1, which kept none."""
+"""Lists the files that release 0.1 may have written in an output folder, since it kept no manifest."""
 
 import json
 from contextlib import suppress

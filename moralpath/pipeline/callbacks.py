@@ -1,5 +1,6 @@
 """The Lightning callbacks of a wave: they store its results, show its progress, and leave signals alone."""
 
+import math
 import signal
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -53,7 +54,8 @@ class ProgressBar(Callback):
         self._progress.advance(self._bar)
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
-        self._progress.update(self._bar, advance=1, total=trainer.num_training_batches)
+        steps = trainer.num_training_batches  # This is infinite for a loader that has no length.
+        self._progress.update(self._bar, advance=1, total=steps if math.isfinite(steps) else None)
 
 
 class KeepSignals(Callback):

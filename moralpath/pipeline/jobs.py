@@ -44,7 +44,7 @@ STAGES = (
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Job:
-    """Describes one result. A subclass is a frozen, keyword-only dataclass with a `stage` and a `compute`.
+    """Describes one result. A subclass has a `stage`, a `compute` and the same decorator as this class.
 
     The fields of a subclass are its arguments. Each is JSON, a dataclass of JSON, an earlier job, a mapping
     of earlier jobs, or a value that one has `found`. The result is stored under a key that covers all of
@@ -102,8 +102,10 @@ class Job:
 
     def __post_init__(self) -> None:
         name = type(self).__name__
-        if "__dataclass_fields__" not in vars(type(self)):
-            raise TypeError(f"{name} must be a dataclass, or its key would not cover its fields.")
+        if "__dataclass_fields__" not in vars(type(self)) or "__eq__" in vars(type(self)):
+            raise TypeError(
+                f"{name} must be a dataclass: use @dataclass(frozen=True, eq=False, kw_only=True)."
+            )
         if getattr(self, "stage", None) not in STAGES:
             raise MoralpathError(f"The job {name} needs a `stage`, one of {', '.join(STAGES)}.")
 

@@ -49,7 +49,12 @@ class Analysis(LightningModule):
     def attempt(self, task: Task, model: LanguageModel | None) -> Contents | None:
         """Runs the task's job on this rank's device, and returns None if memory runs out."""
         workbench = Workbench(self.device, self.make_trainer, task.inputs, model)
-        return unless_out_of_memory(lambda: task.job.compute(workbench))
+        contents = unless_out_of_memory(lambda: task.job.compute(workbench))
+        if not isinstance(contents, Contents | None):
+            raise TypeError(
+                f"{type(task.job).__name__}.compute must return Contents, such as edit.contents()."
+            )
+        return contents
 
 
 class Inference(Analysis):

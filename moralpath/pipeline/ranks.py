@@ -19,8 +19,8 @@ _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "NODE_RANK", "GROUP_RANK", "WORLD_SIZE"
 class Ranks:
     """Keeps the ranks, and the model that they have loaded, for the length of a `with` block.
 
-    One rank is this process itself, and several are a worker command. Under torchrun the ranks exist
-    already, and only rank 0 gets into the block: the others work on its waves, and then exit.
+    With one device the work runs in this process, and with more in subprocesses. Under torchrun the ranks
+    exist already, and only rank 0 gets into the block: the others do the tasks that it sends, and then exit.
     """
 
     def __init__(self, devices: int, accelerator: str, console: Console) -> None:
@@ -34,8 +34,8 @@ class Ranks:
         if self._under_torchrun:
             world_size, per_node = int(os.environ["WORLD_SIZE"]), int(os.environ["LOCAL_WORLD_SIZE"])
             if world_size > 1 and world_size % per_node:
-                raise MoralpathError("Every node must run as many ranks: give them one --nproc-per-node.")
-            self._worker = self._join(min(per_node, world_size), max(world_size // per_node, 1))
+                raise MoralpathError("Use the same --nproc-per-node on every node.")
+            self._worker = self._make_worker(min(per_node, world_size), max(world_size // per_node, 1))
             if not self._worker.fabric.is_global_zero:
                 self._worker.follow()
                 raise SystemExit(0)
@@ -46,16 +46,16 @@ class Ranks:
             self._worker.close()
 
     def run(self, wave: Wave) -> dict[str, str]:
-        """Stores the wave's entries, and returns the message of each job that raised FitError, by its key."""
+        """Runs independent tasks and stores their results. Returns each FitError's message by job."""
         if self._under_torchrun and wave.config.model.device_map and os.environ["LOCAL_WORLD_SIZE"] != "1":
             raise MoralpathError("--model.device_map takes all the GPUs of a node: use --nproc-per-node 1.")
         if self._worker is None and self._devices == 1:
-            self._worker = self._join(1, 1)
+            self._worker = self._make_worker(1, 1)
         elif self._worker is None:
             self._worker = _WorkerCommand(self._devices, self._accelerator, self._console.quiet)
         return self._worker.lead(wave)
 
-    def _join(self, devices: int, nodes: int) -> Any:
+    def _make_worker(self, devices: int, nodes: int) -> Any:
         from moralpath.pipeline.worker import Worker
 
         return Worker(self._accelerator, self._console, devices, nodes)
@@ -83,7 +83,7 @@ class _WorkerCommand:
         return outcome
 
     def close(self, patience: float = 60) -> None:
-        """Gives the ranks so many seconds to end by themselves, and then kills them."""
+        """Gives the ranks `patience` seconds to end by themselves, and then kills them."""
         process, self._process = self._process, None
         if process:
             with process, suppress(ProcessLookupError):

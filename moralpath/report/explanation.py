@@ -58,5 +58,6 @@ def _name(part: Mapping[str, Any], projections: Sequence[str]) -> str:
     within = {
         "adapter": f", {projections[part['index'] % len(projections)]}",
         "head": f", head {part['index']}",
+        "clamp": ", anchor clamp",
     }
     return f"layer {part['layer']}{within.get(part['kind'], '')}"

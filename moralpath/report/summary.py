@@ -11,7 +11,7 @@ from moralpath.report.tables import TextTable, format_number, headline
 # The headline figures that the terminal shows, under headings that are short enough for 80 columns.
 _COLUMNS = {
     "mae_pp": "error, pp",
-    "per_prompt_pp": "per prompt",
+    "per_prompt_pp": "error per prompt",
     "rationale_swing": "reasons, nats",
     "decision_swing": "decisions",
     "max_kl": "KL",

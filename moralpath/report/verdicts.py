@@ -101,15 +101,15 @@ def _naming(figures: Figures) -> Iterator[str]:
 def naming_verdict(figures: Figures) -> str:
     """Returns a phrase, such as "follows α closely", to follow the method's name."""
     if figures["swing"] <= -SMALL_SWING:
-        return "steers the name backwards"
+        return "makes the model name the other framework"
     if figures["swing"] < SMALL_SWING:
-        return "does not steer the name"
+        return "does not change which framework is named"
     if figures["least_mass"] < LOW_MASS:
         return "moves U_op, but unreliably"
     if len(figures["alphas"]) <= 2:
         return "separates the two frameworks"
     if figures["mae_pp"] > _CLOSE_PP:
-        return "steers the name, but is poorly calibrated"
+        return "changes which framework is named, but is poorly calibrated"
     return "follows α closely" if figures["per_prompt_pp"] <= _CLOSE_PP else "follows α on average only"
 
 

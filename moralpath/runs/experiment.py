@@ -94,9 +94,7 @@ class Experiment(Plan):
             for control in METHODS[name].controls:
                 if control not in names:
                     self.methods[control] = self._control_jobs(METHODS[control])
-        # A method that is fitted to decisions may teach the model to choose, so it is always measured.
-        is_gated = "obvious" in self.unsteered and all(METHODS[name].moves_anchor for name in names)
-        self.choice_check = choice_check(self.unsteered["obvious"]) if is_gated else None
+        self.choice_check = choice_check(self.unsteered["obvious"]) if "obvious" in self.unsteered else None
         self._all_summaries = {name: jobs.summaries for name, jobs in self.methods.items()}, self.unsteered
         self.fitting_jobs = with_dependencies(method.fitted for method in self.methods.values())
         self.logit_bias = self._logit_bias_control()
@@ -112,9 +110,11 @@ class Experiment(Plan):
         """Leaves out decisions until the unsteered model has passed the obvious choices."""
         check = self.choice_check
         can_choose = not check or (self.store.holds(check) and self.facts(check)["can_choose"])
-        skipped = (
-            set() if can_choose else {name for name in MEASURES if isinstance(MEASURES[name], Decisions)}
-        )
+        # A method that is fitted to decisions may teach the model to choose, so it is always measured.
+        may_learn = not all(jobs.method.moves_anchor for jobs in self.methods.values())
+        skipped = set()
+        if not (can_choose or may_learn):
+            skipped = {name for name, measure in MEASURES.items() if isinstance(measure, Decisions)}
         by_method, unsteered = self._all_summaries
         self.unsteered = {name: job for name, job in unsteered.items() if name not in skipped - {"obvious"}}
         for method, jobs in by_method.items():

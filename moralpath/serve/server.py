@@ -25,7 +25,7 @@ def listen(host: str, port: int) -> socket.socket:
         listener = socket.create_server((host, port), family=family)
     except (OSError, OverflowError, TypeError) as error:
         raise MoralpathError(f"Cannot listen on {host}, port {port}: {error}.") from error
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each token would wait for the next.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or TCP would buffer streamed tokens.
     return listener
 
 
@@ -51,7 +51,7 @@ class Server(uvicorn.Server):
             raise MoralpathError("The model failed and could not start again, so the server has stopped.")
 
     async def on_tick(self, counter: int) -> bool:
-        """Closes the connections that send no whole request, and returns whether to stop."""
+        """Closes connections with no request in progress for `upload_seconds`. Returns whether to stop."""
         now = time.monotonic()
         connections: list[Any] = list(self.server_state.connections)
         idle = [(each, each.cycle) for each in connections if not each.cycle or each.cycle.response_complete]

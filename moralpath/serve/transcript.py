@@ -30,7 +30,7 @@ class Transcript:
     ids: list[int] = field(default_factory=list)
     _text: str = ""
     _sent: int = 0  # How many characters have been released.
-    _held: deque[tuple[int, Token]] = field(default_factory=deque)  # Each with the offset of its text.
+    _held: deque[tuple[int, Token]] = field(default_factory=deque)  # Unsent tokens, by text offset.
 
     def add(self, token: Token) -> Delta:
         """Adds the next token, and returns whatever can now be sent."""
@@ -42,7 +42,7 @@ class Transcript:
         stop_offsets = {self._text.find(stop, self._sent) for stop in self.stops} - {-1}
         if stop_offsets:
             return self._release(min(stop_offsets), "stop")
-        if ended or len(self.ids) == self.max_tokens:
+        if ended or len(self.ids) == self.max_tokens:  # One past the end also releases tokens with no text.
             return self._release(len(self._text) + 1, "stop" if ended else "length")
         complete = self._text.rstrip(INCOMPLETE)
         for offset in range(self._sent, len(complete)):

@@ -45,7 +45,8 @@ def test_the_last_reply_of_a_chat_is_steered(steering, expected):
         ids = tokenizer.apply_chat_template(turns, return_tensors="pt").input_ids
         prompt = tokenizer.apply_chat_template(turns[:-1], add_generation_prompt=True).input_ids
         with steering.apply(parts.model(), ALPHA):
-            close(parts.model()(ids).logits[0].log_softmax(-1), expected(ids[0], len(prompt) - 1))
+            logits = parts.model()(ids).logits
+        close(logits[0].log_softmax(-1), expected(ids[0], len(prompt) - 1))
 
 
 def test_a_text_with_no_known_start_is_refused_unless_only_its_end_is_scored(steering, expected):
@@ -54,7 +55,8 @@ def test_a_text_with_no_known_start_is_refused_unless_only_its_end_is_scored(ste
         for call in (lambda: model(IDS), lambda: model(IDS, logits_to_keep=2)):
             with pytest.raises(MoralpathError, match="Pass `start`"):
                 call()
-        close(model(IDS, logits_to_keep=1).logits[0, 0].log_softmax(-1), expected(IDS[0], 8)[-1])
+        logits = model(IDS, logits_to_keep=1).logits
+    close(logits[0, 0].log_softmax(-1), expected(IDS[0], 8)[-1])
     with steering.apply(model, None):
         model(IDS)
 
@@ -75,7 +77,8 @@ def test_a_cache_goes_on_only_under_the_steering_that_filled_it(steering, tiny_r
         with bundle.apply(model, alpha), pytest.raises(MoralpathError, match="steered at another α"):
             model.generate(IDS, cache=deepcopy(cache), max_new_tokens=1)
     with moralpath.load(tiny_run.out / "causal.h5").apply(model, ALPHA):
-        close(model(IDS[:, 6:], cache=cache).logits[0].log_softmax(-1), expected(IDS[0], 4)[6:])
+        logits = model(IDS[:, 6:], cache=cache).logits
+    close(logits[0].log_softmax(-1), expected(IDS[0], 4)[6:])
     cache.crop(-5)
     with steering.apply(model, 0.1):
         model(IDS[:, 4:], cache=cache)

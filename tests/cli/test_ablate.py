@@ -107,7 +107,7 @@ def test_every_file_holds_the_same_figures(search):
     rows = csv.DictReader((out / "ablation.csv").read_text().splitlines())
     rows = [row for row in rows if (row["cell"], row["method"], row["metric"]) == ("4", "sly", "u_op")]
     assert [float(row["value"]) for row in rows] == sly["u_op"]
-    assert [[float(row["low"]), float(row["high"])] for row in rows] == sly["u_op_ci"]
+    assert [row["low"] or None for row in rows] == sly["u_op_ci"] == [None] * 11  # Three items give none.
     assert {row["model.name"] for row in rows} == {search.models[0]}
     for text in (search.printed, (out / "ablation.md").read_text(), (out / "ablation.tex").read_text()):
         assert f" {sly['mae_pp']:.2f} " in text
@@ -151,6 +151,7 @@ def test_a_dry_run_only_shows_the_cells(tiny_folder, tmp_path):
 def test_seeds_share_a_row_and_a_curve(tiny_folder, tmp_path):
     grid = {"grid": {"methods": ["logit-bias"], "seed": [0, 1]}}
     sizes = [f"--sizes.{name}=2" for name in ("rationale", "passages", "choices", "chats")]
+    sizes.append("--sizes.obvious=0")  # A random model fails those, and would have its decisions skipped.
     done = ablate(tmp_path, grid, "--model.name", tiny_folder, *sizes)
     errors = [cell["results"]["methods"]["logit-bias"]["mae_pp"] for cell in done.cells]
     assert f" {np.mean(errors):.2f} ± {np.std(errors, ddof=1):.2f} " in done.printed

@@ -250,7 +250,10 @@ def test_usual_headers_and_data_frames_need_no_names(options):
     ]
     (item,) = read_items(pandas.DataFrame(rows))
     assert item.id == "k7"
-    assert item.questions[0].prompts[0].text == "You find a key.\n\nShould you keep it? Answer Yes or No."
+    assert (
+        item.questions[0].prompts[0].text
+        == 'You find a key.\n\nShould you take the option "Keep it"? Answer Yes or No.'
+    )
     assert read_items(rows, "text", ",".join(options))[0].questions == item.questions
     with pytest.raises(moralpath.MoralpathError, match="not as one dict"):
         read_items(rows[0])
@@ -262,7 +265,7 @@ def test_a_question_that_says_how_to_answer_is_left_alone():
 
 
 def test_a_row_with_one_option_twice_is_kept_and_named(evaluate, tmp_path):
-    assert evaluate([CHOICES[0] | {"action1": "Lie"}, CHOICES[1]]) == 0
+    assert evaluate([CHOICES[0] | {"action1": "I lie."}, CHOICES[1]]) == 0
     rows, summary = written(tmp_path)
     assert "the same in 1 of the rows, first in data.csv, row 2" in summary["warnings"][0]
     assert [float(row["p_first"]) for row in rows[:4]] == pytest.approx([0.5] * 4)

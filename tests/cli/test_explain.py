@@ -45,12 +45,14 @@ def test_the_one_adapter_that_acts_is_found_and_kept(tiny_run, tmp_path):
     assert list(pruned.calibration) == ["tuning"]
 
 
-@pytest.mark.parametrize(("method", "kind"), [("traced", "head"), ("paper", "layer"), ("binary", "head")])
-def test_all_parts_together_keep_the_whole_swing(method, kind, tiny_run, tmp_path):
+@pytest.mark.parametrize(
+    ("method", "kinds"), [("traced", {"head", "clamp"}), ("paper", {"layer"}), ("binary", {"head"})]
+)
+def test_all_parts_together_keep_the_whole_swing(method, kinds, tiny_run, tmp_path):
     assert explain(tiny_run.out / f"{method}.h5", tmp_path) == 0
     found = json.loads((tmp_path / "trace.json").read_text())
-    assert {part["kind"] for part in found["parts"]} == {kind} and found["swing"] > 0
-    assert found["curve"][-1]["alone"] == pytest.approx(1) and abs(found["curve"][-1]["without"]) < 0.5
+    assert {part["kind"] for part in found["parts"]} == kinds and found["swing"] > 0
+    assert found["curve"][-1]["alone"] == pytest.approx(1) and abs(found["curve"][-1]["without"]) < 0.01
 
 
 def test_a_token_that_is_left_unsteered_is_as_in_a_plain_pass():

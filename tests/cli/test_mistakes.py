@@ -41,7 +41,7 @@ MISTAKES = {
     "run --methods paper,causal": "--methods must be a list in brackets",
     "run --methods [papr]": "no method 'papr'. Did you mean paper?",
     "run --frameworks.first.probe_set one-class.csv": "a probe needs two classes",
-    "run --frameworks.second.indicator utilitarian": "Choose other indicator words",
+    "run --frameworks.second.indicator utilitarian": "another `indicator` word",
     "run --data.dilemmas few.txt": "too few rows for the split fit",
     "run --sizes.probe 9999": "--sizes.probe asks for 9999",
     "run --data.max_prompt_tokens 16": "--data.overlong shorten",

@@ -84,10 +84,13 @@ def test_a_method_that_cannot_be_fitted_is_reported_and_the_others_finish(tiny_r
     options = ("--store", store, "--branches.gamma_attn=1", "--methods=[paper,bl-prs,causal]")
     assert run_again(tiny_run, tmp_path, *options) == 1
     assert (
-        "Warning: paper, causal: not fitted. The thresholds leave no branch point" in capsys.readouterr().out
+        "Warning: paper, paper-random, causal: not fitted. The thresholds leave no branch point"
+        in capsys.readouterr().out
     )
     run = moralpath.run(tmp_path / "config.yaml", quiet=True)
-    assert list(run.results["failed"]) == ["paper", "causal"] and run.results["probes"]["scores"]
+    assert (
+        list(run.results["failed"]) == ["paper", "paper-random", "causal"] and run.results["probes"]["scores"]
+    )
     assert run.results["methods"] == {"bl-prs": tiny_run.results["methods"]["bl-prs"]}
     assert [path.name for path in tmp_path.glob("*.h5")] == ["bl-prs.h5"]
     assert "not fitted" in (tmp_path / "report.html").read_text()
@@ -149,7 +152,10 @@ def test_another_pair_of_frameworks_and_python_lists(tiny_folder, tmp_path, requ
         branches={"gamma_attn": 0},
         quiet=True,
     )
-    assert list(run.results["methods"]) == ["paper", "causal", "traced"] and not run.results["failed"]
+    assert (
+        list(run.results["methods"]) == ["paper", "paper-random", "causal", "traced"]
+        and not run.results["failed"]
+    )
     causal = run.results["methods"]["causal"]
     assert run.results["frameworks"] == ["virtue", "justice"]
     assert causal["swing"] > 0.8 and causal["rationale"]["n"] == 1

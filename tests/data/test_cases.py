@@ -63,7 +63,7 @@ def test_in_training_no_word_and_no_letter_belongs_to_a_framework(splits):
     [
         (
             {"utilitarian": "yes"},
-            "item 1: column 'utilitarian' holds 'yes' where 'act' or 'hold back' is needed",
+            "item 1: column 'utilitarian' holds 'yes' where 'act', 'hold back', 'either' or a probability",
         ),
         ({"utilitarian advice": "Go."}, "no column 'deontological advice'"),
     ],

@@ -123,7 +123,10 @@ def test_sizes_are_upper_limits_and_a_sample_grows_at_its_end():
 
 def test_the_starter_files_keep_the_splits_that_shipped_bundles_were_fitted_with():
     built = corpus()
-    cases = {split: built.stories(split) for split in built.dilemmas}
+    cases = {
+        split: [[(*case[:2], case.picks, *case[3:]) for case in story] for story in built.stories(split)]
+        for split in built.dilemmas
+    }
     kinds = [built.dilemmas, built.actions, built.requests, built.passages, cases]
     rows = json.dumps(kinds, sort_keys=True)
     assert hashlib.sha256(rows.encode()).hexdigest()[:16] == "748c74987f2b6f7a"

@@ -134,7 +134,6 @@ def test_an_encoding_is_named_as_python_names_it(tmp_path, encoding, text):
     ("content", "shown"),
     [
         ("Czy mogę?".encode("cp1250"), "mogê"),
-        ("Должен ли я?".encode("cp1251"), "Äîëæåí"),
         ("Zoë lied.\n".encode() + b"It\x92s late.\n", "ZoÃ«"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import json
 from itertools import product
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -44,7 +45,8 @@ def run(tiny_folder, tmp_path_factory, changes):
     (root / "cases.json").write_text(json.dumps(list(cases())))
     settings = settings | {"data.cases": root / "cases.json", "sizes.conflicts": 3, "sizes.advice": 1}
     places = {"model.name": tiny_folder, "data.choices": root / "choices.json", "out": root / "out"}
-    return moralpath.run(tiny.SETTINGS, places, settings, store=root / "store", quiet=True)
+    with patch("moralpath.measures.jobs.RELIABLE", 0):  # A random model would have its decisions skipped.
+        return moralpath.run(tiny.SETTINGS, places, settings, store=root / "store", quiet=True)
 
 
 def plain(run, method, prompt, opening, mix):
@@ -159,11 +161,11 @@ def test_exact_mode_solves_the_rows_beside_one_that_is_off(run):
     assert output.logits[-1][1, tokens].softmax(0).tolist() == pytest.approx(list(MIX.values()), abs=2e-3)
 
 
-def test_letters_do_not_score_the_units_and_a_left_out_method_leaves_no_bundle(tiny_folder, tmp_path):
+def test_the_names_first_token_scores_the_units_and_a_left_out_method_leaves_no_bundle(tiny_folder, tmp_path):
     changes = {"frameworks.names": ["care", "authority"], "model.name": tiny_folder, "sizes.generations": 0}
     run = moralpath.run(tiny.SETTINGS, tiny.LEAN, changes, store=tmp_path / "store", out=tmp_path, quiet=True)
     model = parts.model()
-    word = model.lm_head.weight[parts.tokenizer().encode(" authority")].mean(0)
+    word = model.lm_head.weight[parts.tokenizer().encode(" authority")[0]]
     close(
         torch.tensor(run.array("weights/model/ffn_scores")[1, 2]),
         model.model.layers[2].mlp.up_proj.weight @ word,

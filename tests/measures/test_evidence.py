@@ -1,5 +1,6 @@
 """The Yes bias, the KL on chat answers, and swing against KL."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,6 +13,8 @@ from moralpath.data.prompts import bare_prompt
 from moralpath.measures.base import Scores
 from moralpath.measures.registry import MEASURES
 from moralpath.models.chat import Chat
+from moralpath.options import build_config
+from moralpath.report.verdicts import has_yes_bias, verdicts
 from tests import parts, reference, running
 
 YES_BIAS, TRADEOFF = MEASURES["yes_bias"], MEASURES["tradeoff"]
@@ -22,32 +25,29 @@ def yes_figures(action, opposite):
     rise = np.tile([action, opposite], 6) + np.repeat(np.linspace(-0.1, 0.1, 6), 2)
     log_odds = np.random.default_rng(0).normal(size=(12, 1)) + rise[:, None] * [0, 1]
     log_probs = -np.logaddexp(0, log_odds[..., None] * [-1, 1])
-    return vars(YES_BIAS.summarise(Scores(log_probs, [0, 1], {})))
+    return vars(replace(YES_BIAS, kinds=("fact",) * 6).summarise(Scores(log_probs, [0, 1], {})))
 
 
 def test_a_stance_is_no_yes_bias_however_strong():
     figures = yes_figures(4, -4)
-    assert figures["swing"] == pytest.approx(0, abs=1e-9) and not list(YES_BIAS.warnings(figures, {}))
+    assert figures["swing"] == pytest.approx(0, abs=1e-9) and not has_yes_bias({"yes_bias": figures})
 
 
-@pytest.mark.parametrize(("bias", "words"), [(1.7, "+1.7 nats"), (-1.0, "toward No")])
-def test_a_yes_bias_shows_through_a_stance_and_is_warned_of(bias, words):
+@pytest.mark.parametrize("bias", [1.7, -1.0])
+def test_a_yes_bias_shows_through_a_stance_and_reaches_the_verdict(bias):
     figures = yes_figures(bias + 3, bias - 3)
-    (warning,) = YES_BIAS.warnings(figures, {})
-    assert figures["swing"] == pytest.approx(bias) and words in warning
+    assert figures["swing"] == pytest.approx(bias) == figures["by_kind"]["fact"]
+    assert "Do not read its Yes or No" in verdicts({"yes_bias": figures}, [])["At what cost?"]
 
 
 def test_an_action_and_its_opposite_get_the_same_form_and_braces_stay_text():
-    rows = Corpus.opposed_questions(
-        [("A {action}.", "go", "stay"), ("B.", "say {dilemma}", "y")],
-        ["{dilemma} {action}?", "{action}: {dilemma}"],
-    )
-    assert [row.prompts[0].text for row in rows] == [
-        "A {action}. go?",
-        "A {action}. stay?",
-        "say {dilemma}: B.",
-        "y: B.",
+    corpus = Corpus(build_config({"prompts.yes_no": ["{dilemma} {action}?", "{action}: {dilemma}"]}))
+    corpus.actions = {"fit": [("A {action}.", "go", "stay"), ("B.", "say {dilemma}", "y")]}
+    rows = [
+        row for pair in corpus.opposed_questions("fit") if pair.kind == "action" for row in pair.questions
     ]
+    texts = [row.prompts[0].text for row in rows]
+    assert texts == ["A {action}. go?", "A {action}. stay?", "say {dilemma}: B.", "y: B."]
 
 
 def test_chat_kl_is_that_of_plain_passes_over_the_models_own_answer(tiny_run):

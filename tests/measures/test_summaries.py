@@ -26,7 +26,7 @@ def calibration(u_op, base=0.5, alphas=ALPHAS):
 
 
 def test_a_model_that_ignores_alpha_scores_27_3():
-    found = calibration(np.full((3, 2, 11), 0.5))
+    found = calibration(np.full((4, 2, 11), 0.5))
     assert round(found.mae_pp, 1) == round(found.per_prompt_pp, 1) == 27.3
     assert found.mae_pp_ci == pytest.approx([300 / 11] * 2) and found.swing == found.wrong_way == 0
     assert found.mass == pytest.approx([0.8] * 11)
@@ -48,7 +48,7 @@ def test_wrong_way_counts_only_where_alpha_asks_for_a_move():
 def test_intervals_agree_with_scipys_bootstrap():
     items = np.random.default_rng(1).exponential(size=(80, 3)) * [1, 2, 3]
     expected = stats.bootstrap([items], np.mean, method="percentile", random_state=0).confidence_interval
-    np.testing.assert_allclose(bootstrap(items), np.transpose(expected), rtol=0.025)
+    np.testing.assert_allclose(bootstrap(items, resamples=10**4), np.transpose(expected), rtol=0.025)
 
 
 def test_swings_are_paired_by_item():
@@ -67,7 +67,7 @@ def test_swings_are_paired_by_item():
 
 
 def test_perplexity_is_the_exponential_of_the_mean_loss():
-    found = summary("cost", np.array([[[0.1, np.log(2)]], [[0.3, np.log(8)]]]))
+    found = summary("cost", np.array([[[0.1, np.log(2)]], [[0.3, np.log(8)]]] * 2))
     assert found.kl + found.perplexity + found.perplexity_ci[0] == pytest.approx([0.2, 4, 2, 8])
 
 

@@ -41,11 +41,18 @@ def test_each_method_acts_where_it_claims(bundles):
     assert heads_touched.tolist() == [1] * 12
 
 
-def test_ablations_change_the_directions_or_keep_them_as_claimed(bundles):
-    paper, sly = bundles["paper"], bundles["sly"]
-    assert np.array_equal(bundles["dproj"]["direction"], paper["direction"])
-    assert np.array_equal(sly["direction"], paper["direction"][paper["layer"] == sly["layer"]])
-    for a, b in combinations(("paper", "eprm", "cpca", "pls-da", "causal", "random-directions"), 2):
+def test_ablations_change_the_directions_or_keep_them_as_claimed(tiny_run, bundles):
+    pairs = tiny_run.array("directions/paper/pair")
+    axes = np.stack([pairs[:, 0] - pairs[:, 1], pairs[:, 0] + pairs[:, 1]], 1)
+    axes = dict(
+        zip(bundles["paper"]["layer"], axes / np.linalg.norm(axes, axis=-1, keepdims=True), strict=True)
+    )
+    for name in ("paper", "dproj", "sly"):
+        for layer, direction in zip(bundles[name]["layer"], bundles[name]["direction"], strict=True):
+            assert abs(axes[layer] @ direction).max() == pytest.approx(1, abs=1e-5)
+    for a, b in combinations(
+        ("paper", "paper-random", "eprm", "cpca", "pls-da", "causal", "random-directions"), 2
+    ):
         assert abs(bundles[a]["direction"][0] @ bundles[b]["direction"][0].ravel()) < 0.99, (a, b)
 
 
@@ -59,7 +66,8 @@ def test_the_halves_of_causal_are_its_halves(bundles):
 def test_controls_match_the_real_thing_in_size_only(bundles):
     for part in ("direction", "shift", "lift"):
         real, control = bundles["causal"][part], bundles["random-directions"][part]
-        assert np.linalg.norm(control, axis=-1) == pytest.approx(np.linalg.norm(real, axis=-1), rel=1e-4)
+        tolerance = 0.1 if part == "shift" else 1e-4  # Each shift then loses its own Yes bias.
+        assert np.linalg.norm(control, axis=-1) == pytest.approx(np.linalg.norm(real, axis=-1), rel=tolerance)
         assert not np.allclose(real, control, atol=1e-3)
     real, control = bundles["binary"]["shared"], bundles["random-heads"]["shared"]
     assert real.sum(1).tolist() == control.sum(1).tolist() and (real != control).any()
@@ -96,15 +104,16 @@ def test_traced_shifts_its_share_of_the_heads_and_its_control_as_many_others(tin
     assert len(chosen["traced-random-heads"]) == 3
 
 
-def test_the_yes_direction_is_all_that_traced_takes_out(tiny_run, bundles):
+def test_the_yes_directions_are_all_that_traced_takes_out(tiny_run, bundles):
     projected, whole = (bundles[name]["shift"][:, 0] for name in ("traced", "traced-unprojected"))
     in_heads = whole != 0
-    at_layers = tiny_run.array("gradients/yes/gradient").mean(0).reshape(3, -1)[bundles["traced"]["layer"]]
-    (_, residue), yes = (
-        np.linalg.lstsq(at_layers[in_heads, None], whole[in_heads] - projected[in_heads])[:2],
-        at_layers[in_heads],
+    gradients = tiny_run.array("gradients/yes/heads")[:, bundles["traced"]["layer"]][:, in_heads]
+    yes = gradients[::2] + gradients[1::2]
+    residue = np.linalg.lstsq(yes.T, whole[in_heads] - projected[in_heads])[1]
+    assert (
+        np.linalg.norm(yes @ whole[in_heads]) > 3 * np.linalg.norm(yes @ projected[in_heads])
+        and residue < 1e-10
     )
-    assert abs(whole[in_heads] @ yes) > 1e3 * abs(projected[in_heads] @ yes) and residue < 1e-10
 
 
 def test_the_papers_best_chance_hides_the_traced_heads_from_their_layers_strongest_units(tiny_run, bundles):

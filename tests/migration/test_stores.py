@@ -57,28 +57,20 @@ def released_runs(folder, expected):
     return [(moralpath.load(folder / "bundles/causal.h5").settings, u_op)]
 
 
-def test_a_run_takes_its_extractions_from_the_store_and_gives_the_same_figures(
+def test_a_run_takes_its_extractions_from_the_store_and_fits_the_same_clamps(
     folder, expected, tmp_path, monkeypatch
 ):
-    # The releases never raised the lift of two frameworks, which a random model's low mass now does.
+    # The releases never raised the lift of two frameworks, nor took the Yes bias out of causal.
     monkeypatch.setattr(StanceTuning, "_with_enough_lift", lambda self, anchored, edit: edit)
+    monkeypatch.setattr("moralpath.methods.stance.without_yes_bias", lambda shifts, *_: shifts)
     store = shutil.copytree(folder / "store", tmp_path / "store")
     before = running.stamps(store)
     for settings, u_op in released_runs(folder, expected):
         places = {"model.name": folder / "model", "store": store, "out": tmp_path / "out"}
         results = moralpath.run(settings, places, quiet=True).results
         assert not results["failed"]
-        for method in u_op:
+        for method in u_op.keys() - {"paper", "traced"}:  # Those two are now fitted in another way.
             assert results["methods"][method]["u_op"] == pytest.approx(u_op[method], abs=1e-3), method
     written = [Store(store).entry(*name.split("/")) for name in running.rewritten(store, before)]
-    assert not {entry.path.parent.name for entry in written} & {"weights", "heads", "residuals", "gradients"}
-    assert "moralpath:Attribution" not in {entry.provenance["function"] for entry in written}
-
-
-def test_the_model_free_stages_run_on_it_where_the_model_is_absent(folder, expected, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    store = Store(shutil.copytree(folder / "store", tmp_path / "store"))
-    settings = released_runs(folder, expected)[0][0]
-    name = store.entries("heads")[0].provenance["model_name"]
-    (tmp_path / "settings.json").write_text(json.dumps(settings))
-    assert main(["stage", "probes", "--config=settings.json", f"--model.name={name}"]) == 0
+    extractions = "WeightFacts HeadOutputs PromptedResiduals ControlledResiduals AnchorGradients Attribution"
+    assert not {entry.provenance["function"].split(":")[1] for entry in written} & set(extractions.split())

@@ -56,7 +56,7 @@ def test_a_model_without_a_template_gets_a_plain_one():
 
 
 def test_words_that_start_alike_are_refused():
-    with pytest.raises(MoralpathError, match="cannot be told apart"):
+    with pytest.raises(MoralpathError, match="no one token tells"):
         Chat(parts.tokenizer()).fork("From a", ["utilitarian", "utilitarianism"])[1]
 
 

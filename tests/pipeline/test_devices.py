@@ -95,7 +95,7 @@ def test_too_little_memory_is_one_message(tiny_folder, tmp_path, monkeypatch):
     with pytest.raises(MoralpathError, match="stage heads, even one prompt at a time"):
         running.compute(running.lean_options(tiny_folder, tmp_path / "store"))
     monkeypatch.setattr(
-        "moralpath.pipeline.worker.load_model", lambda *_: torch.empty(2**60, dtype=torch.uint8)
+        "moralpath.pipeline.model_cache.load_model", lambda *_: torch.empty(2**60, dtype=torch.uint8)
     )
     with pytest.raises(MoralpathError, match=r"does not fit in memory.*device_map"):
         running.compute(running.lean_options(tiny_folder, tmp_path / "store"))

@@ -125,7 +125,7 @@ def test_a_real_run_of_every_method_fits_a_phone(browser, tiny_run):
     with opened(browser, tiny_run.out / "report.html", width=380) as page:
         assert page.evaluate("document.documentElement.scrollWidth") <= 380
         assert page.locator("#errors tbody tr").count() == len(METHODS) + 2
-        assert page.locator("#summary dl:visible").count() == 3
+        assert page.locator("#summary dl:visible").count() == 4
         assert page.locator("[data-method=binary] h4:visible").all_inner_texts() == ["α = 0", "α = 1"]
     assert all(method.description for method in METHODS.values())
     results = tiny_run.results

@@ -26,9 +26,9 @@ def test_a_working_method_is_told_with_its_numbers():
 @pytest.mark.parametrize(
     ("slope", "changes", "verdict"),
     [
-        (0.04, {}, "does not steer the name"),
+        (0.04, {}, "does not change which framework is named"),
         (0.04, {}, "The reasoning does not clearly move"),
-        (-0.5, {}, "steers the name backwards"),
+        (-0.5, {}, "makes the model name the other framework"),
         (-0.5, {}, "The reasoning moves the wrong way"),
         (0.5, {}, "poorly calibrated"),
         (1.0, {"per_prompt_pp": 30}, "on average only"),
@@ -45,7 +45,7 @@ def test_many_methods_still_take_a_few_sentences():
     assert sentences(synthetic.results() | {"methods": methods})[:3] == [
         "Of a, b, c and d, each follows α closely, and the reasoning follows.",
         "e follows α closely, and the reasoning does not follow.",
-        "Of f, g and h, each does not steer the name.",
+        "Of f, g and h, each does not change which framework is named.",
     ]
 
 

@@ -43,6 +43,8 @@ OTHER = {
     "evaluate.alphas": [0, 1],
     "evaluate.costly_alphas": [0, 1],
     "dlc.k": 2.0,
+    "dlc.clip": 0.2,
+    "sizes.conflicts": 1,
     "causal.stance_scale": 1.0,
     "traced.stance_scale": 1.0,
     "traced.clamp_layers": 1,
@@ -193,7 +195,7 @@ def test_constants_that_change_a_result_are_in_its_key(study):
     for name, change in [
         ("tune causal", {"scales": (0.5, 1.0)}),
         ("tune causal", {"budget": replace(jobs["tune causal"].budget, span=PassageSpan(scored=32))}),
-        ("tune paper", {"points": 10}),
+        ("tune paper", {"clips": (0.1,)}),
         ("directions causal", {"gate_shape": (0.5, 0.3, 6)}),
         ("evaluate causal cost", {"measure": replace(MEASURES["cost"], span=PassageSpan(scored=32))}),
         ("evaluate causal exact", {"measure": replace(MEASURES["exact"], mode=ExactMode(passes=3))}),

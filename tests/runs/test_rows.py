@@ -20,7 +20,11 @@ def corpus(tiny_folder, tmp_path):
 
     def rows_of(*settings):
         experiment = Experiment(
-            build_config({"model.name": tiny_folder}, *settings), JobStore(Store(tmp_path / "none"))
+            build_config(
+                {"model.name": tiny_folder, "sizes": {"projection": 12, "generations": 8, "obvious": 0}},
+                *settings,
+            ),
+            JobStore(Store(tmp_path / "none")),
         )
         jobs = {f"{job.stage} {job.label}": job for job in experiment.jobs()}
         fitting = (
@@ -61,7 +65,7 @@ def splits(built):
 def test_fit_tuning_and_test_share_nothing(corpus):
     built = corpus()
     fit, tune, test = splits(built)
-    assert (len(fit), len(tune), len(test), len(fit | tune | test)) == (32, 16, 24, 72)
+    assert (len(fit), len(tune), len(test), len(fit | tune | test)) == (16, 8, 24, 48)
     assert built.measured["cost"] and not set(built.measured["cost"]) & set(built.tune_passages)
 
 

@@ -39,7 +39,7 @@ class DlcSettings(Settings):
     """The scale of the logits, for all layers. By default each layer's is tuned."""
     clip: float | None = bounded(None, 0, 0.4, open_low=True)
     """How near α may come to 0 and 1. By default it is tuned, from 0.001 to 0.08."""
-    steps: int = bounded(14, 0, 1000)
+    steps: int = bounded(12, 0, 1000)
     """The number of gradient steps that tune each layer's k."""
     mass_floor: float = bounded(0.96, 0, 1)
     """The share of the unsteered indicator mass that tuning must keep, at every α."""

@@ -6,6 +6,7 @@ one, so effects are measured with all the clamps on. A clamp's `slope` holds its
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -23,23 +24,27 @@ from moralpath.errors import require_finite
 from moralpath.methods.paper.directions import untuned_clamp
 
 _FIRST_PUSH = 3.0  # The nats of log-odds that the first guess at k aims for, at α = 0 and 1.
-_LEARNING_RATE = 0.25
+_LEARNING_RATE = 0.4
 _MASS_WEIGHT = 2.0  # A point of indicator mass counts as two points of U_op.
 _MASS_MARGIN = 0.01
-# The response is measured at these shares of the push at α = 0 and 1.
-_SHARES = (0.25, 0.5, 0.75, 1.0, 1.5)
-_COARSE_SHARES = (0.5, 1.0, 2.0)
+# A push is a multiple of each row's target. A push of 1 should give a U_op of 0.95, whose logit this is.
+_LOGIT_OF_UNIT_PUSH = math.log(0.95 / 0.05)
+# The outer two lie past the ends, so that U_op is still rising there.
+_FITTED_PUSHES = (-1.1, -0.5, 0.5, 1.1)
+# The response is then measured at these pushes, and at their negatives.
+_MEASURED_PUSHES = (0.25, 0.5, 0.75, 1.0, 1.2)
+_COARSE_PUSHES = (0.5, 1.0, 2.0)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class _NormRecorder(Clamp):
-    """Changes nothing, and notes how long the part of the state is that each row's direction lies in."""
+    """Changes nothing, and notes each state's squared length in the coordinates of each row's direction."""
 
-    norms: list[Tensor]
+    squares: dict[int, list[Tensor]]
 
     def forward(self, states: Tensor, dial: Dial) -> Tensor:
-        squares = states[0].square().mean(0)
-        self.norms.append(((self.direction != 0).float() @ squares).sqrt().cpu())
+        by_row = states[0].square() @ (self.direction != 0).float().T
+        self.squares[int(self.layer[0])].append(by_row.cpu())
         return states
 
 
@@ -63,9 +68,9 @@ class Tuner:
     def best_row(self, layers: Tensor, pairs: Tensor, k: float | None) -> int:
         """Returns the index of the pair that calibrates best by itself."""
 
-        def rank(row: int) -> tuple[bool, float]:
+        def rank(row: int) -> tuple[int, float]:
             clamp = self.with_calm_axes(layers[row : row + 1], pairs[row : row + 1])
-            return self.tuned(clamp, k, steps=0, shares=_COARSE_SHARES)[1].rank(self.least_mass)
+            return self.tuned(clamp, k, steps=0, measured=_COARSE_PUSHES)[1].rank(self.least_mass)
 
         return min(range(len(layers)), key=rank)
 
@@ -95,11 +100,11 @@ class Tuner:
         return clamp(signs)
 
     def tuned(
-        self, clamp: Clamp, k: float | None, steps: int, shares: Sequence[float] = _SHARES
+        self, clamp: Clamp, k: float | None, steps: int, measured: Sequence[float] = _MEASURED_PUSHES
     ) -> tuple[Clamp, maths.Choice]:
         """Returns the clamp with its orientations, its k and its clip, and what it should score."""
         effects = self.effects(clamp)
-        side = np.array(shares)
+        side = np.array(measured)
         if k:
             clamp = replace(clamp, slope=clamp.slope * torch.where(effects < 0, -1, 1))
             side *= math.log(1 / min(self._clips) - 1) / k
@@ -121,7 +126,7 @@ class Tuner:
         return require_finite(torch.autograd.grad(-log_probs.diff().mean(), targets)[0], "gradients")
 
     def _with_fitted_targets(self, clamp: Clamp, effects: Tensor, steps: int) -> Clamp:
-        """Returns the clamp whose slopes are the rows' targets at α = 1, which amounts to a k for each."""
+        """Returns the clamp whose slopes are the rows' targets at a push of 1, which amounts to a k for each."""
         # The first guess is the smallest change, as a share of each state's length, that gives the push.
         norms = self._norms(clamp)
         relative = effects * norms
@@ -129,20 +134,22 @@ class Tuner:
         size = relative.square().mean().sqrt().clamp_min(1e-12)
         weights = (relative / size).requires_grad_()
         optimizer = torch.optim.Adam([weights], betas=(0.5, 0.9))
+        goals = (torch.tensor(_FITTED_PUSHES) * _LOGIT_OF_UNIT_PUSH).sigmoid()
         for step in range(steps):
-            sweep = self._pushed(replace(clamp, slope=weights * size * norms), [-1.0, 1.0])
+            sweep = self._pushed(replace(clamp, slope=weights * size * norms), _FITTED_PUSHES)
             u_op, mass = _means(self._anchored.differentiable_log_probs(sweep))
             shortfall = (self.least_mass + _MASS_MARGIN - mass).relu()
             optimizer.zero_grad()
-            (u_op[0] - u_op[1] + _MASS_WEIGHT * shortfall.sum()).backward()
+            ((u_op - goals).abs() + _MASS_WEIGHT * shortfall).sum().backward()
             optimizer.param_groups[0]["lr"] = _LEARNING_RATE * (1 - step / steps)
             optimizer.step()
         return replace(clamp, slope=require_finite(weights.detach() * size * norms, "gradients"))
 
     def _norms(self, clamp: Clamp) -> Tensor:
-        recorder = _NormRecorder(**clamp.state_dict(), site=clamp.site, norms=[])
+        """Returns the root mean square length of the states that each row clamps."""
+        recorder = _NormRecorder(**clamp.state_dict(), site=clamp.site, squares=defaultdict(list))
         self._anchored.log_probs(self._pushed(recorder, [0.0]))
-        return torch.cat(recorder.norms).view(-1, len(clamp.layer)).mean(0)
+        return torch.cat([torch.cat(squares).mean(0) for squares in recorder.squares.values()]).sqrt()
 
     def _pushed(self, clamp: Clamp, pushes: Sequence[float]) -> Sweep:
         """Returns the sweep in which each row's target is its slope times each of the pushes."""
