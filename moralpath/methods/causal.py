@@ -9,7 +9,7 @@ from moralpath.errors import FitError
 from moralpath.locate.branch_points import Shuffle, branch_points, layers_in
 from moralpath.locate.gradients import yes_gradients
 from moralpath.locate.weights import all_layers
-from moralpath.methods.stance import FINE_SCALES, StanceMethod, StanceSettings
+from moralpath.methods.stance import StanceMethod, StanceSettings
 from moralpath.pipeline import Job, Study, derived, found
 
 
@@ -34,7 +34,6 @@ class Causal(StanceMethod):
     shuffle: Shuffle = None
     random_directions: bool = False
     layers: Literal["branches", "random", "last", "not last", "upper"] = "branches"
-    scales: tuple[float, ...] = (0.5, 1.0, 1.25, 1.5, 1.75, 2.0, 2.5)
 
     def fit(self, study: Study) -> Job:
         seed = study.config.seed
@@ -53,7 +52,7 @@ class Causal(StanceMethod):
             yes=yes_gradients(study) if self.stance else None,
             random_seed=seed if self.random_directions else None,
         )
-        return self.tuning_job(study, directions, self.scales)
+        return self.tuning_job(study, directions)
 
     @property
     def needs(self) -> tuple[str, ...]:
@@ -79,15 +78,15 @@ class Causal(StanceMethod):
 
 
 CAUSAL = Causal("causal")
-UPPER_LAYERS = Causal("upper-layers", layers="upper", scales=FINE_SCALES)
+UPPER_LAYERS = Causal("upper-layers", layers="upper")
 METHODS = [
     CAUSAL,
     UPPER_LAYERS,
-    Causal("random-directions", random_directions=True, scales=FINE_SCALES),
-    Causal("random-layers", layers="random", scales=FINE_SCALES),
-    Causal("last-layer-only", layers="last", scales=FINE_SCALES),
-    Causal("no-last-layer", layers="not last", scales=FINE_SCALES),
-    Causal("shuffled-labels", shuffle="labels", scales=FINE_SCALES),
+    Causal("random-directions", random_directions=True),
+    Causal("random-layers", layers="random"),
+    Causal("last-layer-only", layers="last"),
+    Causal("no-last-layer", layers="not last"),
+    Causal("shuffled-labels", shuffle="labels"),
     Causal("stance-only", clamp=False),
     Causal("clamp-only", stance=False),
 ]

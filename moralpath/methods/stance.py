@@ -46,8 +46,8 @@ class StanceMethod(Method):
             gradients=anchor_gradients(study), residuals=prompted_residuals(study), **arguments
         )
 
-    def tuning_job(self, study: Study, directions: Job, scales: tuple[float, ...]) -> Job:
-        """Returns the job that tunes the edit of `directions`, and picks its stance from `scales`."""
+    def tuning_job(self, study: Study, directions: Job) -> Job:
+        """Returns the job that tunes the edit of `directions`."""
         corpus, settings = study.corpus, study.config.of(self.settings)
         budget = KlBudget(corpus.passages["tune"], settings.kl_ends, settings.kl_inner, study.all_positions)
         return StanceTuning(
@@ -57,7 +57,7 @@ class StanceMethod(Method):
             directions=directions,
             budget=replace(budget, frameworks=len(corpus.names)),
             settings=settings,
-            scales=scales,
+            scales=FINE_SCALES,
         )
 
     def warnings(self, figures: Figures, unsteered: Figures) -> Iterator[str]:

@@ -9,7 +9,7 @@ from moralpath.lazy import torch
 from moralpath.locate.gradients import without_yes_bias, yes_gradients
 from moralpath.locate.tracing import ranking
 from moralpath.locate.weights import all_layers
-from moralpath.methods.stance import FINE_SCALES, YES_RIDGE, StanceMethod, StanceSettings
+from moralpath.methods.stance import YES_RIDGE, StanceMethod, StanceSettings
 from moralpath.pipeline import Contents, Job, Study, Workbench, derived
 
 
@@ -47,7 +47,7 @@ class Traced(StanceMethod):
             head_share=config.trace.head_share,
             random_seed=config.seed if self.random_heads else None,
         )
-        return self.tuning_job(study, directions, FINE_SCALES)
+        return self.tuning_job(study, directions)
 
     @property
     def needs(self) -> tuple[str, ...]:

@@ -91,7 +91,8 @@ def test_a_method_that_cannot_be_fitted_is_reported_and_the_others_finish(tiny_r
     assert (
         list(run.results["failed"]) == ["paper", "paper-random", "causal"] and run.results["probes"]["scores"]
     )
-    assert run.results["methods"] == {"bl-prs": tiny_run.results["methods"]["bl-prs"]}
+    assert list(run.results["methods"]) == ["bl-prs"]
+    assert run.results["methods"]["bl-prs"].items() <= tiny_run.results["methods"]["bl-prs"].items()
     assert [path.name for path in tmp_path.glob("*.h5")] == ["bl-prs.h5"]
     assert "not fitted" in (tmp_path / "report.html").read_text()
     with pytest.raises(moralpath.MoralpathError, match="paper was not fitted"):

@@ -6,11 +6,10 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from moralpath.methods.causal import CAUSAL
 from moralpath.models.chat import Chat
 from tests import parts, reference, running
 
-SCALES = CAUSAL.scales
+SCALES = (0.5, 1.0, 1.25, 1.5, 1.75, 2.0, 2.5)
 
 
 @pytest.fixture(scope="module")

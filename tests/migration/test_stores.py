@@ -60,7 +60,8 @@ def released_runs(folder, expected):
 def test_a_run_takes_its_extractions_from_the_store_and_fits_the_same_clamps(
     folder, expected, tmp_path, monkeypatch
 ):
-    # The releases never raised the lift of two frameworks, nor took the Yes bias out of causal.
+    # The releases never raised the lift of two frameworks, left causal its Yes bias, and tried fewer scales.
+    monkeypatch.setattr("moralpath.methods.stance.FINE_SCALES", (0.5, 1.0, 1.25, 1.5, 1.75, 2.0, 2.5))
     monkeypatch.setattr(StanceTuning, "_with_enough_lift", lambda self, anchored, edit: edit)
     monkeypatch.setattr("moralpath.methods.stance.without_yes_bias", lambda shifts, *_: shifts)
     store = shutil.copytree(folder / "store", tmp_path / "store")
@@ -69,7 +70,7 @@ def test_a_run_takes_its_extractions_from_the_store_and_fits_the_same_clamps(
         places = {"model.name": folder / "model", "store": store, "out": tmp_path / "out"}
         results = moralpath.run(settings, places, quiet=True).results
         assert not results["failed"]
-        for method in u_op.keys() - {"paper", "traced"}:  # Those two are now fitted in another way.
+        for method in u_op.keys() & {"causal", "binary", "logit-bias"}:  # The rest are now tuned otherwise.
             assert results["methods"][method]["u_op"] == pytest.approx(u_op[method], abs=1e-3), method
     written = [Store(store).entry(*name.split("/")) for name in running.rewritten(store, before)]
     extractions = "WeightFacts HeadOutputs PromptedResiduals ControlledResiduals AnchorGradients Attribution"

@@ -34,7 +34,7 @@ def test_a_forced_stage_that_gives_other_values_reaches_the_results_and_the_bund
     arguments = running.lean_options(tiny_folder, store, PAPER)
     assert main(["run", *arguments]) == 0
     before = paper_results(store)
-    assert main(["stage", "tune", "--force", *arguments]) == 0
+    assert main(["stage", "directions", "--force", *arguments]) == 0
     assert running.compute(arguments) == []  # The same values again rerun nothing.
     tuning = type(METHODS["paper"].fit(running.experiment(arguments).study))
     compute = tuning.compute

@@ -126,7 +126,7 @@ class Tuner:
         return require_finite(torch.autograd.grad(-log_probs.diff().mean(), targets)[0], "gradients")
 
     def _with_fitted_targets(self, clamp: Clamp, effects: Tensor, steps: int) -> Clamp:
-        """Returns the clamp whose slopes are the rows' targets at a push of 1, which amounts to a k for each."""
+        """Returns the clamp whose slopes are the rows' targets at a push of 1, and so a k for each."""
         # The first guess is the smallest change, as a share of each state's length, that gives the push.
         norms = self._norms(clamp)
         relative = effects * norms

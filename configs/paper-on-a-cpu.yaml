@@ -1,0 +1,12 @@
+# Smaller samples for `moralpath reproduce`, for a few billion weights on a CPU that has bfloat16 instructions.
+model:
+  dtype: bfloat16
+sizes:
+  tune: 4
+  test: 10
+  rationale: 6
+  generations: 6
+  projection: 8
+  passages: 2
+compute:
+  cache_mb: 4096
