@@ -2,7 +2,7 @@
 model:
   dtype: bfloat16
 sizes:
-  tune: 4
+  tune: 6
   test: 10
   rationale: 6
   generations: 6

@@ -16,7 +16,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import moralpath
 from moralpath.bundle.contents import Bundle
+from moralpath.data.cases import read_cases
 from moralpath.data.prompts import fill_wording
+from moralpath.data.splits import row_hash
 from moralpath.edits import EDITS
 from moralpath.migration.bundles import upgrade_bundle
 from stores.hdf5 import FORMAT, read_with_format, write_sealed
@@ -114,6 +116,12 @@ def test_the_first_releases_articles_stay_as_they_stood(first):
 def test_the_example_opens():
     steering = moralpath.load(ROOT / "examples/smollm3-3b-learned.h5")
     assert (steering.method, steering.frameworks) == ("learned", ["utilitarian", "deontological"])
+    stories = read_cases("starter", steering.frameworks, 0)
+    is_fitted = {
+        split: {row_hash(story[0].dilemma) in steering.bundle.fitted_rows for story in stories[split]}
+        for split in stories
+    }
+    assert is_fitted == {"fit": {True}, "tune": {True}, "test": {False}}
 
 
 @pytest.mark.parametrize("number", [2, FORMAT])

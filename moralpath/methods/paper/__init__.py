@@ -97,10 +97,12 @@ class Dlc(Method):
 
     def fit(self, study: Study) -> Job:
         settings = study.config.of(DlcSettings)
+        # The paper has one prompt, and DLC has no offset that could make up for another wording's lean.
+        wording = study.config.prompts.wordings[:1]
         return DlcTuning(
             label=self.name,
             model=study.model,
-            rows=study.corpus.in_every_name_order(study.corpus.tune, study.config.prompts.wordings),
+            rows=study.corpus.in_every_name_order(study.corpus.tune, wording),
             directions=self.directions(study),
             site=self.site,
             one_layer=self.one_layer,
