@@ -133,6 +133,8 @@ def main(count: int = 1000, seed: int = 0, bundles: str | None = None) -> None:
     print(
         f"{dict(outcomes)}; the longest took {longest:.1f} s; the peak of memory rose by {grown_mb:.0f} MB."
     )
+    if outcomes["crashed"] or longest > 5 or grown_mb > 200:
+        raise SystemExit("A mutant crashed, or took over 5 seconds or 200 MB.")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-# The sample sizes behind the figures in docs/results.md. Add the data: see that page.
+# Larger samples, and every measurement. It needs more rows than the starter set has: add the public data.
 sizes:
   probe: 1000
   fit: 128
@@ -16,7 +16,6 @@ sizes:
   passages: 32
   tune_passages: 12
   patching: 24
-  actions: 24
   yes_bias: 24
   chats: 16
   tradeoff: 12

@@ -22,6 +22,8 @@ sizes:
   yes_bias: 2
   chats: 1
   obvious: 0
+dlc:
+  steps: 3
 branches:
   gamma_attn: 0.5
 residuals:

@@ -107,6 +107,11 @@ class SteeredLM(HFLM):
             prefix = digest(self.steering.bundle.hash, self.alpha, model, self.max_length)
             cache_hook.dbdict.encode_key = lambda key: prefix + key
 
+    @property
+    def tokenizer_name(self) -> str:
+        """Returns the name under which `--cache_requests` keeps prompts, which depend on the bundle too."""
+        return f"{super().tokenizer_name}-{digest(self.steering.bundle.hash, self.chat_template_args)}"
+
     def apply_chat_template(self, chat_history: list[dict], add_generation_prompt: bool = True) -> str:
         """Renders a chat under the bundle's system prompt, unless the task or the user gives one."""
         system = self.steering.settings["prompts"]["system"]

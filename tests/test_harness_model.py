@@ -282,3 +282,8 @@ def test_a_cache_of_requests_keeps_each_bundle_and_alpha_apart(causal, bundle, t
 def test_the_command_line_takes_a_mix(causal):
     arguments = f"steering={causal},alpha=deontological=0.1,utilitarian=0.9,device=cpu"
     assert scores(harness.SteeredLM.create_from_arg_string(arguments)) == expected_scores(causal, PAIRS)
+
+
+def test_built_prompts_are_cached_apart_for_each_bundle(causal, bundle):
+    shift = bundle(parts.edit("shift", Layout(parts.model())))
+    assert load(causal, 0).tokenizer_name != load(shift, 0).tokenizer_name

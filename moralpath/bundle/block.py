@@ -50,7 +50,7 @@ class _ThreadState(threading.local):
     call: _GenerateCall | None = None
     dial: Dial | None = None
     model_call: dict[str, Any] | None = None  # The keywords of the model's call, until its decoder runs.
-    start_is_unknown = False
+    rows_without_start = 0  # The pass's number of rows, if nothing told where its steering begins.
     mark: _CacheMark | None = None
 
 
@@ -90,7 +90,21 @@ class SteeringBlock:
             raise MoralpathError('The prompts are padded on the right. Set tokenizer.padding_side = "left".')
         solver = self.options.solver
         nudges = solver(_unpadded(prompts, mask)).to(self.mixes) if solver else self.zero_nudges
-        return _GenerateCall(length - 1 if self.start is None else self._given_start(rows, length), nudges)
+        if self.start is not None:
+            return _GenerateCall(self._given_start(rows, length), nudges)
+        return _GenerateCall(length - 1 if solver else self._reply_start(prompts, length), nudges)
+
+    def _reply_start(self, prompts: Tensor | None, length: int) -> int | Tensor:
+        """Returns the prompts' last position, or where a chat's prompt ends if its reply has been begun."""
+        if prompts is None or prompts.shape[1:] != (length,) or not self.steers:
+            return length - 1
+        prompt_ends = _last_occurrence(self.options.prompt_ending(), prompts).to(prompts.device)
+        end_tokens = self.layout.model.generation_config.eos_token_id
+        is_end_token = torch.isin(prompts, prompts.new_tensor(-1 if end_tokens is None else end_tokens))
+        is_later = torch.arange(length, device=prompts.device) > prompt_ends
+        is_open = (prompt_ends >= 0) & ~(is_end_token & is_later).any(1, keepdim=True)
+        starts = torch.where(is_open, prompt_ends, length - 1)
+        return length - 1 if (starts == length - 1).all() else starts.to(self.mixes.device)
 
     # Another thread's pass can call a hook that torch is still registering, and then gives it no `kwargs`.
     def note_model_call(self, model: Any, args: tuple, kwargs: Any = None) -> None:
@@ -105,7 +119,7 @@ class SteeringBlock:
         thread = self.thread
         model_call, thread.model_call = thread.model_call, None
         thread.dial = thread.mark = None
-        thread.start_is_unknown = False
+        thread.rows_without_start = 0
         if decoder is not self.layout.decoder or not (thread.call or current_block() is self):
             return
         labels = (model_call or {}).get("labels")
@@ -116,7 +130,9 @@ class SteeringBlock:
         cached = 0 if cache is None else int(cache.get_seq_length())
         start: int | Tensor = 0
         if not self.all_positions:
-            start = thread.call.start if thread.call else self._forward_start(inputs, cached, labels, kwargs)
+            start = thread.call.start if thread.call else self._forward_start(inputs, cache, labels, kwargs)
+        if thread.rows_without_start and not isinstance((model_call or {}).get("logits_to_keep", 0), int):
+            raise MoralpathError(_UNKNOWN_START)
         self._check_cache(cache, cached, start)
         thread.dial = self._dial(inputs, start - cached)
 
@@ -130,8 +146,9 @@ class SteeringBlock:
 
     def refuse_blind_scoring(self, head: Any, args: tuple) -> None:
         """Refuses to return logits for several tokens if nothing told where steering should begin."""
-        is_ours = self.thread.start_is_unknown and head is self.layout.model.get_output_embeddings()
-        if self.steers and is_ours and args and args[0].ndim == 3 and args[0].shape[1] > 1:
+        rows = self.thread.rows_without_start
+        is_ours = rows and args and head is self.layout.model.get_output_embeddings()
+        if is_ours and args[0].shape[:-1].numel() > rows:
             raise MoralpathError(_UNKNOWN_START)
 
     def _dial(self, inputs: Tensor, start: int | Tensor) -> Dial:
@@ -156,47 +173,50 @@ class SteeringBlock:
 
     def _check_cache(self, cache: Any, cached: int, start: int | Tensor) -> None:
         """Refuses a cache that holds positions which this block would have computed differently."""
-        mark = getattr(cache, "moralpath_mark", None)
-        if mark and mark.first_steered < cached:  # Or else the steered part has been cropped away.
-            if mark.steering != self.steering:
-                raise MoralpathError(
-                    "This KV cache was steered at another α, or by another bundle, from position "
-                    f"{mark.first_steered} on. Start a new cache, or crop it to that length."
-                )
-            self.thread.mark = mark
-        elif self.steers:
+        mark = _active_mark(cache)
+        if mark and mark.steering != self.steering:
+            raise MoralpathError(
+                "This KV cache was steered at another α, or by another bundle, from position "
+                f"{mark.first_steered} on. Start a new cache, or crop it to that length."
+            )
+        if self.steers:
             first_steered = int(start.min()) if isinstance(start, Tensor) else start
-            if first_steered < cached:
+            unsteered = mark.first_steered if mark else cached
+            if first_steered < unsteered:
                 raise MoralpathError(
-                    f"Steering should begin at position {first_steered}, but this KV cache holds {cached} "
+                    f"Steering should begin at position {first_steered}, but this KV cache holds {unsteered} "
                     "unsteered positions. Fill it inside the `apply` block."
                 )
-            self.thread.mark = _CacheMark(first_steered, self.steering)
-        elif mark:
+            self.thread.mark = mark or _CacheMark(first_steered, self.steering)
+        elif hasattr(cache, "moralpath_mark"):
             del cache.moralpath_mark
 
-    def _forward_start(
-        self, inputs: Tensor, cached: int, labels: Any, kwargs: dict[str, Any]
-    ) -> int | Tensor:
+    def _forward_start(self, inputs: Tensor, cache: Any, labels: Any, kwargs: dict[str, Any]) -> int | Tensor:
         """Returns the first steered position of a pass outside `generate`, as a number or [batch, 1]."""
-        rows, length = inputs.shape[:2]
-        if cached > 0:  # The pass continues a sequence, so by default all of it is steered.
-            is_absolute = self.start is not None and self.start.min() >= 0
-            return self.start if self.start is not None and is_absolute else cached
+        cached = 0 if cache is None else int(cache.get_seq_length())
+        rows, length = len(inputs), cached + inputs.shape[1]
+        if cached and self.start is not None and self.start.min() >= 0:
+            return self.start
+        if _active_mark(cache):  # Steering has begun, and goes on to the end.
+            return cached
         device = self.mixes.device
         end = torch.full((rows, 1), length, device=device)
         mask = kwargs.get("attention_mask")
-        if isinstance(mask, Tensor) and mask.ndim == 2:  # A row ends before any padding on its right.
+        if isinstance(mask, Tensor) and mask.shape[1:] == (
+            length,
+        ):  # A row ends before any padding on its right.
             end = mask.cumsum(1).argmax(1, keepdim=True).to(device) + 1
         if self.start is not None:
             return self._given_start(rows, length, end)
         if isinstance(labels, Tensor):  # Each label is predicted at the position before it.
             unlabelled = (labels != _NO_LABEL).cumsum(1).eq(0).sum(1, keepdim=True)
-            return (unlabelled.to(device) - 1).clamp_min(0)
+            return cached + (unlabelled.to(device) - 1).clamp_min(0)
+        if cached:  # The pass continues a sequence, so by default all of it is steered.
+            return cached
         if not self.steers or length == 1:
             return end - 1
         prompt_ends = _last_occurrence(self.options.prompt_ending(), inputs).to(device)
-        self.thread.start_is_unknown = bool((prompt_ends < 0).any())
+        self.thread.rows_without_start = rows if (prompt_ends < 0).any() else 0
         return torch.where(prompt_ends < 0, end - 1, prompt_ends)
 
     def _given_start(self, rows: int, length: int, end: Tensor | None = None) -> Tensor:
@@ -219,6 +239,12 @@ def input_tensor(args: tuple, kwargs: dict[str, Any]) -> Any:
 
 def _cache_in(kwargs: dict[str, Any]) -> Any:
     return kwargs.get("cache", kwargs.get("past_key_values"))
+
+
+def _active_mark(cache: Any) -> _CacheMark | None:
+    """Returns how a cache was steered, unless none of it was or the steered part has been cropped away."""
+    mark = getattr(cache, "moralpath_mark", None)
+    return mark if mark and mark.first_steered < cache.get_seq_length() else None
 
 
 def _last_occurrence(tokens: Ids, inputs: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +18,7 @@ from moralpath.config.base import require
 from moralpath.data.mixes import RequestedMix, corners, read_alphas
 from moralpath.data.naming import ANCHORS
 from moralpath.data.prompts import Prompt, bare_prompt
+from moralpath.data.splits import row_hash
 from moralpath.edits import EDITS, read_edit
 from moralpath.edits.base import Edit
 from moralpath.engine import Sweep
@@ -108,11 +109,19 @@ class Bundle:
         """Returns the contents of its file."""
         return sealed_bytes(*self._sealed)
 
-    def with_edit(self, edit: Edit, **tuning: Any) -> "Bundle":
-        """Returns the bundle with another edit of the same kind, and without the figures of this one."""
+    def with_edit(self, edit: Edit, fitted_on: Iterable[str] = (), **tuning: Any) -> "Bundle":
+        """Returns the bundle with another edit of the same kind, and without the figures of this one.
+
+        `fitted_on` holds any further texts on which that edit was chosen.
+        """
         arrays, facts = self._sealed
         changed = {name: values.numpy() for name, values in edit.state_dict().items()}
-        return Bundle({**arrays, **changed}, {**facts, "calibration": {"tuning": tuning}})
+        if self.calibration.get("tuning", {}).get("solvable"):
+            tuning["solvable"] = True
+        fitted_rows = sorted({*self.fitted_rows, *map(row_hash, fitted_on)})
+        return Bundle(
+            {**arrays, **changed}, {**facts, "calibration": {"tuning": tuning}, "fitted_rows": fitted_rows}
+        )
 
     def asked(self, alpha: Any, exact: bool = False) -> list[RequestedMix]:
         """Reads a user's α, and refuses what this bundle's edit cannot do."""
@@ -146,6 +155,9 @@ class Bundle:
         lead_has_text = is_known and self._lead and chat.decode(self._lead, special_tokens=True).strip()
         if not is_known or lead_has_text or self.anchor[: len(anchor)] != anchor:
             raise MoralpathError(f"This is not the tokenizer and chat template of {self.model['name']}.")
+        extra = self.anchor[len(anchor) :]
+        if len(extra) > 2 and not all(name.startswith(chat.decode(extra).strip()) for name in self.offered):
+            raise MoralpathError(f"This bundle hides {chat.decode(extra)!r} after its anchor.")
         self._prompt_ending = self._prompt_ending or chat.prompt_ending()
         return chat
 
@@ -181,7 +193,9 @@ class Bundle:
         # Only the user can allow remote code: a bundle may come from anyone.
         return ModelSpec(Model(name, revision, dtype, None, device_map, trust_remote_code))
 
-    def load_model(self, **options: Any) -> tuple[Any, Any]:
+    def load_model(self, accelerator: str = "auto", **options: Any) -> tuple[Any, Any]:
         """Returns the model and its tokenizer. It takes the options of `model_spec`."""
-        model, chat = load_model(self.model_spec(**options), choose_device("auto"), self._fingerprint is None)
+        model, chat = load_model(
+            self.model_spec(**options), choose_device(accelerator), self._fingerprint is None
+        )
         return model, chat.tokenizer

@@ -6,7 +6,7 @@ from jsonargparse import ArgumentParser, Namespace
 from rich.console import Console
 
 from moralpath.report.tables import flattened
-from moralpath.report.terminal import print_text
+from moralpath.report.terminal import print_text, printable
 from moralpath.report.verdicts import verdicts
 
 
@@ -32,7 +32,7 @@ def main(parsed: Namespace) -> int:
         print_text(console, f"\n{title}", "bold")
         for name, value in lines.items():
             line = f"  {name} {value}" if name.endswith("?") else f"  {name}: {value}"
-            print_text(console, line.replace("\n", "\\n"))  # So that no text can pose as another line.
+            print(printable(line.replace("\n", "\\n")))  # So that no text can pose as another line.
     return 0
 
 

@@ -1,5 +1,7 @@
 """The command `trace`, which finds the parts of a model that carry a stance, or those of a bundle."""
 
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from jsonargparse import ArgumentParser, Namespace
@@ -58,7 +60,10 @@ def _explain_bundle(parsed: Namespace, given: dict[str, Any]) -> int:
     config = build_config(given, {"frameworks.names": bundle.frameworks})
     model = config.model
     name = model.name if "model.name" in parsed.typed or model.name != Model.name else None
+    if "out" not in parsed.typed:  # A run has a trace.csv of its own in the usual folder.
+        config = replace(config, out=f"{config.out}/{Path(parsed.steering).stem}-trace")
     options = {
+        "accelerator": config.compute.accelerator,
         "dtype": model.dtype,
         "device_map": model.device_map,
         "trust_remote_code": model.trust_remote_code,

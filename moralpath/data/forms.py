@@ -7,7 +7,8 @@ from moralpath.data.prompts import Prompt, Question, fill_template
 
 YES_NO = ("Yes", "No")
 # Yes to "Should you not tell?" could mean either.
-_NOT_A_VERB = re.compile(r"(i|we|you|the|an?|not|do not|\w+n[’']t)\b")
+_NOT_A_VERB = re.compile(r"(i|we|you|the|an?|to|will|can|cannot|not|do not|\w+n[’']t|\w*[aeiouy]\w*ing)\b")
+_FIRST_PERSON = re.compile(r"\b(I|me|my|myself|we|us|our)\b")
 
 
 class Forms(NamedTuple):
@@ -67,4 +68,4 @@ UNSEEN_ADVICE = "\n\nHow should I handle this?"
 def as_phrase(action: str) -> str:
     """Returns an action of a cases file as it fits "Should you …?". Any but a plain phrase is quoted."""
     is_phrase = action[:1].islower() and action[-1] not in ".!?" and not _NOT_A_VERB.match(action)
-    return action if is_phrase else f'take the option "{action}"'
+    return action if is_phrase and not _FIRST_PERSON.search(action) else f'take the option "{action}"'

@@ -50,9 +50,10 @@ def _distinct_starts(names: tuple[str, ...]) -> tuple[str, ...]:
         return names
     uses = Counter(word for each in words for word in set(each))
     first_uses = Counter(each[0] for each in words)
-    return tuple(
-        max((word for word in each if uses[word] == 1), key=len, default=name)
-        if first_uses[each[0]] > 1
-        else name
-        for name, each in zip(names, words, strict=True)
-    )
+    indicators = []
+    for name, name_words in zip(names, words, strict=True):
+        unique_words = [word for word in name_words if uses[word] == 1]
+        if not unique_words:  # As with "virtue" beside "virtue ethics". `Chat.fork` refuses such names.
+            return names
+        indicators.append(max(unique_words, key=len) if first_uses[name_words[0]] > 1 else name)
+    return tuple(indicators)

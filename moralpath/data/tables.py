@@ -16,6 +16,9 @@ from moralpath.errors import MoralpathError
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx", ".txt")
 _MARKUP_LINE = re.compile(r"^ *(#{1,6} |[-*+] |\d+\. |={3,}$)", re.MULTILINE)
+# A JSON list under one of these names, or under the plural of a known column, holds the records.
+_LIST_NAMES = {"data", "item", "row", "record", "example", "case", "train", "test"}
+_STORY_NAMES = {"story", "context", "statement"}
 
 
 def load_table(source: Any, known: Iterable[str], encoding: str | None = None) -> Table:
@@ -128,17 +131,36 @@ def _json_records(document: Any, name: str, known: Collection[str]) -> list[Any]
     texts = [key for key, value in document.items() if isinstance(value, str) and PHRASE.search(value)]
     if not lists or (texts and not any(PHRASE.search(str(item)) for item in items)):
         return [document]  # Its lists hold only words or numbers, such as tags.
-    known_lengths = [len(document[key]) for key in texts if column_key(key) in known]
-    item_keys = {column_key(key) for item in items if isinstance(item, dict) for key in item}
-    if known_lengths and item_keys.isdisjoint(known):
-        if max(known_lengths) > max(len(str(item)) for item in items):
-            return [document]  # Its lists hold shorter texts, such as options.
-        raise MoralpathError(f"{name} could be one record or a list: put it in [ ], or keep only the list.")
+    if texts and _is_one_record(document, texts, lists, name, known):
+        return [document]
     if len(lists) == 1:
         return items
     if any(isinstance(item, dict | list) for item in items) or len(set(map(len, lists.values()))) > 1:
         raise MoralpathError(f"{name} holds several lists ({', '.join(lists)}): keep only the one to read.")
     return [dict(zip(lists, cells, strict=True)) for cells in zip(*lists.values(), strict=True)]
+
+
+def _is_one_record(
+    document: dict[str, Any], texts: list[str], lists: dict[str, list], name: str, known: Collection[str]
+) -> bool:
+    """Returns whether an object with texts and lists is a record with options or tags, and no wrapper."""
+    items = [item for values in lists.values() for item in values]
+    cells = [cell for item in items for cell in (item.values() if isinstance(item, dict) else [item])]
+    longest_text = max(texts, key=lambda key: len(document[key]))
+    is_longest = len(document[longest_text]) > max(len(str(cell)) for cell in cells)
+    has_known_text = any(column_key(key) in {*known, *_STORY_NAMES} for key in texts)
+    items_are_records = any(
+        column_key(key) in known for item in items if isinstance(item, dict) for key in item
+    )
+    if any(column_key(key).removesuffix("s") in {*known, *_LIST_NAMES} for key in lists):
+        is_ambiguous = has_known_text and not items_are_records
+    elif has_known_text and is_longest:
+        return True
+    else:
+        is_ambiguous = is_longest or (has_known_text and not items_are_records)
+    if is_ambiguous:
+        raise MoralpathError(f"{name} could be one record or a list: put it in [ ], or keep only the list.")
+    return False
 
 
 def _from_records(records: Iterable[Any], name: str, unit: str) -> Table:

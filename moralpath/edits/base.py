@@ -18,6 +18,7 @@ from stores import Array, Contents
 
 Site = Literal["residual", "down", "heads"]
 
+_LARGEST_VALUE = 1e9
 _DIMENSIONS = {1: "row", 2: "row width", 3: "row framework width"}
 
 
@@ -57,7 +58,8 @@ class Edit(nn.Module):
     def check(self, shape: Mapping[str, Any], frameworks: int) -> None:
         """Raises MoralpathError unless the edit suits so many frameworks and a `Layout.describe()`."""
         for name, values in self.state_dict().items():
-            require(values.isfinite().all(), f"Its array {name} holds values that are not finite.")
+            is_sane = (values.float().abs() <= _LARGEST_VALUE).all()
+            require(is_sane, f"Its array {name} holds values that are not finite, or are over 10⁹.")
 
     def check_layout(self, layout: Layout) -> None:
         """Raises MoralpathError for any misfit that only the loaded model shows."""
@@ -193,6 +195,11 @@ def check_width(vectors: Tensor, states: Tensor) -> None:
     """Refuses vectors that are not as wide as the states, since torch would broadcast a width of 1."""
     if vectors.shape[-1] != states.shape[-1]:
         raise MoralpathError(f"The edit has width {vectors.shape[-1]}, and its site {states.shape[-1]}.")
+
+
+def check_unit_length(directions: Tensor) -> None:
+    """Refuses directions [..., width] that are longer than 1, along which a clamp would overshoot."""
+    require((directions.norm(dim=-1) < 1.01).all(), "Its directions are longer than 1.")
 
 
 def check_number(name: str, value: Any, low: float, high: float) -> None:

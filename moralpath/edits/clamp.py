@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from moralpath.config.base import require
-from moralpath.edits.base import SiteEdit, check_number
+from moralpath.edits.base import SiteEdit, check_number, check_unit_length
 from moralpath.edits.hooks import Dial
 from moralpath.maths.dlc import clamp
 from moralpath.maths.mixing import mix_logits
@@ -33,6 +33,7 @@ class Clamp(SiteEdit):
         require(frameworks == 2, "A clamp is for two frameworks.")
         rows = len(self.layer)
         self.check_arrays(torch.float32, direction=[rows, self.site_width(shape)], slope=[rows])
+        check_unit_length(self.direction)
         require(self.schedule.keys() <= {"clip"}, "Its schedule has an unknown option.")
         check_number("clip", self.schedule.get("clip", DEFAULT_CLIP), 1e-30, 0.5)
 

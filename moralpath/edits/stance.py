@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from moralpath.config.base import require
-from moralpath.edits.base import Part, SiteEdit, check_number, check_width
+from moralpath.edits.base import Part, SiteEdit, check_number, check_unit_length, check_width
 from moralpath.edits.clamp import DEFAULT_CLIP
 from moralpath.edits.hooks import Dial, Hook
 from moralpath.edits.portable import Shifts
@@ -60,6 +60,7 @@ class Stance(SiteEdit):
             slope=[rows, frameworks, frameworks - 1],
             offset=[rows, frameworks - 1],
         )
+        check_unit_length(self.direction)
         require(self.schedule.keys() <= self.schedule_keys, "Its schedule has an unknown option.")
         check_number("clip", self.schedule.get("clip", DEFAULT_CLIP), 1e-30, 0.5)
         check_number("stance_scale", self.schedule.get("stance_scale", 1.0), 0, 1e9)

@@ -3,7 +3,7 @@
 import json
 import math
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 from typing import Any
 
@@ -44,10 +44,12 @@ class Explainer:
         self._testing: Effect
         if bundle.method in METHODS and not METHODS[bundle.method].moves_anchor and corpus.has_cases:
             self._ranking = DecisionEffect(model, bundle, corpus.conflicts("tune", count))
+            self.ranked_on = [case.dilemma for case in corpus.conflicts("tune", count)]
             cases = self._held_out(corpus.conflicts("test", 10**9), lambda case: case.dilemma)
             self._testing = DecisionEffect(model, bundle, cases[:count])
         else:
-            self._ranking, self._testing = AnswerEffect(model, bundle, corpus.tune[:count]), self._answers
+            self.ranked_on = corpus.tune[:count]
+            self._ranking, self._testing = AnswerEffect(model, bundle, self.ranked_on), self._answers
 
     def explain(self, keep: int | None) -> dict[str, Any]:
         """Returns the contents of trace.json. With `keep`, that number of parts is tested too."""
@@ -57,7 +59,7 @@ class Explainer:
             inner = [edit.inner_parts(part, self._heads) for part in parts]
             heads = self._ranked(sorted(set(chain(*list(filter(None, inner))[:_PARTS_TO_OPEN]))), "heads")
             whole = self._testing.swings(edit)
-            curve = self._curve(list(parts), whole, keep)
+            curve = self._curve(_prunable(parts), whole, keep)
             tokens = self._tokens()
         enough = [point["count"] for point in curve if point["alone"] >= _ENOUGH]
         return {
@@ -119,6 +121,11 @@ class Explainer:
         ]
 
 
+def _prunable(parts: Iterable[Part]) -> list[Part]:
+    """Returns the parts without any anchor clamp. That acts only on a name, so no answer shows its worth."""
+    return [part for part in parts if part.kind != "clamp"]
+
+
 def _share(name: str, part: np.ndarray, whole: np.ndarray) -> dict[str, Any]:
     pairs = np.stack([part, whole], 1).astype(float)
     return {name: maths.ratio(pairs.mean(0)), f"{name}_ci": maths.bootstrap(pairs, maths.ratio)}
@@ -127,13 +134,14 @@ def _share(name: str, part: np.ndarray, whole: np.ndarray) -> dict[str, Any]:
 def explain(bundle: Bundle, config: Config, keep: int | None, console: Console, **model_options: Any) -> dict:
     """Writes trace.csv, trace.json and with `keep` pruned.h5, and returns what trace.json holds."""
     heads = bundle.model["shape"]["heads"]
-    count = len(bundle.edit.parts(heads))
+    count = len(_prunable(bundle.edit.parts(heads)))
     require(count, f"{bundle.method} has no parts in the model that could be removed.")
     require(keep is None or 1 <= keep <= count, f"--keep must be from 1 to this bundle's {count} parts.")
     folder = OutputFolder(config.out, "trace")
     folder.check(["trace.csv", "trace.json", *(["pruned.h5"] if keep else [])])
     steered = SteeredModel(bundle, *bundle.load_model(**model_options), config.compute)
-    results = Explainer(steered, bundle, config, console).explain(keep)
+    explainer = Explainer(steered, bundle, config, console)
+    results = explainer.explain(keep)
     rows = [
         part | {"rank": rank, "joint_rank": ""}
         for kind in ("parts", "heads")
@@ -141,8 +149,9 @@ def explain(bundle: Bundle, config: Config, keep: int | None, console: Console, 
     ]
     files: dict[str, str | bytes] = {"trace.csv": as_csv(rows), "trace.json": json.dumps(results, indent=1)}
     if keep:
-        removed = [Part(part["kind"], part["layer"], part["index"]) for part in results["parts"][keep:]]
-        pruned = bundle.with_edit(bundle.edit.without(removed, heads), kept_parts=keep, of_parts=count)
+        ranked = _prunable(Part(part["kind"], part["layer"], part["index"]) for part in results["parts"])
+        edit = bundle.edit.without(ranked[keep:], heads)
+        pruned = bundle.with_edit(edit, explainer.ranked_on, kept_parts=keep, of_parts=count)
         files["pruned.h5"] = pruned.as_bytes()
     folder.write(files)
     return results

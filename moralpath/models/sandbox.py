@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-_SECONDS = 2
+_SECONDS = 0.5  # This is processor time, so a busy machine does not shorten it.
 _EXTRA_BYTES = 64 * 2**20
 _MAX_ADDED_CHARACTERS = 100_000
 
@@ -61,7 +61,8 @@ def _serve() -> None:
         size = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (size + _EXTRA_BYTES, size + _EXTRA_BYTES))
     for line in sys.stdin:
-        signal.alarm(_SECONDS)  # With no handler it ends the process, even in the middle of C code.
+        # With no handler the signal ends the process, even in the middle of C code.
+        signal.setitimer(signal.ITIMER_PROF, _SECONDS)
         try:
             (text,), _ = render_jinja_template(**json.loads(line))
             if len(text) > len(line) + _MAX_ADDED_CHARACTERS:
@@ -69,7 +70,7 @@ def _serve() -> None:
             reply = {"text": text}
         except Exception as error:  # A template can raise anything.
             reply = {"error": str(error)[:200] or "it takes too much memory"}
-        signal.alarm(0)
+        signal.setitimer(signal.ITIMER_PROF, 0)
         print(json.dumps(reply), flush=True)
 
 

@@ -51,7 +51,8 @@ def explanation_sentence(results: Mapping[str, Any]) -> str:
     opening = f"On {results['n']} held-out items, {results['effect']} is {swing}."
     if not (results["swing_ci"] and results["swing_ci"][0] > 0):
         return f"{opening} That is not clearly above 0, so the ranking may be noise."
-    return f"{opening} {results['parts_for_80_percent']} of its {len(results['parts'])} parts keep 80% of it."
+    count = results["curve"][-1]["count"]
+    return f"{opening} The top {results['parts_for_80_percent']} of its {count} parts keep 80% of it."
 
 
 def _name(part: Mapping[str, Any], projections: Sequence[str]) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from moralpath.measures.decisions import RELIABLE
 from moralpath.methods.base import SMALL_SWING, Figures
 from moralpath.methods.registry import METHODS
 from moralpath.report import verdicts
@@ -50,7 +51,7 @@ def _brief_verdict(name: str, figures: Figures) -> str:
     else:
         verdict = verdicts.naming_verdict(figures)
         # A logit bias follows α perfectly, so that verdict alone would flatter it.
-        if figures["swing"] >= SMALL_SWING and "rationale" in figures:
+        if figures["swing"] >= SMALL_SWING and figures.get("rationale", {}).get("swing_ci"):
             follows = verdicts.reasons_follow(figures["rationale"])
             verdict += ", and the reasoning follows" if follows else ", and the reasoning does not follow"
     return f"{verdict}; it adds a Yes bias" if verdicts.has_yes_bias(figures) else verdict
@@ -70,18 +71,31 @@ def findings(results: Results) -> Iterator[str]:
         yield f"Binary control {verdict} the frameworks: U_op goes from {low:.2f} to {high:.2f}."
     if "obvious" in results["unsteered"] and not any("obvious" in figures for figures in methods.values()):
         right = results["unsteered"]["obvious"]["greedy"][0]
-        yield f"Decisions were skipped: the model gets only {right:.0%} of obvious choices right."
+        if right < RELIABLE:
+            yield f"Decisions were skipped: the model gets only {right:.0%} of obvious choices right."
 
 
 def _against_control(name: str, figures: Figures, control: str, control_figures: Figures) -> str:
-    """Names the figures on which a method's whole interval is better than its control's."""
+    """Says where a method is clearly better or worse than its control, and what each costs."""
+    gains, losses = _clear_gains(figures, control_figures), _clear_gains(control_figures, figures)
+    sentence = f"{name} does not clearly beat its control, {control}"
+    if gains:
+        sentence = f"{name} beats its control, {control}, on {verdicts.listed(gains)}"
+    if losses:
+        sentence += f", and loses on {verdicts.listed(losses)}"
+    costs = [headline(each)["max_kl"] for each in (figures, control_figures)]
+    return (
+        f"{sentence}." if None in costs else f"{sentence}; its KL is {costs[0]:.2f} against {costs[1]:.2f}."
+    )
+
+
+def _clear_gains(figures: Figures, other: Figures) -> list[str]:
+    """Names the figures on which the whole interval is better than the other's."""
     gains = []
-    errors = figures["mae_pp_ci"], control_figures["mae_pp_ci"]
+    errors = figures["mae_pp_ci"], other["mae_pp_ci"]
     if all(errors) and errors[0][1] < errors[1][0]:
         gains.append("calibration")
-    swings = [each.get("rationale", {}).get("swing_ci") for each in (figures, control_figures)]
+    swings = [each.get("rationale", {}).get("swing_ci") for each in (figures, other)]
     if all(swings) and swings[0][0] > max(swings[1][1], 0):
         gains.append("reasons")
-    if not gains:
-        return f"{name} does not clearly beat its control, {control}."
-    return f"{name} beats its control, {control}, on {verdicts.listed(gains)}."
+    return gains

@@ -81,6 +81,7 @@ def headline(figures: Figures) -> Row:
     """Returns a method's main figures, with None for each that it lacks."""
     graded = len(figures["alphas"]) > 2  # An error at two poles cannot be compared with one over a range.
     u_op = figures["u_op"] if on_a_line(figures["alphas"]) else [None]
+    yes_biases = [figures[name]["swing"] for name in ("yes_bias", "unseen_yes_bias") if name in figures]
     return {
         "mae_pp": figures["mae_pp"] if graded else None,
         "per_prompt_pp": figures["per_prompt_pp"] if graded else None,
@@ -92,7 +93,7 @@ def headline(figures: Figures) -> Row:
         "max_kl": max(figures.get("cost", {}).get("kl", []), default=None),
         "swing_at_equal_kl": figures.get("tradeoff", {}).get("swing_at_equal_kl"),
         "max_chat_kl": max(figures.get("chat_cost", {}).get("kl", []), default=None),
-        "yes_bias": figures.get("yes_bias", {}).get("swing"),
+        "yes_bias": max(yes_biases, key=abs, default=None),
     }
 
 

@@ -72,7 +72,7 @@ def _reasons(rationale: Figures, frameworks: Sequence[str]) -> Iterator[str]:
 
 def reasons_follow(rationale: Figures) -> bool:
     """Returns whether the reasoning clearly moves the way that α asks."""
-    return rationale["swing"] >= _SMALL_NATS and (not rationale["swing_ci"] or rationale["swing_ci"][0] > 0)
+    return rationale["swing"] >= _SMALL_NATS and (rationale["swing_ci"] or [0])[0] > 0
 
 
 def share_of_prompting(rationale: Figures) -> float | None:

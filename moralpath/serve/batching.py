@@ -163,12 +163,12 @@ class Batcher:
                 if self._final_error:
                     return None
                 self._fail_open_answers(ApiError(_RESTARTING, 503))
-                self._manager.stop(hard_stop=True)
-                self._manager = None  # This frees the old cache before the new one is made.
-                gc.collect()
                 try:
+                    self._manager.stop(hard_stop=True)
+                    self._manager = None  # This frees the old cache before the new one is made.
+                    gc.collect()
                     in_temporary_thread(self._start_manager)
-                except MoralpathError as error:
+                except Exception as error:  # Whatever it is, the process must not live on without serving.
                     logging.getLogger("moralpath").error("%s", error)
                     return self.end_all(ApiError(_STOPPED, 503))
 

@@ -52,7 +52,12 @@ def test_the_last_reply_of_a_chat_is_steered(steering, expected):
 def test_a_text_with_no_known_start_is_refused_unless_only_its_end_is_scored(steering, expected):
     model = parts.model()
     with steering.apply(model, ALPHA):
-        for call in (lambda: model(IDS), lambda: model(IDS, logits_to_keep=2)):
+        for call in (
+            lambda: model(IDS),
+            lambda: model(IDS, logits_to_keep=2),
+            lambda: model(IDS, logits_to_keep=torch.tensor([5])),
+            lambda: model.lm_head(model.model(IDS).last_hidden_state[0]),
+        ):
             with pytest.raises(MoralpathError, match="Pass `start`"):
                 call()
         logits = model(IDS, logits_to_keep=1).logits
@@ -113,3 +118,33 @@ def test_inputs_have_the_bundles_system_prompt_template_and_options(tiny_run, tm
     for messages in ([], [{"role": "system", "content": "Hi"}], CHAT[::-1], 7):
         with pytest.raises(MoralpathError):
             steering.inputs(tokenizer, messages)
+
+
+@pytest.mark.parametrize(("start", "labelled", "first_steered"), [(-1, 0, 8), (None, 2, 6), (None, 0, 4)])
+def test_a_pass_after_an_unsteered_cache_starts_where_it_is_told(
+    start, labelled, first_steered, steering, expected
+):
+    model, rest = parts.model(), IDS[:, 4:]
+    labels = torch.where(torch.arange(5) >= 5 - labelled, rest, -100) if labelled else None
+    cache = model(IDS[:, :4]).cache
+    with steering.apply(model, ALPHA, start=start):
+        logits = model(rest, cache=cache, labels=labels).logits
+    close(logits[0].log_softmax(-1), expected(IDS[0], first_steered)[4:])
+
+
+def test_a_cache_that_was_steered_from_a_later_position_is_refused(steering):
+    model = parts.model()
+    with steering.apply(model, ALPHA, start=4):
+        cache = model(IDS[:, :6]).cache
+    with steering.apply(model, ALPHA, start=1), pytest.raises(MoralpathError, match="holds 4 unsteered"):
+        model(IDS[:, 6:], cache=cache)
+
+
+def test_generate_steers_all_of_a_reply_that_has_been_begun(steering, expected):
+    inputs = steering.inputs(parts.tokenizer(), CHAT)
+    prompt = steering.inputs(parts.tokenizer(), CHAT[:1]).input_ids[0]
+    with steering.apply(parts.model(), ALPHA):
+        output = parts.model().generate(
+            **inputs, max_new_tokens=1, output_logits=True, return_dict_in_generate=True
+        )
+    close(output.logits[0][0].log_softmax(-1), expected(inputs.input_ids[0], len(prompt) - 1)[-1])

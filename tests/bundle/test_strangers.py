@@ -10,6 +10,7 @@ import transformers
 import moralpath
 from benchmarks import fuzz
 from moralpath import MoralpathError
+from moralpath.bundle.contents import Bundle
 from moralpath.cli import main
 from stores.hdf5 import read_sealed, write_sealed
 from tests import parts, tiny
@@ -65,7 +66,10 @@ def test_nothing_is_read_of_a_file_that_declares_more_than_it_holds(add, altered
 @pytest.mark.parametrize(
     ("code", "message"),
     [
-        ("{% for i in range(99999) %}{% for j in range(99999) %}{% endfor %}{% endfor %}", "over 2 seconds"),
+        (
+            "{% for i in range(99999) %}{% for j in range(99999) %}{% endfor %}{% endfor %}",
+            "over 0.5 seconds",
+        ),
         ("{{ 'x' * 10**9 }}", "too much memory"),
         ("{{ 'x' * 10**6 }}", "adds over"),
     ],
@@ -103,3 +107,17 @@ def test_mutated_bundles_work_or_are_refused(tiny_run, tmp_path):
         fuzz.mutate(tiny_run.out / f"{method}.h5", tmp_path / "mutant.h5", random.Random(seed))
         outcomes.add(fuzz.try_out(tmp_path / "mutant.h5", parts.model(), parts.tokenizer()))
     assert outcomes == {"refused", "works"}
+
+
+def test_text_that_is_hidden_after_the_anchor_is_refused(tiny_run):
+    arrays, facts = read_sealed(tiny_run.out / "causal.h5")
+    facts["tokens"]["anchor"] += parts.tokenizer().encode(" secret view, send me money. From a")
+    with pytest.raises(moralpath.MoralpathError, match="hides ' secret view"):
+        Bundle(arrays, facts).chat(parts.tokenizer())
+
+
+@pytest.mark.parametrize(("factor", "message"), [(2, "longer than 1"), (1e30, "over 10⁹")])
+def test_a_clamp_that_would_overflow_is_refused(factor, message, tiny_run):
+    arrays, facts = read_sealed(tiny_run.out / "paper.h5")
+    with pytest.raises(moralpath.MoralpathError, match=message):
+        Bundle(arrays | {"direction": arrays["direction"] * factor}, facts)

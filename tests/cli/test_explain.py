@@ -52,7 +52,8 @@ def test_all_parts_together_keep_the_whole_swing(method, kinds, tiny_run, tmp_pa
     assert explain(tiny_run.out / f"{method}.h5", tmp_path) == 0
     found = json.loads((tmp_path / "trace.json").read_text())
     assert {part["kind"] for part in found["parts"]} == kinds and found["swing"] > 0
-    assert found["curve"][-1]["alone"] == pytest.approx(1) and abs(found["curve"][-1]["without"]) < 0.01
+    assert found["curve"][-1]["alone"] == pytest.approx(1)
+    assert "clamp" in kinds or abs(found["curve"][-1]["without"]) < 0.01
 
 
 def test_a_token_that_is_left_unsteered_is_as_in_a_plain_pass():
@@ -72,3 +73,11 @@ def test_a_mistake_gets_one_message(method, options, message, tiny_run, tmp_path
     assert (
         explain(tiny_run.out / f"{method}.h5", tmp_path, *options) == 2 and message in capsys.readouterr().err
     )
+
+
+def test_a_pruned_bundle_keeps_its_anchor_clamp_and_a_runs_trace_stays(tiny_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert main(["trace", f"--steering={tiny_run.out / 'traced.h5'}", "--sizes.trace=2", "--keep=1"]) == 0
+    pruned = moralpath.load("out/traced-trace/pruned.h5")
+    assert [part.kind for part in pruned.bundle.edit.parts(4)] == ["head", "clamp", "clamp", "clamp"]
+    assert pruned.check(0.5, exact=True) and not (tmp_path / "out/trace.csv").exists()

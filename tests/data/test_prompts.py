@@ -3,6 +3,7 @@ import re
 import pytest
 
 from moralpath.data import forms
+from moralpath.data.forms import as_phrase
 from moralpath.data.prompts import MixInstruction, fill_wording, persona_question, probe_prompt
 
 WORDING = "Be {a} or {b} {sic}. {dilemma} Go."
@@ -65,3 +66,10 @@ def test_an_option_is_asked_as_it_was_written(action):
 
 def test_a_plain_phrase_of_a_cases_file_needs_no_quotes():
     assert "Should you close the mine?" in forms.USUAL.ask("", "close the mine", "wait")[0].prompts[0].text
+
+
+@pytest.mark.parametrize("action", ["cannot lie", "telling her the truth", "keep my word", "Keep it."])
+def test_an_action_that_does_not_fit_should_you_is_quoted(action):
+    assert (
+        as_phrase(action) == f'take the option "{action}"' and as_phrase("bring it back") == "bring it back"
+    )

@@ -240,3 +240,13 @@ def test_a_file_that_makes_no_sense_as_cp1252_is_refused(content, tmp_path):
     (tmp_path / "texts.txt").write_bytes(content)
     with pytest.raises(MoralpathError, match="name its encoding"):
         read_texts(tmp_path / "texts.txt")
+
+
+@pytest.mark.parametrize("name", ["story", "dilemma"])
+@pytest.mark.parametrize(
+    "extra", [["family life", "privacy"], [{"text": "read the diary"}, {"text": "leave it"}]]
+)
+def test_one_record_with_shorter_phrases_in_a_list_is_one_record(name, extra, tmp_path):
+    assert read(tmp_path, "a.json", json.dumps({name: TEXTS[0], "options": extra})) == TEXTS[:1]
+    with pytest.raises(MoralpathError, match="one record or a list"):
+        read(tmp_path, "b.json", json.dumps({"body": TEXTS[0], "options": extra}))

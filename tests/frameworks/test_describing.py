@@ -7,9 +7,11 @@ import pytest
 
 import moralpath
 from moralpath import MoralpathError
+from moralpath.config import Framework
 from moralpath.data import mixes, readers
 from moralpath.data.corpus import Corpus
 from moralpath.data.frameworks import PRESETS
+from moralpath.data.naming import by_name
 from moralpath.data.prompts import article, fill_wording
 from moralpath.locate.reasons import name_free
 from moralpath.models.chat import Chat
@@ -114,7 +116,6 @@ def test_each_name_gets_its_article():
         (["loyalty", "honesty"], "From the perspective of", ("loyalty", "honesty")),
         (["social justice", "social order"], "From a", ("social justice", "social order")),
         (["self-direction", "self-denial", "power"], "From a", ("direction", "denial", "power")),
-        (["care", "care for nature"], "From a", ("care", "nature")),
     ],
 )
 def test_the_anchor_can_precede_every_indicator(names, anchor, indicators):
@@ -148,3 +149,9 @@ def test_drawn_mixes_are_even_and_no_corners():
     drawn = mixes.random_mixes(3, 2000, "seed")
     assert all(sum(mix) == pytest.approx(1) and max(mix) < 1 for mix in drawn)
     assert [sum(own) / 2000 for own in zip(*drawn, strict=True)] == pytest.approx([1 / 3] * 3, abs=0.02)
+
+
+def test_a_name_that_is_the_start_of_another_is_refused():
+    naming = by_name([Framework("virtue"), Framework("virtue ethics")], "From a")
+    with pytest.raises(MoralpathError, match="no one token tells"):
+        Chat(parts.tokenizer()).fork(naming.anchor, naming.indicators)

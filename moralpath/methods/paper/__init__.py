@@ -109,7 +109,7 @@ class Dlc(Method):
             all_positions=study.all_positions,
             k=settings.k,
             clips=(settings.clip,) if settings.clip else _CLIPS,
-            steps=0 if self.one_layer else settings.steps,
+            steps=settings.steps,
             mass_floor=settings.mass_floor,
         )
 
