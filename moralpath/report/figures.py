@@ -158,7 +158,8 @@ def _curves(axes: Axes, group: Sequence[Figures], name: str) -> None:
 
 def _value_axis(axes: Axes, results: Results, panel: Panel) -> None:
     axes.set(title=panel.plot.title, ylabel=panel.plot.unit, **_alpha_axis(results))
-    axes.locator_params("y", nbins=5)
+    if axes.get_yscale() == "linear":  # A later row may share a logarithmic axis already.
+        axes.locator_params("y", nbins=5)
     if panel.plot.is_share:
         axes.set_ylim(_SHARE_LIMITS)
     if (panel.measurement, panel.column.name) == ("cost", "perplexity"):

@@ -58,3 +58,10 @@ def test_a_wrecked_model_does_not_flatten_the_others(worst):
     figure = drawn(results, "cost")
     figure.draw_without_rendering()
     assert [axes.get_yscale() for axes in figure.axes] == ["linear", "log", "linear"]
+
+
+def test_several_rows_share_the_logarithmic_axis_of_a_wrecked_model():
+    methods = {f"method {number}": synthetic.subject("paper", 0.9) for number in range(5)}
+    methods["method 0"]["cost"]["perplexity"][0] = 1e4
+    drawn = dict(figures.draw(synthetic.results() | {"methods": methods}))
+    assert [axes.get_yscale() for axes in drawn["cost"].axes].count("log") == 2
