@@ -54,3 +54,10 @@ def test_negating_an_eigenvector_changes_nothing_and_every_layer_pushes_the_righ
 def test_a_k_for_each_layer_calibrates_better_than_the_first_guess(tuner):
     clamp = tuner.with_calm_axes(LAYERS, PAIRS)
     assert tuner.tuned(clamp, None, steps=8)[1].mae < tuner.tuned(clamp, None, steps=0)[1].mae
+
+
+def test_it_still_steers_where_the_even_mix_alone_loses_too_much_mass(tuner):
+    clamp = tuner.with_calm_axes(LAYERS, PAIRS)
+    free = tuner.tuned(clamp, None, steps=0)[1]
+    tuner.least_mass = 2.0
+    assert tuner.tuned(clamp, None, steps=0)[1] == free

@@ -6,10 +6,11 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from moralpath.methods.stance import FINE_SCALES
 from moralpath.models.chat import Chat
 from tests import parts, reference, running
 
-SCALES = (0.5, 1.0, 1.25, 1.5, 1.75, 2.0, 2.5)
+SCALES = FINE_SCALES[:60:20]
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +45,7 @@ def tuned(tiny_run, tiny_folder, tmp_path):
 
 
 @pytest.mark.parametrize("binding", [0, 1], ids=["inner", "ends"])
-@pytest.mark.parametrize("scale", [SCALES[0], SCALES[3], SCALES[-1]])
+@pytest.mark.parametrize("scale", SCALES)
 def test_either_budget_decides_the_scale(binding, scale, costs, tuned):
     budgets = [9.0, 9.0]
     budgets[binding] = costs[scale][binding] * 1.01

@@ -71,6 +71,7 @@ def test_a_reused_folder_holds_one_runs_files_and_all_bundles_and_each_run_keeps
         for size in (3, 2)
     )
     left = {path.relative_to(out).as_posix() for path in out.rglob("*.*")}
+    left.discard("logs/version_0/metrics.csv")  # Only the worker that trained the shared run has it.
     figures = {
         "figures/calibration.png",
         "figures/calibration.pdf",

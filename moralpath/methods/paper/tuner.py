@@ -63,6 +63,7 @@ class Tuner:
         self._site = site
         self._all_positions = all_positions
         self._clips = clips
+        self._mass_floor = mass_floor
         self.least_mass = mass_floor * float(anchored.log_probs(Sweep()).exp().sum(-1).mean())
 
     def best_row(self, layers: Tensor, pairs: Tensor, k: float | None) -> int:
@@ -103,18 +104,18 @@ class Tuner:
         self, clamp: Clamp, k: float | None, steps: int, measured: Sequence[float] = _MEASURED_PUSHES
     ) -> tuple[Clamp, maths.Choice]:
         """Returns the clamp with its orientations, its k and its clip, and what it should score."""
-        effects = self.effects(clamp)
+        effects, floor = self.effects(clamp), self._reachable_floor(clamp)
         side = np.array(measured)
         if k:
             clamp = replace(clamp, slope=clamp.slope * torch.where(effects < 0, -1, 1))
             side *= math.log(1 / min(self._clips) - 1) / k
         else:
-            clamp = self._with_fitted_targets(clamp, effects, steps)
+            clamp = self._with_fitted_targets(clamp, effects, steps, floor)
         pushes = np.concatenate([-side[::-1], [0], side])
         u_op, mass = _means(self._anchored.log_probs(self._pushed(clamp, pushes.tolist())))
         response = pushes, u_op.numpy(), mass.numpy()
-        choices = [maths.choose_scale(*response, clip, self.least_mass, k) for clip in self._clips]
-        choice = min(choices, key=lambda choice: choice.rank(self.least_mass))
+        choices = [maths.choose_scale(*response, clip, floor, k) for clip in self._clips]
+        choice = min(choices, key=lambda choice: choice.rank(floor))
         return replace(clamp, slope=clamp.slope / choice.k, schedule={"clip": choice.clip}), choice
 
     def effects(self, clamp: Clamp) -> Tensor:
@@ -125,7 +126,12 @@ class Tuner:
         )
         return require_finite(torch.autograd.grad(-log_probs.diff().mean(), targets)[0], "gradients")
 
-    def _with_fitted_targets(self, clamp: Clamp, effects: Tensor, steps: int) -> Clamp:
+    def _reachable_floor(self, clamp: Clamp) -> float:
+        """Returns the least mass to keep. If α = 0.5 is below it, no k can help, so it counts from there."""
+        even_mass = float(_means(self._anchored.log_probs(self._pushed(clamp, [0.0])))[1])
+        return self.least_mass if even_mass >= self.least_mass else self._mass_floor * even_mass
+
+    def _with_fitted_targets(self, clamp: Clamp, effects: Tensor, steps: int, floor: float) -> Clamp:
         """Returns the clamp whose slopes are the rows' targets at a push of 1, and so a k for each."""
         # The first guess is the smallest change, as a share of each state's length, that gives the push.
         norms = self._norms(clamp)
@@ -138,7 +144,7 @@ class Tuner:
         for step in range(steps):
             sweep = self._pushed(replace(clamp, slope=weights * size * norms), _FITTED_PUSHES)
             u_op, mass = _means(self._anchored.differentiable_log_probs(sweep))
-            shortfall = (self.least_mass + _MASS_MARGIN - mass).relu()
+            shortfall = (floor + _MASS_MARGIN - mass).relu()
             optimizer.zero_grad()
             ((u_op - goals).abs() + _MASS_WEIGHT * shortfall).sum().backward()
             optimizer.param_groups[0]["lr"] = _LEARNING_RATE * (1 - step / steps)
