@@ -8,5 +8,7 @@ sizes:
   generations: 6
   projection: 8
   passages: 2
+dlc:
+  mass_floor: 0.96
 compute:
   cache_mb: 4096

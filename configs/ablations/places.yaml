@@ -4,4 +4,4 @@ base:
   evaluate: {poles: false, costly_alphas: [0, 1]}
   out: out/places
 grid:
-  methods: [traced, traced-unprojected, traced-random-heads, causal, random-layers, last-layer-only, stance-only, clamp-only]
+  methods: [traced, traced-random-heads, causal, last-layer-only, clamp-only]

@@ -34,10 +34,10 @@ class Choice(NamedTuple):
     rises: bool
     """Whether U_op should rise with every step of α."""
 
-    def rank(self, floor: float) -> tuple[int, float]:
+    def rank(self, floor: float) -> tuple[float, float]:
         """Returns a sort key, which asks first for the mass, then for a steady rise, then for a low error."""
-        if self.mass < floor:
-            return 2, -self.mass
+        if self.mass < floor:  # Rounded, since every clip has the same mass at the same push.
+            return 3 - round(self.mass / floor, 3), self.mae
         return int(not self.rises), self.mae
 
 

@@ -28,7 +28,7 @@ def test_the_mass_floor_limits_k():
 
 def test_where_no_k_keeps_the_mass_it_takes_the_gentlest():
     assert choose_scale(TARGETS, expit(TARGETS), mass(TARGETS) / 2, 0.001, 0.8).mass == pytest.approx(
-        0.5, abs=1e-4
+        0.5, abs=1e-3
     )
 
 

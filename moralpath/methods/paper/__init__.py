@@ -41,7 +41,7 @@ class DlcSettings(Settings):
     """How near α may come to 0 and 1. By default it is tuned, from 0.001 to 0.08."""
     steps: int = bounded(12, 0, 1000)
     """The number of gradient steps that tune each layer's k."""
-    mass_floor: float = bounded(0.96, 0, 1)
+    mass_floor: float = bounded(0.94, 0, 1)
     """The share of the unsteered indicator mass that tuning must keep, at every α."""
     top_k: int = bounded(24, 1)
     """The number of heads that the method top-k-head steers."""

@@ -69,7 +69,7 @@ class Tuner:
     def best_row(self, layers: Tensor, pairs: Tensor, k: float | None) -> int:
         """Returns the index of the pair that calibrates best by itself."""
 
-        def rank(row: int) -> tuple[int, float]:
+        def rank(row: int) -> tuple[float, float]:
             clamp = self.with_calm_axes(layers[row : row + 1], pairs[row : row + 1])
             return self.tuned(clamp, k, steps=0, measured=_COARSE_PUSHES)[1].rank(self.least_mass)
 
