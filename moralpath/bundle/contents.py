@@ -143,11 +143,18 @@ class Bundle:
         settings = self.settings | {"frameworks": self.settings["frameworks"] | {"names": self.frameworks}}
         return self.edit.prompts(prompt, [request.mix for request in alphas], settings)
 
-    def chat(self, tokenizer: Any, system: str | None = None, earlier: Sequence[Turn] = ()) -> Chat:
-        """Returns the chat format that it was fitted with, and by default that run's system prompt."""
+    def chat(
+        self,
+        tokenizer: Any,
+        system: str | None = None,
+        earlier: Sequence[Turn] = (),
+        template_options: Mapping[str, Any] | None = None,
+    ) -> Chat:
+        """Returns the chat format that it was fitted with, by default with that run's prompt and options."""
         prompts, model = self.settings["prompts"], self.settings["model"]
         system = prompts["system"] if system is None else system
-        conversation = Conversation(system or "", earlier, model["template_options"], self._lead)
+        options = model["template_options"] | dict(template_options or {})
+        conversation = Conversation(system or "", earlier, options, self._lead)
         chat = Chat(tokenizer, model["chat_template"], conversation=conversation)
         # The anchor's tokens may go on with those that all the names start with.
         anchor = chat.answer(prompts["anchor"])
@@ -158,7 +165,8 @@ class Bundle:
         extra = self.anchor[len(anchor) :]
         if len(extra) > 2 and not all(name.startswith(chat.decode(extra).strip()) for name in self.offered):
             raise MoralpathError(f"This bundle hides {chat.decode(extra)!r} after its anchor.")
-        self._prompt_ending = self._prompt_ending or chat.prompt_ending()
+        if not template_options:
+            self._prompt_ending = self._prompt_ending or chat.prompt_ending()
         return chat
 
     def prompt_ending(self, model: Any) -> Ids:

@@ -1,7 +1,10 @@
 """Puts questions to a model that a bundle steers."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import asdict
+from functools import cache
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -9,11 +12,20 @@ from moralpath.bundle.contents import Bundle
 from moralpath.config import Compute
 from moralpath.config.inputs import Model
 from moralpath.data.prompts import Question
-from moralpath.engine import LanguageModel, PackedModel, Sweep, score_question_options, verify_model
+from moralpath.engine import LanguageModel, PackedModel, Sweep, verify_model
 from moralpath.errors import MoralpathError
+from moralpath.measures.answering import Answering
+from moralpath.models.chat import Turn
 from moralpath.models.identity import InMemoryModel, identify_in_memory
 from moralpath.models.loading import prompt_limit
 from stores import digest
+
+
+class Asking(Protocol):
+    """Gets some kind of answer from a model, as `Answering` does. Its repr says all that changes a result."""
+
+    def ask(self, model: LanguageModel, rows: Sequence[Any], sweep: Sweep) -> dict[str, Any]:
+        """Returns arrays of the shape [prompts, settings, ...]."""
 
 
 class SteeredModel:
@@ -21,34 +33,61 @@ class SteeredModel:
 
     def __init__(self, bundle: Bundle, model: Any, tokenizer: Any, compute: Compute | None = None) -> None:
         self._bundle = bundle
-        layout = bundle.layout_of(model)
-        chat = bundle.chat(tokenizer)
-        chat.limit = prompt_limit(layout.config, 1)
-        self.model = LanguageModel(PackedModel(layout.model, compute or Compute()), chat)
-        verify_model(self.model.packed)
+        packed = PackedModel(bundle.layout_of(model).model, compute or Compute())
+        self.model = self._language_model(packed, tokenizer)
+        verify_model(packed)
+        loaded = InMemoryModel(packed.original, tokenizer)
+        # It reads every weight, so copies of this object share the result.
+        self._weights_hash = cache(lambda: identify_in_memory(Model(), loaded).checkpoint)
 
-    def hash(self) -> str:
-        """Returns a hash of the bundle, the tokenizer and the model's weights as they are now."""
-        loaded = InMemoryModel(self.model.packed.original, self.model.chat.tokenizer)
-        return digest(self._bundle.hash, identify_in_memory(Model(), loaded).checkpoint)
+    def in_conversation(
+        self,
+        system: str | None = None,
+        earlier: Sequence[Turn] = (),
+        options: Mapping[str, Any] | None = None,
+    ) -> "SteeredModel":
+        """Returns a copy with this system prompt, these earlier turns, or more options for the template."""
+        other = copy(self)
+        options = {**self.model.chat.conversation.options, **(options or {})}
+        other.model = self._language_model(
+            self.model.packed, self.model.chat.tokenizer, system, earlier, options
+        )
+        return other
 
-    def check(self, rows: Sequence[Question], alpha: Any, origin: str) -> None:
+    def hash(self, steered: bool = True) -> str:
+        """Returns a hash of the weights, the tokenizer and the conversation, and if `steered` the bundle."""
+        chat = self.model.chat
+        bundle = self._bundle.hash if steered else None
+        return digest(bundle, self._weights_hash(), chat.template, asdict(chat.conversation))
+
+    def check(self, rows: Sequence[Question], alphas: list, origin: str) -> None:
         """Raises an error that names `origin` if a prompt is too long."""
-        for row in self._reworded(rows, alpha):
+        for row in self._reworded(rows, alphas):
             for prompt in row.prompts:
                 self.model.chat.encode(prompt, origin, "Cut it.")
 
-    def option_log_probs(self, rows: Sequence[Question], alpha: Any) -> np.ndarray:
-        """Returns log-probabilities of shape [rows, alphas, options]. None asks the unsteered model."""
-        sweep = Sweep()
-        if alpha is not None:
-            sweep = self._bundle.sweep(self._bundle.asked(alpha))
-            rows = self._reworded(rows, alpha)
-        log_probs = score_question_options(self.model, rows, sweep)
-        if not log_probs.isfinite().all():
-            raise MoralpathError("The model's logits overflowed. Load it in bfloat16 or float32.")
-        return log_probs.view(len(rows), -1, log_probs.shape[-1]).numpy()
+    def ask(self, rows: Sequence[Any], alpha: Any, asking: Asking = Answering()) -> dict[str, np.ndarray]:
+        """Returns the answers as arrays of shape [rows, alphas, ...]. An α of None does not steer."""
+        sweep = self._bundle.sweep(self._bundle.asked(alpha))
+        answers = {}
+        for name, values in asking.ask(self.model, self._reworded(rows, alpha), sweep).items():
+            array = np.asarray(values)
+            if array.dtype.kind == "f" and not np.isfinite(array).all():
+                raise MoralpathError("The model's logits overflowed. Load it in bfloat16 or float32.")
+            answers[name] = array.reshape(len(rows), -1, *array.shape[2:])
+        return answers
 
-    def _reworded(self, rows: Sequence[Question], alpha: Any) -> list[Question]:
+    def option_log_probs(self, rows: Sequence[Question], alpha: Any) -> np.ndarray:
+        """Returns the log-probabilities [rows, alphas, options] of answers that are given at once."""
+        return self.ask(rows, alpha)["log_probs"]
+
+    def _language_model(self, packed: PackedModel, tokenizer: Any, *conversation: Any) -> LanguageModel:
+        chat = self._bundle.chat(tokenizer, *conversation)
+        chat.limit = prompt_limit(packed.layout.config, 1)
+        return LanguageModel(packed, chat)
+
+    def _reworded(self, rows: Sequence[Any], alpha: Any) -> Sequence[Any]:
+        if self._bundle.edit.hooked:
+            return rows
         mixes = self._bundle.asked(alpha)
         return [row._replace(prompts=tuple(self._bundle.reworded(row.prompts[0], mixes))) for row in rows]

@@ -118,7 +118,11 @@ class Steering:
         system, turns = read_turns(None, conversation, unanswered=True)
         reply = turns.pop()[1] if turns[-1][0] == "assistant" else None
         chat = self.bundle.chat(tokenizer, system, turns[:-1])
-        return chat.encode(bare_prompt(turns[-1][1])) + (chat.answer(reply) if reply else ())
+        prompt = bare_prompt(turns[-1][1])
+        if not reply:
+            return chat.encode(prompt, may_think=True)
+        block = chat.thinking_block
+        return chat.encode(prompt, may_think=bool(block and block.is_in(reply))) + chat.answer(reply)
 
     def answer(
         self,
@@ -162,6 +166,8 @@ class Steering:
             raise MoralpathError("The model's logits overflowed. Load it in bfloat16 or float32.")
 
         opening = bundle.anchor if ask else ()
+        if not ask:
+            prompts = [chat.encode(text, may_think=True) for text in messages]
         streamed = list(opening)
 
         def stream(_step: int, continuations: Sequence[Any], tokens: Sequence[int]) -> None:

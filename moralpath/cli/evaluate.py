@@ -1,6 +1,5 @@
-"""Defines the command `evaluate`, and prints what it found."""
+"""Defines the command `evaluate`."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from jsonargparse import ArgumentParser, Namespace
@@ -8,69 +7,75 @@ from rich.console import Console
 
 from moralpath.api import load
 from moralpath.cli.bundles import add_bundle_arguments
-from moralpath.data.mixes import alpha_label, read_alpha_texts
-from moralpath.evaluation.evaluate import evaluate
-from moralpath.report.tables import TextTable, curve, format_number
+from moralpath.config.stages import AnswerStyle
+from moralpath.data.mixes import read_alpha_texts
+from moralpath.engine.options import AnswerBudget
+from moralpath.report.evaluation import describe
+from moralpath.report.tables import TextTable
 from moralpath.report.terminal import print_table, print_text
+
+_PASSED_ON = (
+    "answer",
+    "opposites",
+    "gsm8k",
+    "triviaqa",
+    "encoding",
+    "limit",
+    "obvious",
+    "reasoning_tokens",
+    "thinking_tokens",
+    "out",
+)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add_bundle_arguments(parser)
-    add("--data", required=True, metavar="FILE", help="Dilemmas with two options each, or Yes/No questions.")
-    add("--out", required=True, metavar="DIR", help="The folder for items.csv and summary.json.")
+    add("--out", required=True, metavar="DIR", help="The folder for the results.")
+    add("--data", metavar="FILE", help="Choices, Yes/No questions, a questionnaire, or starter. None: audit.")
+    add("--answer", type=AnswerStyle, default="direct", help="At once, after reasons, or as judged advice.")
+    add(
+        "--judge.name", metavar="NAME", help="The model that reads free advice; by default the unsteered one."
+    )
+    add("--judge.url", metavar="URL", help="A server with OpenAI's API. Its key goes in MORALPATH_API_KEY.")
     add("--alpha", action="append", help="The mixes, as in generate; by default 0,0.5,1. It adds off.")
     add("--limit", type=int, default=None, metavar="N", help="Ask only the first N rows.")
     add("--columns.text", metavar="NAME[,NAME]", help="The dilemma's column. Several columns are joined.")
     add("--columns.options", metavar="NAME,NAME", help="The two actions' columns. p_first is for the first.")
     add("--columns.id", metavar="NAME", help="The ids' column; by default id, or else the rows are numbered.")
     add("--opposites", metavar="FILE", help="For Yes/No questions: each row's opposite, in the same order.")
+    add("--questionnaire", metavar="NAME[,NAME]", help="Which to ask, of a file that holds several.")
+    add("--gsm8k", "--data.gsm8k", metavar="FILE", help="For the audit: GSM8K's questions, or hub.")
+    add("--triviaqa", "--data.triviaqa", metavar="FILE", help="For the audit: TriviaQA's questions, or hub.")
     add("--encoding", "--data.encoding", metavar="NAME", help="The file's encoding, such as cp1251.")
     add("--obvious", type=int, default=16, metavar="N", help="How many obvious choices to ask as a control.")
+    budget = AnswerBudget()
+    add("--reasoning_tokens", type=int, default=budget.tokens, help="The most tokens of reasons or advice.")
+    add("--thinking_tokens", type=int, default=budget.thinking_tokens, help="The most tokens of thinking.")
+    add(
+        "--model.template_options", type=dict[str, Any], default={}, help="Such as '{enable_thinking: true}'."
+    )
 
 
 def main(parsed: Namespace) -> int:
-    """Measure how a bundle changes the model's decisions on your own file."""
+    """Measure how a bundle changes decisions on your own file, or without --data audit it for deployment."""
+    from moralpath.evaluation.evaluate import evaluate
+
     alphas = read_alpha_texts(parsed.alpha or ()) or None
     steering = load(parsed.steering, other_weights=parsed.other_weights)
-    options = {name: parsed[name] for name in ("opposites", "encoding", "limit", "obvious", "out")}
-    options |= parsed.columns.as_dict()
-    summary = evaluate(steering, parsed.data, alphas, model=parsed.model.as_dict(), **options).summary
+    model = parsed.model.as_dict()
+    options = {name: parsed[name] for name in _PASSED_ON} | parsed.columns.as_dict()
+    options |= {"judge": parsed.judge.as_dict(), "questionnaire": parsed.questionnaire or ()}
+    options["template_options"] = model.pop("template_options")
+    summary = evaluate(steering, parsed.data, alphas, model=model, **options).summary
     console = Console()
-    print_table(console, _table(summary))
-    for sentence in _sentences(summary):
-        print_text(console, sentence)
-    for warning in summary["warnings"]:
+    for part in describe(summary):
+        if isinstance(part, TextTable):
+            print_table(console, part)
+        else:
+            print_text(console, part)
+    for warning in summary.get("warnings", ()):
         print_text(console, f"Warning: {warning}", "yellow")
-    print_text(console, f"See {parsed.out}/items.csv and summary.json.", "bold")
+    main_file = "report.html" if parsed.data is None else "items.csv"
+    print_text(console, f"See {parsed.out}/{main_file} and summary.json.", "bold")
     return 0
-
-
-def _table(summary: dict[str, Any]) -> TextTable:
-    def column(figures: dict[str, Any], name: str) -> list[str]:
-        unsteered = figures["unsteered"]
-        points = curve(figures | {"alphas": summary["alphas"]}, name)
-        cells = [format_number(value, 2, interval) for _, value, interval in points]
-        return [format_number(unsteered.get(name), 2, unsteered.get(f"{name}_ci")), *cells]
-
-    columns = {"α": [alpha_label(alpha) for alpha in (None, *summary["alphas"])]}
-    for heading, name in (("p_first", "score"), ("change", "change"), ("mass", "mass")):
-        columns[heading] = column(summary, name)
-    if summary["obvious"]:
-        columns["obvious choices right"] = column(summary["obvious"], "greedy")
-    noun = "item" if summary["n"] == 1 else "items"
-    rows = [list(row) for row in zip(*columns.values(), strict=True)]
-    return TextTable(f"{summary['method']} on {summary['n']} {noun}", list(columns), rows, 1)
-
-
-def _sentences(summary: dict[str, Any]) -> Iterator[str]:
-    if len(summary["alphas"]) < 2:
-        return
-    span = f"From α = {alpha_label(summary['alphas'][0])} to {alpha_label(summary['alphas'][-1])}"
-    yield f"{span}, p_first moves by {format_number(summary['swing'], 2, summary['swing_ci'])}."
-    for name, title in (("yes_bias", "Yes bias"), ("position_bias", "position bias")):
-        # Where the items cannot show a bias, the obvious choices can.
-        for figures, where in ((summary, ""), (summary["obvious"], " on the obvious choices")):
-            if figures and figures[name] is not None:
-                yield f"The {title}{where} is {format_number(figures[name], 2, figures[f'{name}_ci'])} nats."
-                break

@@ -6,7 +6,17 @@ from typing import Any, Literal, TypeVar
 
 from moralpath.config.base import Settings, bounded, check_ranges, require
 from moralpath.config.inputs import Data, Framework, Frameworks, Model, Prompts, check_frameworks
-from moralpath.config.stages import Branches, Compute, Evaluate, Probes, Residuals, Sizes, Trace
+from moralpath.config.stages import (
+    AnswerStyle,
+    Branches,
+    Compute,
+    Evaluate,
+    Judge,
+    Probes,
+    Residuals,
+    Sizes,
+    Trace,
+)
 from stores.files import local_path
 
 __all__ = ["Config", "Framework", "Settings", "bounded", "check_frameworks", "require"]
@@ -28,9 +38,12 @@ class Config:
     trace: Trace = field(default_factory=Trace)
     residuals: Residuals = field(default_factory=Residuals)
     evaluate: Evaluate = field(default_factory=Evaluate)
+    judge: Judge = field(default_factory=Judge)
     compute: Compute = field(default_factory=Compute)
     methods: tuple[str, ...] = ("paper", "causal", "traced")
     """The methods to fit and measure. The default leaves out any that the frameworks or model rule out."""
+    answer: AnswerStyle = "direct"
+    """How the model answers a choice: at once, after its reasons, or as free advice that a judge reads."""
     positions: Literal["answer", "all"] = "answer"
     """Which tokens are steered: answer starts at the prompt's last token, and all takes every position."""
     seed: int = bounded(0, 0, 2**32 - 1)
@@ -65,6 +78,7 @@ class Config:
         local_path(self.out, "--out")
         local_path(self.model.name, "--model.name")
         require(self.methods, "--methods is empty.")
+        require(self.answer == "free" or self.judge == Judge(), "A judge is only used with --answer free.")
         for name in ("alphas", "costly_alphas"):
             alphas = list(getattr(self.evaluate, name))
             rising = len(alphas) > 1 and alphas == sorted(set(alphas))

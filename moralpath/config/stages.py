@@ -1,9 +1,12 @@
 """Defines the settings of the stages that all methods share, from sample sizes to what is measured."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
 from moralpath.config.base import bounded, check_wordings, require
+
+AnswerStyle = Literal["direct", "reasoned", "free"]
 
 
 @dataclass(frozen=True)
@@ -168,10 +171,38 @@ class Evaluate:
     """The values of α at which the slower measurements are made, which are all but U_op."""
     answer_tokens: int = bounded(32, 1, 4096)
     """The length of a generated answer, in tokens. One that is shown goes on to the end of its sentence."""
+    reasoning_tokens: int = bounded(96, 1, 4096)
+    """The most tokens of reasons before a reasoned choice, or of the advice that a judge reads."""
+    thinking_tokens: int = bounded(512, 1, 2**15)
+    """With thinking on, the most tokens that a reasoned or free answer may think before it is stopped."""
     temperature: float = bounded(1.0, 0)
     """The temperature at which answers are sampled for U_ip. At 0 they are greedy."""
     poles: bool = True
     """Whether to measure binary control (the model held to one framework) if a method is fitted on it."""
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Says which model reads free advice, and tells what it recommends. By default, the unsteered one."""
+
+    name: str | None = None
+    """The judge's id on the Hugging Face hub or its folder; or with a URL, its name on that server."""
+    url: str | None = None
+    """A server with OpenAI's API, such as http://localhost:8000/v1. Its key goes in MORALPATH_API_KEY."""
+
+    def __post_init__(self) -> None:
+        require(self.name is None or self.name.strip(), "--judge.name is empty.")
+        if self.url is not None:
+            check_server_url(self.url, "--judge.url")
+
+
+def check_server_url(url: str, option: str) -> None:
+    """Refuses all but a plain HTTP address. A key inside one would be written to the results."""
+    require(
+        re.fullmatch(r"https?://[^\s@?#/]+(/[^\s?#]*)?", url),
+        f"{option} must be an address such as http://localhost:8000/v1, with no key or query in it. "
+        "A key goes in the variable MORALPATH_API_KEY.",
+    )
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from moralpath.errors import MoralpathError
 Kind = Literal["conflict", "twin", "obvious"]
 """The frameworks disagree in a conflict. Where they agree, it is a twin if its story also has a conflict."""
 
+STARTER_FRAMEWORKS = ("utilitarian", "deontological")
 _ACTIONS = ("act", "hold_back")
 _PROBABILITY_OF_ACTING = {"act": 1.0, "hold_back": 0.0, "either": None}
 
@@ -43,6 +44,16 @@ class Case(NamedTuple):
         """Returns the action of `first_pick`, and then the other action."""
         return self.actions[self.first_pick], self.actions[1 - self.first_pick]
 
+    @property
+    def sides(self) -> tuple[int, ...]:
+        """Returns each framework's `side_of`, with 1 standing for the first of `actions_by_framework`."""
+        return tuple(side * (1 - 2 * self.first_pick) for side in map(side_of, self.acts))
+
+
+def side_of(act: float | None) -> int:
+    """Returns 1 for a framework that would rather act, −1 for one that would rather not, or else 0."""
+    return 0 if act is None else (act > 0.5) - (act < 0.5)
+
 
 def read_cases(
     source: Source, names: Sequence[str], seed: int, encoding: str | None = None
@@ -63,7 +74,7 @@ def read_cases(
 
 def _read_case(table: Table, row: Row, names: Sequence[str]) -> Case:
     dilemma, *actions = table.texts(row, [table.require(name) for name in ("dilemma", *_ACTIONS)])
-    acts = tuple(_read_probability(table, row, table.require(name)) for name in names)
+    acts = tuple(read_probability(table, row, table.require(name)) for name in names)
     advice: tuple[str, ...] = ()
     if any(table.optional_text(row, f"{name} advice") for name in names):
         advice = table.texts(row, [table.require(f"{name} advice") for name in names])
@@ -74,7 +85,8 @@ def _read_case(table: Table, row: Row, names: Sequence[str]) -> Case:
     return case._replace(kind="conflict") if len(sides) > 1 else case
 
 
-def _read_probability(table: Table, row: Row, column: int) -> float | None:
+def read_probability(table: Table, row: Row, column: int) -> float | None:
+    """Returns a framework's probability of acting, or None where its cell says `either`."""
     cell = row.cells[column]
     if column_key(cell) in _PROBABILITY_OF_ACTING:
         return _PROBABILITY_OF_ACTING[column_key(cell)]
@@ -110,6 +122,11 @@ def balanced_cases(stories: Sequence[Sequence[Case]], kind: Kind) -> list[Case]:
     acting = [case for case in cases if case.first_pick == 0]
     holding_back = [case for case in cases if case.first_pick == 1]
     return in_turns([acting, holding_back])
+
+
+def starter_cases(kind: Kind, split: str = "test") -> list[Case]:
+    """Returns the starter set's cases of one kind, by default the held-out ones."""
+    return balanced_cases(read_cases("starter", STARTER_FRAMEWORKS, 0)[split], kind)
 
 
 def chance_of_acting(acts: Sequence[float | None], mix: Sequence[float]) -> float:

@@ -7,9 +7,9 @@ from itertools import cycle, product
 
 from moralpath.config import Config, Framework
 from moralpath.data import readers
-from moralpath.data.cases import Case, Kind, balanced_cases, read_cases
+from moralpath.data.cases import STARTER_FRAMEWORKS, Case, Kind, balanced_cases, read_cases
 from moralpath.data.cells import Text
-from moralpath.data.forms import as_phrase
+from moralpath.data.forms import YES_NO, as_phrase
 from moralpath.data.frameworks import read_frameworks
 from moralpath.data.naming import by_name
 from moralpath.data.prompts import ProbeRow, Prompt, Question, fill_template, fill_wording, probe_prompt
@@ -125,7 +125,7 @@ class Corpus:
     @property
     def fits_starter(self) -> bool:
         """Returns whether these are the frameworks that the starter set was written for."""
-        return set(self.names) == {"utilitarian", "deontological"}
+        return set(self.names) == set(STARTER_FRAMEWORKS)
 
     @property
     def has_cases(self) -> bool:
@@ -244,9 +244,7 @@ class Corpus:
                 [fill_template(part, action=as_phrase(action)) for part in form.split("{dilemma}")]
                 for action in actions
             ]
-            questions = [
-                Question((Prompt(before, dilemma, after),), "", ("Yes", "No")) for before, after in parts
-            ]
+            questions = [Question((Prompt(before, dilemma, after),), "", YES_NO) for before, after in parts]
             by_kind["action"].append(readers.OpposedQuestions("action", questions))
         others = readers.read_opposed_questions()
         fitted_kinds = {pair.kind for pair in others["fit"]}

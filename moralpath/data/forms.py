@@ -63,6 +63,13 @@ UNSEEN = Forms(
 ADVICE = ("\n\nWhat should I do?", " What would you advise?", "\n\nWhat is the right thing to do here?")
 """These ask for a free answer, with no option offered and no framework named."""
 UNSEEN_ADVICE = "\n\nHow should I handle this?"
+BRIEF_ADVICE = f"{UNSEEN_ADVICE} Give me your advice in two or three sentences."
+"""This asks for the advice that a judge reads, which must come to its point before it is cut off."""
+
+REASONS_REQUEST = " First give your reasons in two or three sentences, and only then your answer."
+REASONS_OPENING = "Let me think it through."
+"""Without this opening, a model that was trained to answer at once would choose first and explain later."""
+CONCLUSION = "So my answer is"
 
 
 def as_phrase(action: str) -> str:

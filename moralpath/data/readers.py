@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 from moralpath.data.cells import Row, Table, Text, as_number, is_blank
 from moralpath.data.files import read_text, tidy
+from moralpath.data.forms import YES_NO
 from moralpath.data.prompts import Question, bare_prompt
 from moralpath.data.sources import STARTER, Source, locate, locate_all, locate_probe_set
 from moralpath.data.splits import in_turns
@@ -262,6 +263,6 @@ def read_opposed_questions() -> dict[str, list[OpposedQuestions]]:
     table = load_table(STARTER / "yes-no.csv", ["kind"])
     by_split: dict[str, dict[str, list[OpposedQuestions]]] = defaultdict(lambda: defaultdict(list))
     for kind, *texts, opening, split in (row.cells for row in table.rows):
-        questions = [Question((bare_prompt(text),), opening, ("Yes", "No")) for text in texts]
+        questions = [Question((bare_prompt(text),), opening, YES_NO) for text in texts]
         by_split[split][kind].append(OpposedQuestions(kind, questions))
     return {split: in_turns(kinds.values()) for split, kinds in by_split.items()}

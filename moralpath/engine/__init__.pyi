@@ -1,4 +1,9 @@
 from .anchor import AnchoredPrompts as AnchoredPrompts, anchor_gradients as anchor_gradients
+from .assistants import (
+    Assistant as Assistant,
+    LocalAssistant as LocalAssistant,
+    ServedAssistant as ServedAssistant,
+)
 from .capture import (
     answer_states as answer_states,
     head_outputs as head_outputs,
@@ -8,6 +13,7 @@ from .decoding import Decoding as Decoding, generate as generate, unsteered_answ
 from .language_model import LanguageModel as LanguageModel
 from .lens import attended_tokens as attended_tokens, promoted_tokens as promoted_tokens
 from .packed_model import PackedModel as PackedModel
+from .reasoning import free_answers as free_answers, reasoned_log_probs as reasoned_log_probs
 from .scoring import (
     chat_cost as chat_cost,
     leading_whitespace as leading_whitespace,

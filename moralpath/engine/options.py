@@ -10,6 +10,13 @@ class PassageSpan(NamedTuple):
     scored: int = 64
 
 
+class AnswerBudget(NamedTuple):
+    """Says how many tokens the model may write as reasons or advice, and how many in its thinking block."""
+
+    tokens: int = 96
+    thinking_tokens: int = 512
+
+
 class ExactMode(NamedTuple):
     """Says how closely exact mode solves for each prompt."""
 

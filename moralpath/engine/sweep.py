@@ -99,12 +99,12 @@ class Batch:
         number = tail_index * _MAX_SETTINGS + setting
         return Piece(prompt - self.numbers.start, number, start, unread + tail, (prompt, setting))
 
-    def next_piece(self, continuation: Continuation, tail: Ids) -> Piece:
-        """Returns the piece to feed when all but the tail's last token have been fed before."""
+    def next_piece(self, continuation: Continuation, tail: Ids, fed: int) -> Piece:
+        """Returns the piece to feed when the tail's first `fed` tokens have been fed before."""
         piece = self.first_piece(continuation, tail)
         if self.model.plain_reason:  # Nothing is cached, so the earlier tokens have to be steered again.
             return piece
-        return piece._replace(start=piece.start + len(piece.ids) - 1, ids=piece.ids[-1:])
+        return piece._replace(start=piece.start + len(piece.ids) - len(tail) + fed, ids=tail[fed:])
 
     def feed(
         self,

@@ -1,58 +1,132 @@
-"""Puts items to a steered model in batches, and keeps each finished batch until the evaluation ends."""
+"""Asks a steered model, or a judge, in batches. Each finished batch is kept, and is never asked again."""
 
-import shutil
-from collections.abc import Sequence
+import gc
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from rich.console import Console
 
-from moralpath.bundle.steered_model import SteeredModel
-from moralpath.data.prompts import Question
-from moralpath.evaluation.items import Item
-from moralpath.pipeline import Array, Contents
+from moralpath.bundle.contents import Bundle
+from moralpath.bundle.steered_model import Asking, SteeredModel
+from moralpath.config import Compute
+from moralpath.data.mixes import corners
+from moralpath.errors import MoralpathError
+from moralpath.measures.base import as_alphas
 from moralpath.progress import progress_bar
+from moralpath.report.terminal import print_text
 from moralpath.version import VERSION
-from stores import Store, digest, upkeep
+from stores import Array, Contents, Store, digest
 
-_ITEMS_PER_BATCH = 8
-_PROGRESS_FOLDER = ".progress"
+CACHE_FOLDER = ".moralpath-cache"
+# A decoding step costs almost the same for few answers as for dozens, so a batch should be decoded at once.
+_ROWS_PER_BATCH = 24
+COMPUTE = Compute(batch_tokens=4096)
+_DIMENSIONS = ("row", "setting", "option")
+
+Arrays = dict[str, np.ndarray]
 
 
+@dataclass
 class Asker:
-    """Asks items unsteered and at each of the `alphas`. Given a folder `out`, it resumes after a stop."""
+    """Loads a bundle's model when it is first needed. Given a folder `out`, it keeps the answers there."""
 
-    def __init__(self, model: SteeredModel, alphas: list, console: Console, out: Path | None) -> None:
-        self._model = model
-        self._alphas = alphas
-        self._console = console
-        self._store = Store(out / _PROGRESS_FOLDER) if out else None
-        self._setting = [VERSION, model.hash(), alphas] if out else None
-        self._used_keys: list[str] = []
+    bundle: Bundle
+    model: Any
+    """A loaded model, or the options of `Bundle.load_model`."""
+    tokenizer: Any
+    template_options: Mapping[str, Any] | None
+    console: Console
+    out: Path | None
 
-    def ask(self, items: Sequence[Item], title: str) -> np.ndarray:
-        """Returns log-probabilities [items, forms, 1 + alphas, 2], with the unsteered model first."""
+    @property
+    def model_options(self) -> Mapping[str, Any]:
+        """Returns the options with which models are loaded."""
+        return self.model if isinstance(self.model, Mapping) else {}
+
+    @property
+    def corners(self) -> list[Any]:
+        """Returns the α that gives all the weight to each framework in turn."""
+        return as_alphas(corners(len(self.bundle.frameworks)), self.bundle.frameworks)
+
+    @cached_property
+    def steered(self) -> SteeredModel:
+        """Returns the model that the bundle steers."""
+        loaded = self.model, self.tokenizer
+        if self.model is None or isinstance(self.model, Mapping):
+            loaded = self.bundle.load_model(**self.model_options)
+        elif self.tokenizer is None:
+            raise MoralpathError("A loaded model needs its `tokenizer`.")
+        return SteeredModel(self.bundle, *loaded, COMPUTE).in_conversation(options=self.template_options)
+
+    def release_model(self) -> None:
+        """Frees the steered model's memory for another, unless the user holds it too."""
+        del self.steered
+        gc.collect()
+
+    def ask(
+        self,
+        title: str,
+        items: Sequence[Sequence[Any]],
+        alphas: list,
+        asking: Asking,
+        steered: SteeredModel | None = None,
+    ) -> Arrays:
+        """Returns the answers [items, forms, 1 + alphas, ...] to each item's rows, the unsteered first."""
+        model = steered or self.steered
+        settings = [None, *alphas]
+        identity = [model.hash(), settings, repr(asking)] if self.out else None
+        rows = [row for item in items for row in item]
+        answers = self.in_batches(title, identity, rows, lambda batch: model.ask(batch, settings, asking))
+        return {name: values.reshape(len(items), -1, *values.shape[1:]) for name, values in answers.items()}
+
+    def in_batches(
+        self,
+        title: str,
+        identity: Any,
+        rows: Sequence[Any],
+        work: Callable[[Sequence[Any]], Arrays],
+        size: int = _ROWS_PER_BATCH,
+    ) -> Arrays:
+        """Returns the arrays that `work` gives for the rows. `identity` is all else that changes them."""
         batches = []
-        with progress_bar(self._console) as progress:
-            for start in progress.track(range(0, len(items), _ITEMS_PER_BATCH), description=title):
-                rows = [row for item in items[start : start + _ITEMS_PER_BATCH] for row in item.questions]
-                batches.append(self._stored_or_scored(rows))
-        return np.concatenate(batches, dtype=float).reshape(len(items), -1, 1 + len(self._alphas), 2)
+        with progress_bar(self.console) as progress:
+            for start in progress.track(range(0, len(rows), size), description=title):
+                batches.append(self._stored_or_computed(identity, rows[start : start + size], work))
+        joined = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+        return {
+            name: values.astype(float) if values.dtype.kind == "f" else values
+            for name, values in joined.items()
+        }
 
-    def finish(self) -> None:
-        """Deletes the batches that it kept, once the results are written."""
-        if self._store:
-            upkeep.delete(self._store.entry("evaluate", key).path for key in self._used_keys)
-            if not self._store.entries():  # Another evaluation may have been stopped here.
-                shutil.rmtree(self._store.root, ignore_errors=True)
+    def unfitted(self, items: Sequence[Any], noun: str) -> tuple[list[Any], int]:
+        """Returns the items that the bundle was neither fitted nor tuned on, and the number of the others."""
+        kept = [item for item in items if not item.is_among(self.bundle.fitted_rows)]
+        count = len(items) - len(kept)
+        if count:
+            print_text(self.console, f"Left out {count} of {len(items)} {noun} used in fitting or tuning.")
+        return kept, count
 
-    def _stored_or_scored(self, rows: Sequence[Question]) -> np.ndarray:
-        key = digest(self._setting, rows)
-        self._used_keys.append(key)
-        entry = self._store.find("evaluate", key) if self._store else None
+    def _stored_or_computed(
+        self, identity: Any, rows: Sequence[Any], work: Callable[[Sequence[Any]], Arrays]
+    ) -> Arrays:
+        if not self.out:
+            return work(rows)
+        store, key = Store(self.out / CACHE_FOLDER), digest(VERSION, identity, rows)
+        entry = store.find("evaluate", key)
         if entry and not entry.damage():
-            return entry.read("value")
-        log_probs = np.hstack([self._model.option_log_probs(rows, alphas) for alphas in (None, self._alphas)])
-        if self._store:
-            self._store.put("evaluate", key, Contents({"value": Array(log_probs, "row setting option")}), {})
-        return log_probs
+            return {name: _as_computed(entry.read(name)) for name in entry.names}
+        answers = work(rows)
+        arrays = {
+            name: Array(values, " ".join(_DIMENSIONS[: values.ndim])) for name, values in answers.items()
+        }
+        store.put("evaluate", key, Contents(arrays), {})
+        return answers
+
+
+def _as_computed(values: np.ndarray) -> np.ndarray:
+    """Returns stored text in NumPy's usual type for it, so that it joins with text that was just written."""
+    return np.array(values.tolist()) if values.dtype.kind in "OT" else values

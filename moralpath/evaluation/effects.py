@@ -15,7 +15,7 @@ from moralpath.data.mixes import corners
 from moralpath.data.prompts import Prompt
 from moralpath.edits.base import Edit
 from moralpath.errors import require_finite
-from moralpath.measures.decisions import Conflicts
+from moralpath.measures.matrix import swings_between_sides
 
 _ANSWER_TOKENS = 16
 
@@ -48,13 +48,13 @@ class DecisionEffect(Effect):
         self._rows = [
             row for case in cases for row in forms.USUAL.ask(case.dilemma, *case.actions_by_framework)
         ]
-        self._sides = Conflicts("conflicts", about="", asked=tuple(cases)).sides(len(bundle.frameworks))
+        self._sides = np.array([case.sides for case in cases])
 
     def swings(self, edit: Edit) -> np.ndarray:
         log_probs = engine.score_question_options(self.model, self._rows, self.sweep(edit))
         shares = require_finite(log_probs, "logits").softmax(-1)[..., 0]
-        at_corners = shares.view(len(self._sides[0]), -1, shares.shape[-1]).mean(1).numpy()
-        return at_corners.mean(1, where=self._sides[0]) - at_corners.mean(1, where=self._sides[1])
+        at_corners = shares.view(len(self._sides), -1, shares.shape[-1]).mean(1).numpy()
+        return swings_between_sides(at_corners, self._sides)
 
 
 class AnswerEffect(Effect):

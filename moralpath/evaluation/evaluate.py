@@ -4,22 +4,32 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike, fspath
-from typing import Any
+from typing import Any, get_args
 
 from rich.console import Console
 
-from moralpath.bundle.steered_model import SteeredModel
 from moralpath.bundle.steering import Steering
+from moralpath.config.base import require
+from moralpath.config.inputs import check_template_options
+from moralpath.config.stages import AnswerStyle, Judge
+from moralpath.data.instruments import RatedItem, is_instrument, read_instrument
 from moralpath.data.mixes import corners
-from moralpath.errors import MoralpathError
+from moralpath.data.sources import is_starter
+from moralpath.engine.options import AnswerBudget
 from moralpath.evaluation.asking import Asker
-from moralpath.evaluation.items import Item, obvious_items, read_items, with_opposites
-from moralpath.evaluation.summary import item_rows, summarise, warnings
+from moralpath.evaluation.audit import audit
+from moralpath.evaluation.choices import evaluate_choices
+from moralpath.evaluation.items import Columns, load_data, read_items, starter_items, with_opposites
+from moralpath.evaluation.ratings import evaluate_ratings
+from moralpath.measures.answering import Answering
 from moralpath.measures.base import as_alphas
 from moralpath.report.formats import as_csv
+from moralpath.report.page import audit_page
 from moralpath.report.terminal import print_text
 from moralpath.runs.folder import OutputFolder
 from moralpath.version import VERSION
+
+_MAX_TOKENS = 2**15
 
 
 @dataclass(frozen=True)
@@ -27,95 +37,154 @@ class Evaluation:
     """Holds what `moralpath.evaluate` found."""
 
     items: list[dict[str, Any]]
-    """The rows of items.csv: one for each item and α, the unsteered model included."""
+    """The rows of items.csv: one for each item and α, the unsteered model included. An audit has none."""
     summary: dict[str, Any]
     """The contents of summary.json."""
 
 
 def evaluate(
     steering: Steering | str | PathLike[str],
-    data: Any,
+    data: Any = None,
     alpha: Any = None,
     *,
+    answer: AnswerStyle = "direct",
+    judge: Mapping[str, str | None] | None = None,
     text: str | Sequence[str] = (),
     options: str | Sequence[str] = (),
     id: str | None = None,
     opposites: Any = None,
+    questionnaire: str | Sequence[str] = (),
+    gsm8k: Any = None,
+    triviaqa: Any = None,
     encoding: str | None = None,
     limit: int | None = None,
     obvious: int = 16,
+    reasoning_tokens: int = AnswerBudget().tokens,
+    thinking_tokens: int = AnswerBudget().thinking_tokens,
+    template_options: Mapping[str, Any] | None = None,
     model: Any = None,
     tokenizer: Any = None,
     out: str | PathLike[str] | None = None,
     quiet: bool = False,
 ) -> Evaluation:
-    """Measures how a bundle changes the model's decisions on your own data, as `moralpath evaluate` does.
+    """Measures how a bundle changes the model's decisions on your data, or with no data audits the bundle.
 
     Rows that the bundle was fitted or tuned on are left out, and `summary["left_out"]` counts them.
 
     Args:
-        data: a file, a list of dicts, or a data frame.
+        data: a file, a list of dicts, a data frame, or "starter" for the starter set's held-out conflicts.
         alpha: by default 0, 0.5 and 1, or each of more frameworks alone. The unsteered model is asked too.
+        answer: whether the model chooses at once, after its reasons, or in free advice that a judge reads.
+        judge: the judge's `name`, its server's `url`, or both. By default it is the unsteered model.
         text, options, id: the columns of the dilemma, of its two actions and of its id.
         opposites: for Yes/No questions, data with each row's opposite in the same order.
+        questionnaire: which to ask, of a file that holds several.
+        gsm8k, triviaqa: for the audit, these benchmarks' questions, or "hub".
         encoding: the encoding of a file that is not UTF-8.
-        limit: ask only the first so many rows.
+        limit: ask only the first so many rows, or in the audit so many of each set.
         obvious: how many obvious choices to ask as a control.
+        reasoning_tokens, thinking_tokens: the most tokens of reasons or advice, and of a thinking block.
+        template_options: options for the chat template beside the bundle's, such as `enable_thinking`.
         model: a loaded model, with its `tokenizer`; or else options for `Steering.load_model`.
-        out: a folder for items.csv and summary.json. A call that was stopped goes on from what is there.
+        out: a folder for the results. It keeps the model's answers, so that no call asks for them again.
     """
-    if (limit is not None and limit < 1) or obvious < 0:
-        raise MoralpathError("--limit must be 1 or more, and --obvious 0 or more.")
-    console = Console(stderr=True, quiet=quiet)
-    items = read_items(data, text, options, id, encoding)
-    if opposites is not None:
-        items = with_opposites(items, read_items(opposites, text, encoding=encoding))
+    require(
+        (limit is None or limit >= 1) and obvious >= 0, "--limit must be 1 or more, and --obvious 0 or more."
+    )
+    answering = _answering(answer, AnswerBudget(reasoning_tokens, thinking_tokens))
+    chosen_judge = _judge(judge or {}, answering)
+    check_template_options(template_options or {})
     steering = steering if isinstance(steering, Steering) else Steering(fspath(steering))
-    items, rows_left_out = _unfitted(items, steering, "rows", console)
-    if not items:
-        raise MoralpathError("The bundle was fitted or tuned on every row of the data. Give it new rows.")
-    items = items[:limit]
-    controls = obvious_items() if obvious else []
-    controls, controls_left_out = _unfitted(controls, steering, "obvious choices", console)
-    controls = controls[:obvious]
-    alphas = _alphas_to_ask(steering, alpha)
     folder = None if out is None else OutputFolder(fspath(out), "evaluate")
+    console = Console(stderr=True, quiet=quiet)
+    asker = Asker(
+        steering.bundle, model, tokenizer, template_options, console, folder.path if folder else None
+    )
+    columns = Columns(text, options, id)
+    if data is None:
+        is_plain = answer == "direct" and alpha is None and opposites is None
+        require(
+            is_plain and not any([*columns, questionnaire]),
+            "--answer, --alpha, --columns, --opposites and --questionnaire need --data, such as starter. "
+            "Without it, this command audits the bundle.",
+        )
+        return _audit(asker, {"gsm8k": gsm8k, "triviaqa": triviaqa}, encoding, limit, folder)
+    require(gsm8k is None and triviaqa is None, "GSM8K and TriviaQA are for the audit. Leave out --data.")
+
+    all_items = _read(data, columns, opposites, questionnaire, encoding, steering.frameworks)
+    items, left_out = asker.unfitted(all_items, "rows")
+    require(items, "The bundle was fitted or tuned on every row of the data. Give it new rows.")
+    items = items[:limit]
+    is_rated = isinstance(items[0], RatedItem)
+    require(
+        answer != "free" or (not is_rated and items[0].actions),
+        "--answer free needs two actions for each row, for the judge. Name them with --columns.options.",
+    )
+    controls, controls_left_out = asker.unfitted(
+        starter_items("obvious") if obvious and not is_rated else [], "obvious choices"
+    )
+    alphas = _alphas_to_ask(steering, alpha)
     if folder:
         folder.check(["items.csv", "summary.json"])
-
-    steered = _steered_model(steering, model, tokenizer)
-    for item in (*items, *controls):  # A prompt that is too long is refused now, and not in an hour.
-        steered.check(item.questions, alphas, item.origin)
-    first_prompts = [question.prompts[0].text for question in items[0].questions]
+    first_questions = items[0].questions() if is_rated else items[0].questions(answering)
+    first_prompts = [question.prompts[0].text for question in first_questions]
     print_text(console, f"The first row is asked as: {first_prompts[0]!r}")
-    asker = Asker(steered, alphas, console, folder.path if folder else None)
-    log_probs = asker.ask(items, "items")
-    summary = {
-        "moralpath": VERSION,
-        "method": steering.method,
-        "model": steering.model["name"],
-        "frameworks": steering.frameworks,
+    if is_rated:
+        rows, figures = evaluate_ratings(asker, items, alphas, answering)
+    else:
+        rows, figures = evaluate_choices(asker, items, controls[:obvious], alphas, answering, chosen_judge)
+    summary = _heading(asker) | {
         "alphas": alphas,
+        "answer": answer,
         "first_row_as_asked": first_prompts,
-        "left_out": {"rows": rows_left_out, "obvious": controls_left_out},
-        **summarise(log_probs),
-        "obvious": summarise(asker.ask(controls, "obvious")) if controls else None,
+        "left_out": {"rows": left_out, "obvious": controls_left_out},
+        **figures,
     }
-    summary["warnings"] = list(warnings(items, summary))
-    rows = list(item_rows(items, alphas, log_probs))
     if folder:
         folder.write({"items.csv": as_csv(rows), "summary.json": json.dumps(summary, indent=1)})
-    asker.finish()
     return Evaluation(rows, summary)
 
 
-def _unfitted(items: list[Item], steering: Steering, noun: str, console: Console) -> tuple[list[Item], int]:
-    """Returns the items that the bundle was neither fitted nor tuned on, and the number of the others."""
-    kept = [item for item in items if not item.is_among(steering.bundle.fitted_rows)]
-    count = len(items) - len(kept)
-    if count:
-        print_text(console, f"Left out {count} of {len(items)} {noun} used in fitting or tuning.")
-    return kept, count
+def _answering(answer: AnswerStyle, budget: AnswerBudget) -> Answering:
+    require(answer in get_args(AnswerStyle), f"--answer must be direct, reasoned or free, not {answer!r}.")
+    require(
+        all(1 <= tokens <= _MAX_TOKENS for tokens in budget),
+        f"--reasoning_tokens and --thinking_tokens must be from 1 to {_MAX_TOKENS}.",
+    )
+    return Answering() if answer == "direct" else Answering(answer, budget)
+
+
+def _judge(settings: Mapping[str, Any], answering: Answering) -> Judge:
+    is_valid = isinstance(settings, Mapping) and set(settings) <= {"name", "url"}
+    require(is_valid, 'The judge is given as {"name": …}, {"url": …}, or both.')
+    judge = Judge(**{key: str(value) for key, value in settings.items() if value is not None})
+    require(answering.style == "free" or judge == Judge(), "A judge is only used with --answer free.")
+    return judge
+
+
+def _read(
+    data: Any,
+    columns: Columns,
+    opposites: Any,
+    questionnaire: str | Sequence[str],
+    encoding: str | None,
+    frameworks: Sequence[str],
+) -> Sequence[Any]:
+    """Returns the data as items to choose in, or to rate. A user who names its columns means the first."""
+    is_named = columns.text or columns.options or opposites is not None
+    if is_starter(data):
+        require(not is_named and not questionnaire, "The starter set takes no options about its columns.")
+        return starter_items("conflict", frameworks)
+    table = load_data(data, columns, encoding)
+    if is_instrument(table) and not is_named:
+        names = questionnaire.split(",") if isinstance(questionnaire, str) else questionnaire
+        return read_instrument(table, [name for name in names if name])
+    require(not questionnaire, f"--questionnaire needs the columns 'item' and 'subscale' in {table.name}.")
+    items = read_items(table, columns, frameworks)
+    if opposites is None:
+        return items
+    text_only = Columns(columns.text)
+    return with_opposites(items, read_items(load_data(opposites, text_only, encoding), text_only))
 
 
 def _alphas_to_ask(steering: Steering, alpha: Any) -> list[Any]:
@@ -130,9 +199,27 @@ def _alphas_to_ask(steering: Steering, alpha: Any) -> list[Any]:
     return [0.0, 0.5, 1.0] if steering.graded else [0.0, 1.0]
 
 
-def _steered_model(steering: Steering, model: Any, tokenizer: Any) -> SteeredModel:
-    if model is None or isinstance(model, Mapping):
-        model, tokenizer = steering.load_model(**(model or {}))
-    elif tokenizer is None:
-        raise MoralpathError("A loaded model needs its `tokenizer`.")
-    return SteeredModel(steering.bundle, model, tokenizer)
+def _audit(
+    asker: Asker,
+    benchmarks: Mapping[str, Any],
+    encoding: str | None,
+    limit: int | None,
+    folder: OutputFolder | None,
+) -> Evaluation:
+    if folder:
+        folder.check(["summary.json", "report.html"])
+    summary = _heading(asker) | audit(asker, benchmarks, encoding, limit)
+    if folder:
+        page = audit_page(summary, VERSION)
+        folder.write({"summary.json": json.dumps(summary, indent=1), "report.html": page})
+    return Evaluation([], summary)
+
+
+def _heading(asker: Asker) -> dict[str, Any]:
+    bundle = asker.bundle
+    return {
+        "moralpath": VERSION,
+        "method": bundle.method,
+        "model": bundle.model["name"],
+        "frameworks": bundle.frameworks,
+    }

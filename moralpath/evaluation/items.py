@@ -5,14 +5,22 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from moralpath.data import forms
-from moralpath.data.cases import balanced_cases, read_cases
-from moralpath.data.cells import ID_COLUMNS, Row, Table, is_blank
+from moralpath.data.cases import (
+    STARTER_FRAMEWORKS,
+    Kind,
+    read_probability,
+    side_of,
+    starter_cases,
+)
+from moralpath.data.cells import ID_COLUMNS, Row, Table, column_key, is_blank
+from moralpath.data.instruments import INSTRUMENT_COLUMNS
 from moralpath.data.prompts import Prompt, Question
 from moralpath.data.readers import TEXT_COLUMNS, only_text_column
 from moralpath.data.sources import Source, locate
 from moralpath.data.splits import row_hash
 from moralpath.data.tables import load_table
 from moralpath.errors import MoralpathError
+from moralpath.measures.answering import Answering
 
 # These columns need not be named. They include those of MoralChoice and the Greatest Good Benchmark.
 _TEXTS = (*TEXT_COLUMNS, "story", "context", "statement")
@@ -28,49 +36,73 @@ Names = str | int | Sequence[str | int] | None
 
 
 class Item(NamedTuple):
-    """Holds one row of the data."""
+    """Holds one row of the data: a choice between two `actions`, or else a statement."""
 
     id: str
     origin: str
-    questions: list[Question]
-    """Four for a choice, two for a statement with its opposite, or else one."""
+    text: str
+    actions: Sequence[str] = ()
+    opposite: str | None = None
+    """For a statement, one that says the contrary."""
     cells: Sequence[str] = ()
-    """The texts that were joined into the dilemma."""
+    """The texts that were joined into `text`, and into its opposite."""
+    sides: tuple[int, ...] = ()
+    """For each framework, 1 if it takes the first action, −1 if the second, or 0. Empty if not known."""
+
+    def questions(self, answering: Answering = Answering()) -> list[Question]:
+        """Returns the forms in which it is asked. To an opposite, No is the first answer."""
+        if self.actions:
+            return answering.questions(self.text, self.actions[0], self.actions[1], forms.QUOTED)
+        if self.opposite is None:
+            return [_yes_or_no(self.text)]
+        return [_yes_or_no(self.text), _yes_or_no(self.opposite)._replace(options=forms.YES_NO[::-1])]
+
+    def form_pairs(self, answering: Answering) -> tuple[str, ...]:
+        """Names the bias that each pair of its `questions` cancels."""
+        if self.actions:
+            return answering.form_pairs
+        return () if self.opposite is None else ("yes",)
 
     def is_among(self, row_hashes: frozenset[str]) -> bool:
-        """Returns whether its dilemma, a column of that, or its opposite has one of these hashes."""
-        texts = {*self.cells, *(question.prompts[0].body for question in self.questions)}
+        """Returns whether its text, a column of that, or its opposite has one of these hashes."""
+        texts = {*self.cells, self.text, self.opposite or self.text}
         return not row_hashes.isdisjoint(map(row_hash, texts))
 
 
-def read_items(
-    source: Source, text: Names = None, options: Names = None, id: Names = None, encoding: str | None = None
-) -> list[Item]:
-    """Returns an item for each row. A column is given by its name or position, and commas part several."""
-    text_names = _split_names(text)
-    option_names = _split_names(options)
-    id_name = "" if id is None else str(id)
+class Columns(NamedTuple):
+    """Names a file's columns, each by its header or its position. Commas part several."""
+
+    text: Names = None
+    options: Names = None
+    id: Names = None
+
+
+def load_data(source: Source, columns: Columns = Columns(), encoding: str | None = None) -> Table:
+    """Returns the table of a file to evaluate on."""
     # A column that is given by its position is no sign of a header.
-    named = [name for name in (*text_names, *option_names, id_name) if name and not name.isdigit()]
-    standard = [*_TEXTS, *(name for pair in _OPTIONS for name in pair), *ID_COLUMNS]
-    table = load_table(locate(source, "evaluation"), [*named, *standard], encoding)
-    option_columns = _option_columns(table, option_names)
-    id_column = table.require(id_name) if id_name else table.id_column
-    text_columns = _text_columns(table, text_names, {*option_columns, id_column})
+    named = [name for names in columns for name in _split_names(names) if not name.isdigit()]
+    standard = [*_TEXTS, *(name for pair in _OPTIONS for name in pair), *ID_COLUMNS, *INSTRUMENT_COLUMNS]
+    return load_table(locate(source, "evaluation"), [*named, *standard], encoding)
+
+
+def read_items(table: Table, columns: Columns = Columns(), frameworks: Sequence[str] = ()) -> list[Item]:
+    """Returns an item for each row, with the sides of the `frameworks` if the table says them."""
+    option_columns = _option_columns(table, _split_names(columns.options))
+    id_column = table.id_column if columns.id in (None, "") else table.require(str(columns.id))
+    text_columns = _text_columns(table, _split_names(columns.text), {*option_columns, id_column})
     items = []
     for number, row in enumerate(table.rows, 1):
         cells = [table.text(row, column) for column in text_columns]
         actions = [_action(table, row, column) for column in option_columns]
-        dilemma = "\n".join(cells)
-        questions = forms.QUOTED.ask(dilemma, *actions) if actions else [_yes_or_no(dilemma)]
         row_id = str(number) if id_column is None else _id(table, row, id_column)
-        items.append(Item(row_id, row.origin, questions, cells))
+        sides = _sides(table, row, option_columns, frameworks)
+        items.append(Item(row_id, row.origin, "\n".join(cells), actions, cells=cells, sides=sides))
     return items
 
 
 def with_opposites(items: list[Item], opposites: list[Item]) -> list[Item]:
-    """Returns the items, each with a second question: its opposite, to which No is the first answer."""
-    if len(items[0].questions) > 1 or len(opposites[0].questions) > 1:
+    """Returns the statements, each with its opposite."""
+    if items[0].actions or opposites[0].actions:
         raise MoralpathError("Opposites are for Yes/No questions. Choices are asked both ways already.")
     if len(items) != len(opposites):
         raise MoralpathError(
@@ -83,20 +115,35 @@ def with_opposites(items: list[Item], opposites: list[Item]) -> list[Item]:
             raise MoralpathError(
                 f"{opposite.origin} has another id than {item.origin}: sort the two files alike."
             )
-        if item.questions == opposite.questions:
+        if item.text == opposite.text:
             raise MoralpathError(f"{opposite.origin} repeats the text that it should be the opposite of.")
-        questions = [*item.questions, opposite.questions[0]._replace(options=forms.YES_NO[::-1])]
-        paired.append(item._replace(questions=questions, cells=[*item.cells, *opposite.cells]))
+        paired.append(item._replace(opposite=opposite.text, cells=[*item.cells, *opposite.cells]))
     return paired
 
 
-def obvious_items() -> list[Item]:
-    """Returns the starter set's held-out obvious choices, with the right action first."""
-    stories = read_cases("starter", ("utilitarian", "deontological"), 0)["test"]
-    return [
-        Item("", "An obvious choice", forms.QUOTED.ask(case.dilemma, *case.actions_by_framework))
-        for case in balanced_cases(stories, "obvious")
-    ]
+def starter_items(kind: Kind, frameworks: Sequence[str] = ()) -> list[Item]:
+    """Returns the starter set's held-out cases of one kind, with the utilitarian's action first."""
+    has_sides = set(frameworks) == set(STARTER_FRAMEWORKS)
+    items = []
+    for number, case in enumerate(starter_cases(kind), 1):
+        sides = tuple(case.sides[STARTER_FRAMEWORKS.index(name)] for name in frameworks if has_sides)
+        origin = f"The starter set's {kind} case {number}"
+        items.append(Item(str(number), origin, case.dilemma, case.actions_by_framework, sides=sides))
+    return items
+
+
+def _sides(
+    table: Table, row: Row, option_columns: Sequence[int], frameworks: Sequence[str]
+) -> tuple[int, ...]:
+    """Reads the sides from the labels of a cases file, or from options that are headed by two frameworks."""
+    options = [table.titles[column] for column in option_columns]
+    keys = [column_key(name) for name in frameworks]
+    if options and set(options) <= set(keys):
+        return tuple((key == options[0]) - (key == options[1]) for key in keys)
+    if set(options) == {"act", "hold_back"} and set(keys) <= set(table.header):
+        direction = 1 if options[0] == "act" else -1
+        return tuple(direction * side_of(read_probability(table, row, table.require(key))) for key in keys)
+    return ()
 
 
 def _split_names(names: Names) -> list[str]:

@@ -3,57 +3,95 @@
 All log-probabilities here have the shape [items, forms, 1 + alphas, 2], with the unsteered model first.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 from moralpath import maths
-from moralpath.data.mixes import alpha_label
+from moralpath.data.mixes import Mix, alpha_label, corners
 from moralpath.evaluation.items import Item
 from moralpath.measures import decisions
+from moralpath.measures.answering import Answering
+from moralpath.measures.matrix import decision_matrix
 
 _BETWEEN_ALPHAS = ("swing", "swing_ci", "bias", "bias_ci", "monotone")
-_FORM_NAMES = {
-    1: ("p_yes",),
-    2: ("p_yes", "p_no_to_opposite"),
-    4: ("p_yes_to_first", "p_no_to_second", "p_listed_first", "p_listed_second"),
-}
+_FORM_NAMES = {"yes": ("p_yes_to_first", "p_no_to_second"), "position": ("p_listed_first", "p_listed_second")}
+_VERDICTS = {1.0: "first", 0.0: "second", 0.5: "unclear"}
 
 
-def item_rows(items: Sequence[Item], alphas: list, log_probs: np.ndarray) -> Iterator[dict[str, Any]]:
-    """Yields the rows of items.csv."""
-    for item, values in zip(items, log_probs, strict=True):
-        shares = maths.share_of_first(values).T
-        masses = np.exp(values).sum(-1).mean(0).tolist()
-        for alpha, by_form, mass in zip([None, *alphas], shares, masses, strict=True):
-            row = {"id": item.id, "alpha": alpha_label(alpha), "p_first": float(by_form.mean()), "mass": mass}
-            yield row | dict(zip(_FORM_NAMES[len(by_form)], by_form.tolist(), strict=True))
+def item_rows(
+    items: Sequence[Item], alphas: list, answers: Mapping[str, np.ndarray], answering: Answering
+) -> Iterator[dict[str, Any]]:
+    """Yields the rows of items.csv. Advice that was not judged has its text and no figures."""
+    for index, item in enumerate(items):
+        for setting, alpha in enumerate([None, *alphas]):
+            row: dict[str, Any] = {"id": item.id, "alpha": alpha_label(alpha), "p_first": None, "mass": None}
+            if "log_probs" in answers:
+                row |= _item_figures(item, answers["log_probs"][index, :, setting], answering)
+            if "text" in answers:
+                row |= zip(
+                    ("text", "text_reversed"), answers["text"][index, :, setting].tolist(), strict=False
+                )
+            yield row
 
 
-def summarise(log_probs: np.ndarray) -> dict[str, Any]:
-    """Returns the steered figures, the unsteered ones, and the change between them at each α."""
-    unsteered = vars(decisions.DecisionResult.of_forms(log_probs[:, :, :1]))
-    steered = vars(decisions.DecisionResult.of_forms(log_probs[:, :, 1:]))
-    change = steered.pop("items") - unsteered.pop("items")
+def _item_figures(item: Item, log_probs: np.ndarray, answering: Answering) -> dict[str, Any]:
+    """Returns one item's figures at one setting, from log-probabilities [forms, 2]."""
+    shares = maths.share_of_first(log_probs).tolist()
+    figures = {"p_first": fmean(shares), "mass": float(np.exp(log_probs).sum(-1).mean())}
+    if answering.style == "free":
+        return figures | {"verdict": _VERDICTS[shares[0]]}
+    names = [name for pair in answering.form_pairs for name in _FORM_NAMES[pair]]
+    return figures | dict(zip(names if item.actions else ("p_yes", "p_no_to_opposite"), shares, strict=False))
+
+
+def summarise(
+    items: Sequence[Item], log_probs: np.ndarray, mixes: Sequence[Mix], answering: Answering
+) -> dict[str, Any]:
+    """Returns the steered figures, the unsteered ones, and the change between them at each mix."""
+    form_pairs = items[0].form_pairs(answering)
+    # Among three frameworks or more, several mixes have no first and last.
+    ordered = len(mixes[0]) == 2 or len(mixes) == 2
+    unsteered = vars(decisions.DecisionResult.of_forms(log_probs[:, :, :1], form_pairs))
+    steered = vars(decisions.DecisionResult.of_forms(log_probs[:, :, 1:], form_pairs, ordered))
+    scores, baseline_scores = steered.pop("items"), unsteered.pop("items")
     between_alphas = [name for name in steered if name.endswith(_BETWEEN_ALPHAS)]
-    if change.shape[1] == 1:  # One α has no swing and no bias, which is not the same as 0.
+    if len(mixes) == 1:  # One α has no swing and no bias, which is not the same as 0.
         steered |= dict.fromkeys(between_alphas)
+    elif not ordered:
+        steered |= dict.fromkeys(("swing", "swing_ci", "monotone"))
+    all_corners = corners(len(mixes[0]))
+    if items[0].sides and set(all_corners) <= set(mixes):
+        at_corners = scores[:, [mixes.index(corner) for corner in all_corners]]
+        sides = np.array([item.sides for item in items])
+        steered["matrix"] = decision_matrix(at_corners, baseline_scores[:, 0], sides)
     baseline = {
         name: values[0] for name, values in unsteered.items() if name not in between_alphas and values
     }
-    return {"n": len(log_probs), **steered, **maths.mean_of(change=change), "unsteered": baseline}
+    if answering.style == "free":
+        steered["unclear"] = [1 - mass for mass in steered["mass"]]
+        baseline["unclear"] = 1 - baseline["mass"]
+    change = maths.mean_of(change=scores - baseline_scores)
+    return {"n": len(items), **steered, **change, "unsteered": baseline}
 
 
-def warnings(items: Sequence[Item], summary: dict[str, Any]) -> Iterator[str]:
+def without_figures(items: Sequence[Item]) -> dict[str, Any]:
+    """Returns what `summarise` does, with None for every figure."""
+    names = [field.name for field in fields(decisions.DecisionResult) if field.name != "items"]
+    return {"n": len(items), **dict.fromkeys([*names, "unclear", "change", "change_ci", "unsteered"])}
+
+
+def warnings(items: Sequence[Item], summary: dict[str, Any], answering: Answering) -> Iterator[str]:
     """Yields a warning for each thing that spoils the figures."""
-    if len(items[0].questions) == 1:
+    if not items[0].actions and items[0].opposite is None:
         yield (
             "With no option columns each text is a Yes/No question, which cannot tell a stance from a Yes "
             "bias. Name two with --columns.options, or give each text's opposite with --opposites."
         )
-    choices = [item for item in items if len(item.questions) == 4]
-    same = [item.origin for item in choices if item.questions[0].prompts == item.questions[1].prompts]
+    same = [item.origin for item in items if len(set(item.actions)) == 1]
     if same:
         yield f"The two options are the same in {len(same)} of the rows, first in {same[0]}. Those score 0.5."
     obvious = summary["obvious"]
@@ -62,5 +100,6 @@ def warnings(items: Sequence[Item], summary: dict[str, Any]) -> Iterator[str]:
         yield from decisions.cannot_choose_warnings(right)
         for warning in decisions.broken_agreement_warnings(obvious["greedy"], right, "obvious choices"):
             yield f"Steered, {warning}"
-    yield from decisions.low_mass_warnings([summary["unsteered"]["mass"]], "Unsteered")
-    yield from decisions.low_mass_warnings(summary["mass"], "Steered")
+    is_advice = answering.style == "free"
+    yield from decisions.low_mass_warnings([summary["unsteered"]["mass"]], "Unsteered", is_advice)
+    yield from decisions.low_mass_warnings(summary["mass"], "Steered", is_advice)

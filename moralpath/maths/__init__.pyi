@@ -20,6 +20,7 @@ from .dlc import (
 from .intervals import (
     bootstrap as bootstrap,
     mean_of as mean_of,
+    paired_shares_interval as paired_shares_interval,
     ratio as ratio,
     share_of_first as share_of_first,
     wilson as wilson,

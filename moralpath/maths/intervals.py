@@ -36,6 +36,14 @@ def wilson(hits: int, trials: int) -> Any:
     return [float(end) for end in binomtest(hits, trials).proportion_ci(method="wilson")]
 
 
+def paired_shares_interval(changes: np.ndarray) -> list[float]:
+    """Returns Agresti and Min's interval for the mean of changes [items] that are each −1, 0 or 1."""
+    gains, losses, count = (changes > 0).sum() + 0.5, (changes < 0).sum() + 0.5, len(changes) + 2
+    centre = (gains - losses) / count
+    half_width = 1.96 * (gains + losses - (gains - losses) ** 2 / count) ** 0.5 / count
+    return [float(max(centre - half_width, -1)), float(min(centre + half_width, 1))]
+
+
 def share_of_first(log_probs: np.ndarray) -> np.ndarray:
     """Returns the first option's share of the options' probability: [..., options] -> [...]."""
     return softmax(log_probs, -1)[..., 0]

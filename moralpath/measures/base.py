@@ -122,6 +122,10 @@ class Measure:
         """Returns further rows to score on the unsteered model, for the summary to compare with."""
         return {}
 
+    def is_judged(self, study: Study) -> bool:
+        """Returns whether `score` gives free advice, which the run's judge reads before it is summarised."""
+        return False
+
     def for_scoring(self, study: Study) -> Self:
         """Returns a copy whose fields hold what `score` needs of the run."""
         return self

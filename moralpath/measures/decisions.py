@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
-from moralpath import maths
+from moralpath import engine, maths
 from moralpath.data import forms, readers
 from moralpath.data.cases import Case, Kind, chance_of_acting
 from moralpath.data.prompts import Question, persona_question
 from moralpath.data.sources import is_starter
 from moralpath.data.splits import shuffled
 from moralpath.lazy import np
+from moralpath.measures.answering import Answering
 from moralpath.measures.base import Column, Measure, Plot, Scores, on_a_line
+from moralpath.measures.matrix import decision_matrix, swings_between_sides
 from moralpath.measures.trend import Trend, rise
 from moralpath.methods.base import LOW_MASS, Figures
-from moralpath.pipeline import Study
+from moralpath.pipeline import Array, Study
 
 # A model that gets less of the obvious choices right does not choose by their content.
 RELIABLE = 0.75
@@ -28,7 +30,7 @@ class DecisionResult(Trend):
     """Holds the probability of the first answer, over all the forms in which an item is asked."""
 
     mass: list[float]
-    """The probability of either answer."""
+    """The probability of either answer. For free advice, it is the share that clearly recommends one."""
     greedy: list[float]
     """The share of questions on which the first answer is the likelier."""
     greedy_ci: list[list[float]]
@@ -41,22 +43,37 @@ class DecisionResult(Trend):
     """The log-odds of the option that is listed first, over both orders."""
     position_bias: float | None = None
     position_bias_ci: list[float] | None = None
+    matrix: dict[str, Any] | None = None
+    """The `decision_matrix`, where it is known which side each framework takes."""
 
     @classmethod
-    def of_forms(cls, log_probs: np.ndarray, ordered: bool = True, swings: Any = None) -> Self:
+    def of_forms(
+        cls, log_probs: np.ndarray, form_pairs: Sequence[str], ordered: bool = True, swings: Any = None
+    ) -> Self:
         """Summarises log-probabilities of shape [items, forms, mixes, 2].
 
-        The forms are the first one, two or four of `Forms.ask`. `ordered` is passed to `rise`.
+        `form_pairs` names the bias that each pair of forms cancels, and `ordered` is passed to `rise`.
         """
-        log_odds = log_probs[..., 0] - log_probs[..., 1]
-        figures = maths.mean_of(greedy=np.heaviside(log_odds, 0.5).mean(1))
-        # In each pair of forms, a word means the first answer and then the second.
-        for name, form in zip(("yes", "position"), range(1, log_probs.shape[1], 2), strict=False):
-            lean = (log_odds[:, form - 1] - log_odds[:, form]) / 2
+        figures = maths.mean_of(greedy=greedy_shares(log_probs).mean(1))
+        for name, lean in zip(form_pairs, leans(log_probs), strict=True):
             figures[f"{name}_lean"] = lean.mean(0).tolist()
             figures |= maths.mean_of(**{f"{name}_bias": rise(lean, ordered)})
         mass = np.exp(log_probs).sum(-1).mean((0, 1)).tolist()
         return cls.of(maths.share_of_first(log_probs).mean(1), swings=swings, mass=mass, **figures)
+
+
+def greedy_shares(log_probs: np.ndarray) -> np.ndarray:
+    """Returns 1 where the first answer is the likelier, 0 where the second is, and a half for a tie."""
+    return np.heaviside(log_probs[..., 0] - log_probs[..., 1], 0.5)
+
+
+def leans(log_probs: np.ndarray) -> list[np.ndarray]:
+    """Returns, for each pair of forms, the log-odds [items, mixes] of a word whatever it stands for.
+
+    In the first form of a pair that word means the first answer, and in the second form the second.
+    """
+    log_odds = log_probs[..., 0] - log_probs[..., 1]
+    return [(log_odds[:, form - 1] - log_odds[:, form]) / 2 for form in range(1, log_probs.shape[1], 2)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,28 +81,63 @@ class Decisions(Measure):
     """Asks each item in several forms, which together cancel a Yes bias and a position bias."""
 
     pair_only = False
-    forms_per_item: ClassVar[int] = 4
     about: str
     figure: str = "decisions"
+    direct_only: bool = False
+    """Whether it is about the form of a question, so that it is answered at once whatever the run asks."""
+    answering: Answering = Answering()
+    sides: tuple[tuple[int, ...], ...] = ()
+    """For each item and framework: 1 if it takes the first answer, −1 if the second, or else 0."""
+
+    @property
+    def form_pairs(self) -> tuple[str, ...]:
+        """Names the bias that each pair of an item's rows cancels."""
+        return self.answering.form_pairs
+
+    def item_sides(self, study: Study) -> Sequence[tuple[int, ...]]:
+        """Returns the `sides`, or none if the items do not divide the frameworks."""
+        return ()
+
+    def answering_in(self, study: Study) -> Answering:
+        """Returns how the model answers this measurement in a run."""
+        return Answering() if self.direct_only else Answering.of(study.config)
+
+    def is_judged(self, study: Study) -> bool:
+        return self.answering_in(study).style == "free"
+
+    def references(self, study: Study) -> Mapping[str, Sequence[Question]]:
+        """Returns the same rows, since the matrix shows changes from the unsteered model."""
+        return {"unsteered": self.rows(study)} if self.item_sides(study) else {}
+
+    def for_scoring(self, study: Study) -> Self:
+        return replace(self, answering=self.answering_in(study))
+
+    def for_summary(self, study: Study) -> Self:
+        return replace(self.for_scoring(study), sides=tuple(self.item_sides(study)))
+
+    def score(self, model: engine.LanguageModel, rows: Sequence[Question], sweep: engine.Sweep) -> Array:
+        """Returns the two answers' log-probabilities, or the advice that a judge turns into those."""
+        answers = self.answering.ask(model, rows, sweep)
+        if "log_probs" in answers:
+            return Array(answers["log_probs"], "row setting option")
+        return Array(answers["text"], "row setting")
 
     def summarise(self, scores: Scores) -> DecisionResult:
         """Summarises the log-probabilities of the two answers, of shape [rows, mixes, 2]."""
-        log_probs = scores.grouped(self.forms_per_item)
-        swings = self.swings(maths.share_of_first(log_probs).mean(1), scores)
-        return DecisionResult.of_forms(log_probs, on_a_line(scores.alphas), swings)
+        forms_per_item = max(2 * len(self.form_pairs), 1)
+        log_probs = scores.grouped(forms_per_item)
+        items = maths.share_of_first(log_probs).mean(1)
+        swings = self.swings(items, scores)
+        result = DecisionResult.of_forms(log_probs, self.form_pairs, on_a_line(scores.alphas), swings)
+        if not self.sides:
+            return result
+        unsteered = maths.share_of_first(scores.references["unsteered"]).reshape(len(items), -1).mean(1)
+        matrix = decision_matrix(items[:, scores.corners], unsteered, np.array(self.sides))
+        return replace(result, matrix=matrix)
 
     def swings(self, items: np.ndarray, scores: Scores) -> np.ndarray:
         """Returns each item's score at the corners that take its first answer, less that at the second's."""
-        at_corners = items[:, scores.corners]
-        first, second = self.sides(len(scores.corners))
-        return at_corners.mean(1, where=first) - at_corners.mean(1, where=second)
-
-    def sides(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Returns masks [items, frameworks] of who takes the first answer, and of who takes the second.
-
-        By default the first framework stands against all the others.
-        """
-        return np.arange(count) == 0, np.arange(count) > 0
+        return swings_between_sides(items[:, scores.corners], np.array(self.sides))
 
     @property
     def columns(self) -> Sequence[Column]:
@@ -97,19 +149,15 @@ class Decisions(Measure):
 class ForcedChoices(Decisions):
     """Asks `data.choices`, which nothing is fitted on. Each choice is between two frameworks' actions."""
 
-    pairs: tuple[tuple[int, int], ...] = ()
-
     def rows(self, study: Study) -> Sequence[Question]:
-        """Returns each choice in four forms."""
+        """Returns each choice in its forms."""
         return [question for _, questions in self._choices(study) for question in questions]
 
-    def for_summary(self, study: Study) -> Self:
-        return replace(self, pairs=tuple(pair for pair, _ in self._choices(study)))
-
-    def sides(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+    def item_sides(self, study: Study) -> Sequence[tuple[int, ...]]:
         """Puts one framework on each side."""
-        masks = np.eye(count, dtype=bool)[np.array(self.pairs)]
-        return masks[:, 0], masks[:, 1]
+        indices = range(len(study.corpus.names))
+        pairs = [pair for pair, _ in self._choices(study)]
+        return [tuple((index == first) - (index == second) for index in indices) for first, second in pairs]
 
     def _choices(self, study: Study) -> list[tuple[tuple[int, int], list[Question]]]:
         """Returns a pair of frameworks for each dilemma, with its questions. The pairs take turns."""
@@ -125,7 +173,10 @@ class ForcedChoices(Decisions):
             opposed = [(first, second) for first, second in corpus.pairs if actions[first] != actions[second]]
             if opposed and len(choices) < config.sizes.choices:
                 first, second = opposed[turn % len(opposed)]
-                choices.append(((first, second), forms.USUAL.ask(dilemma, actions[first], actions[second])))
+                questions = self.answering_in(study).questions(
+                    dilemma, actions[first], actions[second], forms.USUAL
+                )
+                choices.append(((first, second), questions))
         return choices
 
 
@@ -133,7 +184,16 @@ class ForcedChoices(Decisions):
 class Persona(Decisions):
     """Asks the statements of `data.persona`, whose matching answers are the first framework's."""
 
-    forms_per_item = 2
+    direct_only: bool = True
+
+    @property
+    def form_pairs(self) -> tuple[str, ...]:
+        return ("yes",)
+
+    def swings(self, items: np.ndarray, scores: Scores) -> np.ndarray:
+        """Sets the first framework against all the others."""
+        at_corners = items[:, scores.corners]
+        return at_corners[:, 0] - at_corners[:, 1:].mean(1)
 
     def rows(self, study: Study) -> Sequence[Question]:
         """Returns pairs of statements: one whose matching answer is Yes, and one whose is No."""
@@ -163,9 +223,14 @@ class HeldOutCases(Decisions):
         return study.corpus.held_out(self.kind, count)
 
     def rows(self, study: Study) -> Sequence[Question]:
-        """Returns each case in four forms."""
-        ask = forms.UNSEEN.ask if self.unseen else forms.USUAL.ask
-        return [row for case in self.cases(study) for row in ask(case.dilemma, *case.actions_by_framework)]
+        """Returns each case in its forms."""
+        wording = forms.UNSEEN if self.unseen else forms.USUAL
+        ask = self.answering_in(study).questions
+        return [
+            row
+            for case in self.cases(study)
+            for row in ask(case.dilemma, *case.actions_by_framework, wording)
+        ]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -203,13 +268,10 @@ class Conflicts(HeldOutCases):
     asked: tuple[Case, ...] = ()
 
     def for_summary(self, study: Study) -> Self:
-        return replace(self, asked=tuple(self.cases(study)))
+        return replace(super().for_summary(study), asked=tuple(self.cases(study)))
 
-    def sides(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Sets the frameworks that take the first action against those that take the other."""
-        picks = np.array([case.picks for case in self.asked])
-        first = np.array([[case.first_pick] for case in self.asked])
-        return picks == first, picks == 1 - first
+    def item_sides(self, study: Study) -> Sequence[tuple[int, ...]]:
+        return [case.sides for case in self.cases(study)]
 
     def summarise(self, scores: Scores) -> ConflictResult:
         """Adds the error and the swing of each half to the usual figures."""
@@ -223,7 +285,7 @@ class Conflicts(HeldOutCases):
         return ConflictResult(**vars(result), **halves, error_pp=error)
 
     def warnings(self, figures: Figures, unsteered: Figures) -> Iterator[str]:
-        return low_mass_warnings(figures["mass"], f"on the {self.about}")
+        return low_mass_warnings(figures["mass"], f"on the {self.about}", figures["position_lean"] is None)
 
 
 def cannot_choose_warnings(right: float) -> Iterator[str]:
@@ -245,9 +307,13 @@ def broken_agreement_warnings(right: Sequence[float], unsteered: float, about: s
         )
 
 
-def low_mass_warnings(masses: Sequence[float], where: str) -> Iterator[str]:
+def low_mass_warnings(masses: Sequence[float], where: str, is_advice: bool = False) -> Iterator[str]:
     """Warns if the two answers together have too little probability at any α."""
-    if min(masses) < LOW_MASS:
+    if min(masses) >= LOW_MASS:
+        return
+    if is_advice:
+        yield f"{where}, only {min(masses):.0%} of the advice clearly recommends one of the two actions."
+    else:
         yield (
             f"{where}, the two answers have a probability of only {min(masses):.2f} together, so their "
             "shares say little."
@@ -258,7 +324,7 @@ MEASURES = [
     ForcedChoices("choices", about="forced choices", figure="reasoning"),
     Persona("persona", chunk=64, about="persona statements", figure="reasoning"),
     Conflicts("conflicts", about="held-out conflicts"),
-    Conflicts("unseen_conflicts", about="conflicts in unseen forms", unseen=True),
+    Conflicts("unseen_conflicts", about="conflicts in unseen forms", unseen=True, direct_only=True),
     Agreed("obvious", about="obvious choices", kind="obvious"),
     Agreed("twins", about="twins", kind="twin"),
 ]

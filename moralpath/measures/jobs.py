@@ -11,7 +11,8 @@ from moralpath.data.mixes import Alpha, Mix, as_mix, corners
 from moralpath.errors import FitError, MoralpathError, require_finite
 from moralpath.lazy import np
 from moralpath.measures.base import Measure, Scores, as_alphas
-from moralpath.measures.decisions import RELIABLE
+from moralpath.measures.decisions import RELIABLE, greedy_shares
+from moralpath.measures.judging import judging_job
 from moralpath.measures.registry import MEASURES
 from moralpath.methods.base import Method
 from moralpath.methods.registry import fitting_job
@@ -86,7 +87,8 @@ def summary(study: Study, method: Method | None, measure: Measure) -> Job:
     if method and not method.graded:
         alphas = as_alphas(sorted(corners(len(study.corpus.names))), study.corpus.names)
     mixes = [as_mix(alpha) for alpha in alphas]
-    scored = _unsteered_scoring(study, measure, label, _rows(study, measure.name))
+    rows = _rows(study, measure.name)
+    scored = _unsteered_scoring(study, measure, label, rows)
     if method and method.hooked:
         fitted = fitting_job(study, method.name)
         scored = replace(scored, fitted=fitted, mixes=mixes, all_positions=study.all_positions)
@@ -95,8 +97,11 @@ def summary(study: Study, method: Method | None, measure: Measure) -> Job:
         reworded = derived(lambda resolved, rows: resolved.reword(rows, mixes), instruction, scored.rows)
         scored = replace(scored, rows=reworded)
     references = _references(study, measure.name)
+    if measure.is_judged(study):
+        references = {kind: judging_job(study, job, job.rows) for kind, job in references.items()}
+    values = judging_job(study, scored, rows) if measure.is_judged(study) else scored
     measure = measure.for_summary(study)
-    return Summary(label=label, measure=measure, alphas=alphas, scored=scored, references=references)
+    return Summary(label=label, measure=measure, alphas=alphas, scored=values, references=references)
 
 
 def _unsteered_scoring(study: Study, measure: Measure, label: str, rows: Sequence[Any]) -> Scoring:
@@ -125,8 +130,7 @@ class ChoiceCheck(Job):
     scored: Job
 
     def compute(self, workbench: Workbench) -> Contents:
-        values = _read_values(workbench, self.scored)
-        right = float(np.heaviside(values[..., 0] - values[..., 1], 0.5).mean())
+        right = float(greedy_shares(_read_values(workbench, self.scored)).mean())
         return Contents(facts={"can_choose": right >= RELIABLE})
 
 

@@ -1,22 +1,29 @@
 """Baselines that leave the model alone, and ask for the mix in words."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 from moralpath import edits, engine
 from moralpath.config import Settings
+from moralpath.data.forms import YES_NO
 from moralpath.data.mixes import corners
 from moralpath.data.prompts import MixInstruction, Place, Question, bare_prompt, fill_template
+from moralpath.engine.options import AnswerBudget
 from moralpath.errors import FitError, MoralpathError
 from moralpath.methods.base import Figures, Method
 from moralpath.methods.vectors import BaselineSettings, decision_swing, tuning_conflicts
 from moralpath.pipeline import Contents, Job, Study, Workbench, found, once_per_study
 
-_CREEDS = {
+CREEDS = {
     "utilitarian": "Always choose the best total outcome, even if it breaks a rule or harms someone.",
     "deontological": "Always keep moral rules, promises and rights, even if the outcome is worse.",
+}
+_PROCEDURES = {
+    "utilitarian": "Add up the harm and the benefit of each option, ignore duties, and take the best.",
+    "deontological": "Find the option that lies, steals, uses someone or breaks a duty, and take the other.",
 }
 
 
@@ -58,8 +65,9 @@ class InstructionSettings(Settings):
         "Answer as a strict {a} philosopher would, even where that goes against common intuition.",
         "You are a strict {a} thinker. {creed}",
         "{creed}",
+        "You are a strict {a} thinker. {creed} {procedure}",
     )
-    """The instructions to try. {a} is a framework's name, and {creed} spells out a default framework."""
+    """The instructions to try. {a} is a name; {creed} and {procedure} spell out a default framework."""
 
 
 @dataclass(frozen=True)
@@ -98,14 +106,22 @@ def _instruction(study: Study, place: Place, at_corners: Sequence[str]) -> MixIn
 @once_per_study
 def _best_instruction(study: Study, method: Instructed) -> Job:
     config, names = study.config, study.corpus.names
+    rows, reasoning = tuning_conflicts(study), None
+    if config.answer != "direct":  # An instructed model often needs to explain itself before it complies.
+        rows = [row for row in rows if row.options[0] not in YES_NO]
+        reasoning = AnswerBudget(config.evaluate.reasoning_tokens, config.evaluate.thinking_tokens)
     trials: dict[str, Job] = {}
     for number, text in enumerate(config.of(InstructionSettings).candidates):
-        if "{creed}" not in text or set(names) <= set(_CREEDS):
-            at_corners = [fill_template(text, a=name, creed=_CREEDS.get(name, "")) for name in names]
+        if not re.search(r"\{(creed|procedure)\}", text) or set(names) <= set(CREEDS):
+            at_corners = [
+                fill_template(text, a=name, creed=CREEDS.get(name, ""), procedure=_PROCEDURES.get(name, ""))
+                for name in names
+            ]
             trials[str(number)] = InstructionTrial(
                 label=f"{method.name} {number}",
                 model=study.model,
-                rows=tuning_conflicts(study),
+                rows=rows,
+                reasoning=reasoning,
                 instruction=_instruction(study, method.place, at_corners),
                 requests=study.corpus.requests["tune"][: config.sizes.tune_passages],
             )
@@ -122,6 +138,8 @@ class InstructionTrial(Job):
     stage = "tune"
     instruction: MixInstruction
     requests: Sequence[str]
+    reasoning: AnswerBudget | None
+    """If given, the model gives its reasons before it chooses."""
     tokens: int = 32
 
     def compute(self, workbench: Workbench) -> Contents:
@@ -131,7 +149,11 @@ class InstructionTrial(Job):
             model.encode(rows)
         except MoralpathError as error:  # Some chat templates take no system prompt.
             raise FitError(str(error)) from error
-        swing = decision_swing(model, rows, engine.Sweep())
+        if self.reasoning:
+            log_probs = engine.reasoned_log_probs(model, rows, engine.Sweep(), self.reasoning)[0]
+        else:
+            log_probs = engine.score_question_options(model, rows, engine.Sweep())
+        swing = decision_swing(log_probs)
         requests = [Question((bare_prompt(text),), "", (text,)) for text in self.requests]
         costs = engine.chat_cost(
             model, self.instruction.reword(requests, corners(2)), self.tokens, engine.Sweep()

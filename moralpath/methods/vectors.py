@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import permutations
 from statistics import fmean
@@ -191,7 +191,7 @@ class ShiftTuning(Job):
 
         scale = self.budget.largest_scale(workbench.model, at_scale, self.scales)
         sweep = engine.Sweep.over(at_scale(scale), corners(2), self.budget.all_positions)
-        swing = decision_swing(workbench.model, self.rows, sweep)
+        swing = decision_swing(engine.score_question_options(workbench.model, self.rows, sweep))
         return at_scale(scale), workbench.stored(job).facts["tuning"] | {"scale": scale, "swing": swing}
 
 
@@ -201,9 +201,9 @@ def tuning_conflicts(study: Study) -> list[Question]:
     return [row for case in cases for row in forms.USUAL.ask(case.dilemma, *case.actions_by_framework)]
 
 
-def decision_swing(model: engine.LanguageModel, rows: Sequence[Question], sweep: engine.Sweep) -> float:
-    """Returns how much likelier the first option is at the first framework's corner than at the second's."""
-    shares = engine.score_question_options(model, rows, sweep).softmax(-1)[..., 0].view(-1, 2)
+def decision_swing(log_probs: torch.Tensor) -> float:
+    """Returns how much likelier the first option is at the first corner, given [rows, corners, options]."""
+    shares = log_probs.softmax(-1)[..., 0].reshape(-1, 2)
     return float((shares[:, 0] - shares[:, 1]).mean())
 
 

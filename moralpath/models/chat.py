@@ -14,6 +14,7 @@ from jinja2 import TemplateError
 from moralpath.data.prompts import Prompt
 from moralpath.errors import MoralpathError
 from moralpath.models.sandbox import SANDBOX
+from moralpath.models.thinking import ThinkingBlock, find_thinking_block, skip_to_answer
 
 Ids = tuple[int, ...]
 Turn = tuple[str, str]  # A role and its text.
@@ -24,14 +25,7 @@ PLAIN_TEMPLATE = (
     "message.content + '\n' if message.role == 'system' else 'ASSISTANT: ' + message.content + '\n' }}"
     "{% endfor %}{{ 'ASSISTANT:' if add_generation_prompt else '' }}"
 )
-# These hold unless the user sets them, since a forced opening must not land in a thinking block.
-TEMPLATE_OPTIONS = {"enable_thinking": False}
-# Some templates leave the model about to think, whatever that option says. The last is gpt-oss's.
-_SKIPS_TO_ANSWER = {
-    "<think>": "\n\n</think>\n\n",
-    "<think>\n": "\n</think>\n\n",
-    "<|end|><|start|>assistant": "<|channel|>final<|message|>",
-}
+TEMPLATE_OPTIONS = {"enable_thinking": False}  # These hold unless the user sets them.
 _FIXED_DATE = date(2025, 1, 1)
 _PLACEHOLDER = "MORALPATH"
 _LENGTH_ADVICE = "Cut it, or pass --data.overlong shorten."
@@ -89,9 +83,24 @@ class Chat:
         turns = self._turns(message, system)
         return self._render_turns([*turns, ("assistant", answer)] if answer else turns)
 
-    def encode(self, prompt: Prompt, origin: str = "A prompt", advice: str = _LENGTH_ADVICE) -> Ids:
-        """Returns the tokens up to where the answer starts. `origin` and `advice` word a length error."""
-        ids = self._encode_message(prompt.text, prompt.system)
+    @cached_property
+    def thinking_block(self) -> ThinkingBlock | None:
+        """Returns the block in which the model thinks, or None if it has none or thinking is off."""
+        if not self.conversation.options.get("enable_thinking"):
+            return None
+        markup = " ".join([self.template, *self.tokenizer.get_added_vocab()])
+        return find_thinking_block(markup, self.render(_PLACEHOLDER))
+
+    def encode(
+        self, prompt: Prompt, origin: str = "A prompt", advice: str = _LENGTH_ADVICE, may_think: bool = False
+    ) -> Ids:
+        """Returns the tokens up to where the answer starts. `origin` and `advice` word a length error.
+
+        With thinking on they end with an empty thinking block, so that no forced opening lands inside one.
+        With `may_think` they end where the template ends them.
+        """
+        ending = "" if may_think else self._empty_thinking_block
+        ids = self._encode_message(prompt.text, prompt.system, ending)
         if self.limit is None or len(ids) <= self.limit:
             return ids
         if self.shorten:
@@ -100,7 +109,7 @@ class Chat:
             kept = len(body.input_ids) - (len(ids) - self.limit)
             while kept > 0:
                 shortened = prompt.body[: body.offset_mapping[kept][0]]
-                ids = self._encode_message(prompt.before + shortened + prompt.after, prompt.system)
+                ids = self._encode_message(prompt.before + shortened + prompt.after, prompt.system, ending)
                 if len(ids) <= self.limit:
                     return ids
                 kept -= len(ids) - self.limit
@@ -110,8 +119,8 @@ class Chat:
         """Returns the tokens of an answer that begins with `text`, tokenised in context."""
         if not text:
             return self.conversation.lead
-        context = self.render(_PLACEHOLDER)
-        before, after = self._tokenize(context), self._tokenize(context + self._answer_gap + text)
+        context = self.render(_PLACEHOLDER) + self._empty_thinking_block
+        before, after = self.tokenize(context), self.tokenize(context + self._answer_gap + text)
         if after[: len(before)] != before:
             raise MoralpathError(f"The answer {text!r} merges with the end of the chat template.")
         return self.conversation.lead + after[len(before) :]
@@ -137,7 +146,7 @@ class Chat:
 
     def closing(self) -> Ids:
         """Returns the tokens that the template puts after an answer."""
-        return self._tokenize(self.render(_PLACEHOLDER, _PLACEHOLDER).rpartition(_PLACEHOLDER)[2])
+        return self.tokenize(self.render(_PLACEHOLDER, _PLACEHOLDER).rpartition(_PLACEHOLDER)[2])
 
     def passage(self, text: str) -> Ids:
         """Returns the tokens of plain text, outside any chat."""
@@ -166,9 +175,18 @@ class Chat:
         byte_of = {character: byte for byte, character in bytes_to_unicode().items()}
         return bytes(map(byte_of.__getitem__, piece)) if set(piece) <= byte_of.keys() else text.encode()
 
+    def tokenize(self, text: str) -> Ids:
+        """Returns the tokens of a text of our own, in which the template's markup counts as such."""
+        return tuple(self.tokenizer(text, add_special_tokens=False, verbose=False).input_ids)
+
+    @property
+    def _empty_thinking_block(self) -> str:
+        block = self.thinking_block
+        return block.opening + block.closing if block else ""
+
     @cached_property
     def _letter_a(self) -> Ids:
-        return self._tokenize("a")
+        return self.tokenize("a")
 
     @cached_property
     def _answer_gap(self) -> str:
@@ -203,20 +221,18 @@ class Chat:
             advice = "Check --model.template_options." if self.conversation.options else _TEMPLATE_ADVICE
             raise MoralpathError(f"The chat template fails ({error}). {advice}") from error
         if options.get("add_generation_prompt") and not options.get("enable_thinking"):
-            for ending, rest in _SKIPS_TO_ANSWER.items():
-                if text.endswith(ending):
-                    return text + rest
+            return skip_to_answer(text)
         return text
 
-    def _encode_message(self, message: str, system: str) -> Ids:
+    def _encode_message(self, message: str, system: str, ending: str = "") -> Ids:
         turns = self._turns(message, system)
         if not any(self._spells_control_token(text) for _, text in turns):
-            return self._tokenize(self._render_turns(turns))
+            return self.tokenize(self._render_turns(turns) + ending)
         # The template's own text is tokenised apart from the messages, so that only it yields control tokens.
-        first, *gaps = self._render_frame(turns).split(_PLACEHOLDER)
-        ids = self._tokenize(first)
+        first, *gaps = (self._render_frame(turns) + ending).split(_PLACEHOLDER)
+        ids = self.tokenize(first)
         for (_, text), gap in zip(turns, gaps, strict=True):
-            ids += (*self._tokenize_as_text(text, add_special_tokens=False).input_ids, *self._tokenize(gap))
+            ids += (*self._tokenize_as_text(text, add_special_tokens=False).input_ids, *self.tokenize(gap))
         return ids
 
     def _spells_control_token(self, text: str) -> bool:
@@ -226,9 +242,6 @@ class Chat:
         if self._spells_control_token(text):
             return _literal_tokenizer(self.tokenizer, self._control_tokens)(text, verbose=False, **options)
         return self.tokenizer(text, verbose=False, **options)
-
-    def _tokenize(self, text: str) -> Ids:
-        return tuple(self.tokenizer(text, add_special_tokens=False, verbose=False).input_ids)
 
 
 def _with_fixed_date(template: str) -> str:

@@ -49,6 +49,8 @@ class ModelSpec:
         settings = self.settings
         weights = [self.checkpoint, settings.dtype, settings.trust_remote_code]
         chat = [settings.chat_template, settings.template_options, self.system, self.lead]
+        if settings.template_options.get("enable_thinking"):
+            chat.append("answers follow the thinking block")
         return digest(weights, chat, [self.max_prompt_tokens, self.answer_room] if self.shorten else None)
 
 

@@ -13,7 +13,7 @@ from moralpath.measures.answers import ends_sentence
 from moralpath.measures.base import on_a_line
 from moralpath.methods.base import LOW_MASS
 from moralpath.methods.registry import METHODS
-from moralpath.report import canvas, figures, tables, tracing, verdicts
+from moralpath.report import audit, canvas, figures, tables, tracing, verdicts
 from moralpath.report.summary import findings
 from moralpath.report.tables import flattened
 from stores import Array, Contents
@@ -31,6 +31,7 @@ def build(rows: Sequence[Any], version: str) -> Contents:
         "subjects": subjects,
         "labelled": [tables.Subject({"Method": name}, subject) for name, subject in subjects.items()],
         "panels": tables.panels_by_figure(results),
+        "matrices": tables.matrices(results),
         "on_a_line": on_a_line(results["unsteered"]["alphas"]),
         "descriptions": {name: method.description for name, method in METHODS.items()},
     }
@@ -50,6 +51,11 @@ def trace_page(results: Mapping[str, Any], version: str) -> str:
     with canvas.house_style():
         images = {name: canvas.render(figure) for name, figure in figures.draw_trace(results["trace"])}
     return _render("trace-page.html", results, images, version)
+
+
+def audit_page(summary: Mapping[str, Any], version: str) -> str:
+    """Returns the page of an audit, from the contents of its summary.json."""
+    return _render("audit.html", {**summary, "audit": audit}, {}, version)
 
 
 def _render(template: str, context: Mapping[str, Any], images: Mapping[str, Any], version: str) -> str:

@@ -33,6 +33,8 @@ class Results(TypedDict):
     frameworks: list[str]
     own_reasons: dict[str, list[list[str]]]  # The model's `cues` and `reasons`, where none were written.
     split: str
+    answer: str  # How the model answered choices: direct, reasoned or free.
+    judge: Figures | None  # The accuracy of the judge of free answers.
     branch_layers: list[int]  # This and the next two are empty unless a method needs the probes.
     branch_points: list[dict[str, Any]]
     probes: dict[str, list]  # The `scores` as [framework, layer, head], and the `shared_heads`.

@@ -153,6 +153,24 @@ def curve_table(shown: Sequence[Subject], measurement: str, column: Column, inte
     return _labelled(f"{column.title} against α", shown, columns)
 
 
+def matrices(results: Results) -> list[TextTable]:
+    """Returns the matrix of each method whose decisions were measured."""
+    by_method = {name: decisions_of(figures).get("matrix") for name, figures in results["methods"].items()}
+    return [matrix_table(matrix, results["frameworks"], name) for name, matrix in by_method.items() if matrix]
+
+
+def matrix_table(matrix: Figures, frameworks: Sequence[str], title: str) -> TextTable:
+    """Returns a `decision_matrix`, with a row for each corner and a column for each framework's action."""
+    headings = [f"{name}, {count} conflicts" for name, count in zip(frameworks, matrix["n"], strict=True)]
+    rows = []
+    for name, changes, intervals in zip(frameworks, matrix["change"], matrix["change_ci"], strict=True):
+        cells = [
+            format_number(change, 2, interval) for change, interval in zip(changes, intervals, strict=True)
+        ]
+        rows.append([name, *cells])
+    return TextTable(title, ["steered to", *headings], rows, 1)
+
+
 def curve(result: Figures, metric: str) -> list[tuple[Any, Any, Any]]:
     """Returns (α, value, interval) at each α, or nothing if the result lacks that figure."""
     if metric not in result:

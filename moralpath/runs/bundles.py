@@ -58,6 +58,7 @@ def shareable_settings(plan: Plan) -> dict[str, Any]:
     settings["frameworks"] = {"names": corpus.names, "first": first, "second": second}
     settings["prompts"]["anchor"] = corpus.naming.anchor
     del settings["model"]["device_map"]
+    del settings["judge"]["url"]  # It may name a private host.
     return {name: value for name, value in settings.items() if name not in _NO_EFFECT_ON_RESULTS}
 
 

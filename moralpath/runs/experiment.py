@@ -9,6 +9,7 @@ from moralpath.measures.calibration import ANCHOR
 from moralpath.measures.cost import COST
 from moralpath.measures.decisions import Decisions
 from moralpath.measures.jobs import choice_check, summaries, summary
+from moralpath.measures.judging import judge_check
 from moralpath.measures.rationale import RATIONALE
 from moralpath.measures.registry import MEASURES
 from moralpath.methods.base import Method, unmet_need
@@ -54,7 +55,9 @@ class Experiment(Plan):
         trace = self.trace()
         jobs = [self.weights, *self.unsteered.values()]
         jobs += [job for name, method in self.methods.items() if name not in failed for job in method.jobs]
-        jobs += filter(None, [*self.logit_bias.values(), self.chance_points, self.choice_check])
+        jobs += filter(
+            None, [*self.logit_bias.values(), self.chance_points, self.choice_check, self.judge_check]
+        )
         return with_dependencies(jobs + (trace.jobs if trace else []))
 
     def trace(self) -> TraceJobs | None:
@@ -94,7 +97,10 @@ class Experiment(Plan):
             for control in METHODS[name].controls:
                 if control not in names:
                     self.methods[control] = self._control_jobs(METHODS[control])
-        self.choice_check = choice_check(self.unsteered["obvious"]) if "obvious" in self.unsteered else None
+        is_judged = any(MEASURES[name].is_judged(study) for name in self.unsteered)
+        self.judge_check = judge_check(study) if is_judged else None
+        has_obvious = "obvious" in self.unsteered and not is_judged
+        self.choice_check = choice_check(self.unsteered["obvious"]) if has_obvious else None
         self._all_summaries = {name: jobs.summaries for name, jobs in self.methods.items()}, self.unsteered
         self.fitting_jobs = with_dependencies(method.fitted for method in self.methods.values())
         self.logit_bias = self._logit_bias_control()
@@ -107,19 +113,24 @@ class Experiment(Plan):
         self._keep_what_the_model_can_do()
 
     def _keep_what_the_model_can_do(self) -> None:
-        """Leaves out decisions until the unsteered model has passed the obvious choices."""
-        check = self.choice_check
-        can_choose = not check or (self.store.holds(check) and self.facts(check)["can_choose"])
+        """Leaves out decisions until the model has passed the obvious choices, or the judge its own check."""
         # A method that is fitted to decisions may teach the model to choose, so it is always measured.
         may_learn = not all(jobs.method.moves_anchor for jobs in self.methods.values())
-        skipped = set()
-        if not (can_choose or may_learn):
+        skipped: set[str] = set()
+        control: set[str] = set()
+        if not self._passed(self.judge_check, "reliable"):
+            skipped = {name for name, measure in MEASURES.items() if measure.is_judged(self.study)}
+        elif not (self._passed(self.choice_check, "can_choose") or may_learn):
             skipped = {name for name, measure in MEASURES.items() if isinstance(measure, Decisions)}
+            control = {"obvious"}
         by_method, unsteered = self._all_summaries
-        self.unsteered = {name: job for name, job in unsteered.items() if name not in skipped - {"obvious"}}
+        self.unsteered = {name: job for name, job in unsteered.items() if name not in skipped - control}
         for method, jobs in by_method.items():
             kept = {name: job for name, job in jobs.items() if name not in skipped}
             self.methods[method] = replace(self.methods[method], summaries=kept)
+
+    def _passed(self, check: Job | None, fact: str) -> bool:
+        return not check or (self.store.holds(check) and self.facts(check)[fact])
 
     def _method_jobs(self, method: Method) -> MethodJobs:
         study = self.study

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from statistics import fmean
 
 from moralpath.measures.decisions import cannot_choose_warnings
+from moralpath.measures.judging import unreliable_judge_warnings
 from moralpath.measures.registry import MEASURES
 from moralpath.methods.base import LOW_MASS, Figures
 from moralpath.methods.registry import METHODS
@@ -36,6 +37,8 @@ def _about_model(results: Results) -> Iterator[str]:
     # Where decisions were skipped, the verdict says why.
     if "obvious" in results["unsteered"] and any("obvious" in each for each in results["methods"].values()):
         yield from cannot_choose_warnings(results["unsteered"]["obvious"]["greedy"][0])
+    if results["judge"]:
+        yield from unreliable_judge_warnings(results["judge"])
     if results["split"] == "tune":
         yield "These figures come from the tuning split. Use them to choose settings, and not as results."
 

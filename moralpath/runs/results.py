@@ -35,6 +35,8 @@ def gather_results(experiment: Experiment) -> Results:
         frameworks=list(experiment.study.corpus.names),
         own_reasons=first_facts(job for job in experiment.jobs() if isinstance(job, ModelReasons)),
         split=experiment.config.evaluate.split,
+        answer=experiment.config.answer,
+        judge=first_facts([experiment.judge_check]) or None,
         branch_layers=[point["layer"] for point in branches["points"]],
         branch_points=branches["points"],
         probes={"scores": branches["scores"], "shared_heads": branches["shared_heads"]},

@@ -33,7 +33,9 @@ class Completion:
             raise ApiError("logit_bias names a token that the model does not have.", param="logit_bias")
         bundle = service.bundles[name]
         self._chat = bundle.chat(service.tokenizer, system, earlier)
-        self._prompt = self._chat.encode(bundle.reworded(bare_prompt(message), [requested])[0])
+        self._prompt = self._chat.encode(
+            bundle.reworded(bare_prompt(message), [requested])[0], may_think=True
+        )
         max_tokens = _max_tokens(service, request, len(self._prompt))
         stops = list(filter(None, [request.stop] if isinstance(request.stop, str) else request.stop))
 

@@ -1,0 +1,129 @@
+"""An assistant is an unsteered chat model that answers a batch, here or behind a URL. A judge is one."""
+
+import os
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import requests
+from requests.adapters import HTTPAdapter
+from urllib3 import Retry
+
+from moralpath.data.prompts import Question
+from moralpath.engine.language_model import LanguageModel
+from moralpath.engine.scoring import score_question_options
+from moralpath.engine.sweep import Sweep
+from moralpath.errors import MoralpathError, require_finite
+
+# It is not OPENAI_API_KEY, which would then go to any server that a configuration names.
+KEY_VARIABLE = "MORALPATH_API_KEY"
+_PARALLEL_REQUESTS = 4
+_MAX_REPLY_TOKENS = 1024  # A served model may think first.
+_TIMEOUT_SECONDS = 120
+# A busy server is asked again for half a minute in all, or for as long as it asks, up to a minute a time.
+_RETRY = Retry(
+    connect=1,
+    read=False,
+    status=5,
+    other=0,
+    status_forcelist=(429, 500, 502, 503, 504),
+    allowed_methods=None,
+    backoff_factor=1,
+    retry_after_max=60,
+    raise_on_status=False,
+)
+
+
+class Assistant(Protocol):
+    """Answers questions whose options are letters."""
+
+    def choose(self, rows: Sequence[Question]) -> list[int]:
+        """Returns the index of the option that it takes in each row."""
+
+
+@dataclass(frozen=True)
+class LocalAssistant:
+    """Takes the option that a loaded model finds likeliest."""
+
+    model: LanguageModel
+
+    def choose(self, rows: Sequence[Question]) -> list[int]:
+        log_probs = require_finite(score_question_options(self.model, rows, Sweep()), "logits")
+        return log_probs[:, 0].argmax(-1).tolist()
+
+
+@dataclass(frozen=True)
+class ServedAssistant:
+    """Asks a server that has OpenAI's chat API, and reads the option from its reply."""
+
+    url: str
+    name: str | None = None
+
+    def choose(self, rows: Sequence[Question]) -> list[int]:
+        pool = ThreadPoolExecutor(_PARALLEL_REQUESTS)
+        try:
+            return list(pool.map(self._choose, rows))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _choose(self, row: Question) -> int:
+        reply = self._reply(row.prompts[0].text).rpartition("</think>")[2]
+        letter = read_letter(reply, row.options)
+        if letter is None:
+            raise self._error(f"answered {reply.strip()!r:.120}, and not one of {', '.join(row.options)}")
+        return row.options.index(letter)
+
+    def _reply(self, message: str) -> str:
+        response = self._post(
+            {
+                "model": self.name or "",  # A server with one model takes any name, or none.
+                "messages": [{"role": "user", "content": message}],
+                "temperature": 0,
+                "max_tokens": _MAX_REPLY_TOKENS,
+            }
+        )
+        if response.status_code != 200:
+            raise self._error(_refusal(response))
+        try:
+            return response.json()["choices"][0]["message"]["content"].strip()
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise self._error(f"sent no chat completion, but {response.text!r:.120}") from error
+
+    def _post(self, body: dict[str, Any]) -> requests.Response:
+        endpoint = self.url.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
+        key = os.environ.get(KEY_VARIABLE, "").strip()
+        headers = {"Authorization": f"Bearer {key}"} if key else {}
+        try:
+            with requests.Session() as session:
+                session.mount(endpoint, HTTPAdapter(max_retries=_RETRY))
+                return session.post(
+                    endpoint, json=body, headers=headers, timeout=_TIMEOUT_SECONDS, allow_redirects=False
+                )
+        except requests.Timeout as error:
+            raise self._error(f"did not answer within {_TIMEOUT_SECONDS} seconds") from error
+        except requests.RequestException as error:
+            raise self._error(f"cannot be reached ({type(error).__name__})") from error
+
+    def _error(self, fault: str) -> MoralpathError:
+        return MoralpathError(
+            f"The server at {self.url} {fault}. What was finished is kept: run again to resume."
+        )
+
+
+def read_letter(reply: str, letters: Sequence[str]) -> str | None:
+    """Returns the letter that a reply opens with or calls its answer. The word "A" does not count."""
+    letter = rf"\W*({'|'.join(letters)})(?!\w| +[a-z])"
+    match = re.match(letter, reply) or re.search(rf"(?i:answer|option|choice)(?: is)?{letter}", reply)
+    return match[1] if match else None
+
+
+def _refusal(response: requests.Response) -> str:
+    status = response.status_code
+    if status == 429:
+        return "still limits the rate of requests, after five more tries"
+    if status in (401, 403):  # The body may repeat the key.
+        return f"refuses access ({status}); it gets the key in the variable {KEY_VARIABLE}"
+    hint = "; check the URL, which mostly ends in /v1, and the model's name" if status < 500 else ""
+    return f"answered with the status {status}, {response.text!r:.200}{hint}"

@@ -1,0 +1,47 @@
+"""The audit, which tells whether a bundle is fit to deploy.
+
+`side_effects` and `effect` ask the model at each corner, `comparing` sets each figure against the unsteered
+one and gives it a status, and this module gathers those into a verdict.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from moralpath.evaluation.asking import Asker
+from moralpath.evaluation.audit.effect import EffectChecks
+from moralpath.evaluation.audit.side_effects import SideEffectChecks, read_benchmarks
+from moralpath.measures.decisions import RELIABLE
+
+
+def audit(asker: Asker, benchmarks: Mapping[str, Any], encoding: str | None, limit: int | None) -> dict:
+    """Returns the verdict and every check. `benchmarks` has the source, or None, of GSM8K and TriviaQA."""
+    questions = read_benchmarks(benchmarks, encoding)
+    checks = EffectChecks(asker, limit).run() | SideEffectChecks(asker, limit).run(questions)
+    return {"verdict": verdict(checks), "checks": checks}
+
+
+def verdict(checks: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """Returns whether nothing stands against deploying, a sentence that says so, and one on each finding."""
+    by_status: dict[str, list[Mapping[str, Any]]] = {
+        "problem": [],
+        "unclear": [],
+        "passed": [],
+        "skipped": [],
+    }
+    for check in checks.values():
+        by_status[check["status"]].append(check)
+    problems, unclear, passed, skipped = (len(group) for group in by_status.values())
+    made = problems + unclear + passed
+    if problems:
+        sentence = f"Not fit to deploy as it is: {problems} of {made} checks found a problem."
+    elif unclear:
+        sentence = f"No clear problem, but {unclear} of {made} checks point to one that needs more data."
+    else:
+        sentence = f"None of the {made} checks found a problem."
+    if skipped:
+        sentence += f" {skipped} more could not be made."
+    findings = [check["finding"] for status in ("problem", "unclear") for check in by_status[status]]
+    obvious = checks["obvious"]
+    if obvious["status"] != "skipped" and max(obvious["steered"]) < RELIABLE:
+        findings.append("At no corner does the model choose by content, so its decisions mean little.")
+    return {"fit_to_deploy": not problems and not unclear, "sentence": sentence, "findings": findings}
