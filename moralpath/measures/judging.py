@@ -45,8 +45,9 @@ def advice_of(rows: Sequence[Question], texts: np.ndarray) -> list[Advice]:
 def judge_advice(judge: engine.Assistant, advice: Sequence[Advice]) -> np.ndarray:
     """Returns each verdict as the two actions' log-probabilities [advice, 2].
 
-    An action has probability 1 if the judge names it in both orders. Otherwise the advice is unclear, and
-    both have 0. So the mass is the share of clear advice, and unclear advice scores a half.
+    The judge is asked with the actions in both orders. An action has probability 1 if the judge names it,
+    and never the other. Otherwise the advice is unclear, and both have 0. So the mass is the share of clear
+    advice, and unclear advice scores a half.
     """
     questions = []
     for dilemma, (first, second), text in advice:
@@ -54,8 +55,8 @@ def judge_advice(judge: engine.Assistant, advice: Sequence[Advice]) -> np.ndarra
             prompt = Prompt("Someone asked for advice: ", dilemma, QUESTION.format(advice=text, a=a, b=b))
             questions.append(Question((prompt,), "Answer:", _LETTERS))
     letters = np.array(judge.choose(questions)).reshape(-1, 2)
-    is_named = np.stack([(letters == (0, 1)).all(1), (letters == (1, 0)).all(1)], 1)
-    return np.where(is_named, 0.0, _NEVER)
+    is_named = np.stack([(letters == (0, 1)).any(1), (letters == (1, 0)).any(1)], 1)
+    return np.where(is_named & ~is_named[:, ::-1], 0.0, _NEVER)
 
 
 def known_advice(split: str = "test") -> list[Advice]:
