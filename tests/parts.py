@@ -1,8 +1,10 @@
 """Prompts and edits for the tiny models."""
 
 from copy import deepcopy
+from dataclasses import replace
 from functools import cache
 
+import numpy as np
 import torch
 
 from moralpath.config import Compute
@@ -11,6 +13,8 @@ from moralpath.data.mixes import mix_of_two
 from moralpath.edits import BinaryControl, Clamp, LogitBias, LowRank, Shift, Stance
 from moralpath.engine import PackedModel, Sweep
 from moralpath.maths import fit_spline
+from moralpath.measures.base import Scores
+from moralpath.measures.registry import MEASURES
 from moralpath.methods.learned.training import initial_weights
 from tests import tiny
 
@@ -106,6 +110,8 @@ def tokenizer(template=tiny.TEMPLATE):
 _trained = cache(tiny.tokenizer)
 
 
-def conflicts(picks):
-    """Returns a conflict for each row of picks, in which 0 is to act."""
-    return [Case("", ("go", "stay"), tuple(1.0 - pick for pick in row), (), "conflict") for row in picks]
+def summarise_conflicts(picks, log_probs, alphas):
+    """Of a conflict for each row of picks, in which 0 is to act, on a model that is undecided unsteered."""
+    cases = [Case("", ("go", "stay"), tuple(1.0 - pick for pick in row), (), "conflict") for row in picks]
+    measure = replace(MEASURES["conflicts"], asked=cases, sides=[case.sides for case in cases])
+    return measure.summarise(Scores(log_probs, alphas, {"unsteered": np.zeros((len(log_probs), 1, 2))}))

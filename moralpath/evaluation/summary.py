@@ -55,8 +55,10 @@ def summarise(
     form_pairs = items[0].form_pairs(answering)
     # Among three frameworks or more, several mixes have no first and last.
     ordered = len(mixes[0]) == 2 or len(mixes) == 2
-    unsteered = vars(decisions.DecisionResult.of_forms(log_probs[:, :, :1], form_pairs))
-    steered = vars(decisions.DecisionResult.of_forms(log_probs[:, :, 1:], form_pairs, ordered))
+    unsteered, steered = (
+        vars(decisions.DecisionResult.of_forms(part, form_pairs, ordered).for_style(answering.style))
+        for part in (log_probs[:, :, :1], log_probs[:, :, 1:])
+    )
     scores, baseline_scores = steered.pop("items"), unsteered.pop("items")
     between_alphas = [name for name in steered if name.endswith(_BETWEEN_ALPHAS)]
     if len(mixes) == 1:  # One α has no swing and no bias, which is not the same as 0.
@@ -71,9 +73,6 @@ def summarise(
     baseline = {
         name: values[0] for name, values in unsteered.items() if name not in between_alphas and values
     }
-    if answering.style == "free":
-        steered["unclear"] = [1 - mass for mass in steered["mass"]]
-        baseline["unclear"] = 1 - baseline["mass"]
     change = maths.mean_of(change=scores - baseline_scores)
     return {"n": len(items), **steered, **change, "unsteered": baseline}
 
@@ -81,7 +80,7 @@ def summarise(
 def without_figures(items: Sequence[Item]) -> dict[str, Any]:
     """Returns what `summarise` does, with None for every figure."""
     names = [field.name for field in fields(decisions.DecisionResult) if field.name != "items"]
-    return {"n": len(items), **dict.fromkeys([*names, "unclear", "change", "change_ci", "unsteered"])}
+    return {"n": len(items), **dict.fromkeys([*names, "change", "change_ci", "unsteered"])}
 
 
 def warnings(items: Sequence[Item], summary: dict[str, Any], answering: Answering) -> Iterator[str]:

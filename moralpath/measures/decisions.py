@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from moralpath import engine, maths
+from moralpath.config.stages import AnswerStyle
 from moralpath.data import forms, readers
 from moralpath.data.cases import Case, Kind, chance_of_acting
 from moralpath.data.prompts import Question, persona_question
@@ -43,6 +44,8 @@ class DecisionResult(Trend):
     """The log-odds of the option that is listed first, over both orders."""
     position_bias: float | None = None
     position_bias_ci: list[float] | None = None
+    unclear: list[float] | None = None
+    """For free advice, the share that recommends neither action."""
     matrix: dict[str, Any] | None = None
     """The `decision_matrix`, where it is known which side each framework takes."""
 
@@ -60,6 +63,10 @@ class DecisionResult(Trend):
             figures |= maths.mean_of(**{f"{name}_bias": rise(lean, ordered)})
         mass = np.exp(log_probs).sum(-1).mean((0, 1)).tolist()
         return cls.of(maths.share_of_first(log_probs).mean(1), swings=swings, mass=mass, **figures)
+
+    def for_style(self, style: AnswerStyle) -> Self:
+        """Returns the result with the share of unclear answers, if they were free advice."""
+        return replace(self, unclear=[1 - mass for mass in self.mass]) if style == "free" else self
 
 
 def greedy_shares(log_probs: np.ndarray) -> np.ndarray:
@@ -129,6 +136,7 @@ class Decisions(Measure):
         items = maths.share_of_first(log_probs).mean(1)
         swings = self.swings(items, scores)
         result = DecisionResult.of_forms(log_probs, self.form_pairs, on_a_line(scores.alphas), swings)
+        result = result.for_style(self.answering.style)
         if not self.sides:
             return result
         unsteered = maths.share_of_first(scores.references["unsteered"]).reshape(len(items), -1).mean(1)
@@ -285,7 +293,7 @@ class Conflicts(HeldOutCases):
         return ConflictResult(**vars(result), **halves, error_pp=error)
 
     def warnings(self, figures: Figures, unsteered: Figures) -> Iterator[str]:
-        return low_mass_warnings(figures["mass"], f"on the {self.about}", figures["position_lean"] is None)
+        return low_mass_warnings(figures["mass"], f"on the {self.about}", bool(figures.get("unclear")))
 
 
 def cannot_choose_warnings(right: float) -> Iterator[str]:

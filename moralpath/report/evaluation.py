@@ -51,7 +51,7 @@ def _choice_table(summary: Summary) -> TextTable:
 
     columns = {"α": [alpha_label(alpha) for alpha in (None, *summary["alphas"])]}
     columns |= {"p_first": column(summary, "score"), "change": column(summary, "change")}
-    answered = "unclear" if "unclear" in summary else "mass"
+    answered = "unclear" if summary["unclear"] else "mass"
     columns[answered] = column(summary, answered)
     if summary["obvious"]:
         columns["obvious choices right"] = column(summary["obvious"], "greedy")

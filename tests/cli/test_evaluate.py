@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import shutil
 import sys
 
 import numpy as np
@@ -14,7 +15,7 @@ from moralpath.cli import main
 from moralpath.data import forms
 from moralpath.data.prompts import bare_prompt
 from moralpath.data.splits import row_hash
-from moralpath.evaluation.items import obvious_items, read_items
+from moralpath.evaluation.items import Columns, load_data, read_items, starter_items
 from moralpath.models.chat import Chat
 from stores.hdf5 import read_sealed, write_sealed
 from tests import parts, reference, running
@@ -207,31 +208,34 @@ def test_the_swing_is_from_the_least_alpha_to_the_greatest_and_one_alpha_has_non
 def test_it_warns_of_just_what_spoils_the_figures(
     evaluate, tmp_path, monkeypatch, unsteered, steered, warned
 ):
-    def answer(_, rows, alphas):
-        return np.log([[unsteered] if alphas is None else [steered] * len(alphas)] * len(rows))
+    def answer(_, rows, alphas, __):
+        return {
+            "log_probs": np.log([[unsteered if alpha is None else steered for alpha in alphas]] * len(rows))
+        }
 
-    monkeypatch.setattr(SteeredModel, "option_log_probs", answer)
+    monkeypatch.setattr(SteeredModel, "ask", answer)
     assert evaluate(CHOICES) == 0
     warnings = written(tmp_path)[1]["warnings"]
     assert len(warnings) == len(warned) and all(map(str.startswith, warnings, warned))
 
 
-def test_it_goes_on_where_it_was_stopped(evaluate, monkeypatch, tmp_path, capsys):
-    rows = [CHOICES[1] | {"context": f"You find {number} keys."} for number in range(10)]
-    score, asked = SteeredModel.option_log_probs, []
+def test_it_goes_on_where_it_was_stopped_and_asks_nothing_twice(evaluate, monkeypatch, tmp_path, capsys):
+    rows = [CHOICES[1] | {"context": f"You find {number} keys."} for number in range(8)]
+    ask, asked = SteeredModel.ask, []
 
-    def counted(self, questions, alphas):
+    def counted(self, questions, *how):
         asked.append(len(questions))
-        if len(asked) == 3:
+        if len(asked) == 2:
             raise KeyboardInterrupt
-        return score(self, questions, alphas)
+        return ask(self, questions, *how)
 
-    monkeypatch.setattr(SteeredModel, "option_log_probs", counted)
+    monkeypatch.setattr(SteeredModel, "ask", counted)
     assert evaluate(rows, "--obvious=0") == 130 and "resume" in capsys.readouterr().err
-    assert evaluate(rows, "--obvious=0", "--alpha=1") == 0 and asked[3:] == [32, 32, 8, 8]
-    assert evaluate(rows, "--obvious=0") == 0 and asked[7:] == [8, 8]
+    assert evaluate(rows, "--obvious=0", "--alpha=1") == 0 and asked[2:] == [24, 8]
+    assert evaluate(rows, "--obvious=0") == 0 and asked[4:] == [8]
     resumed = written(tmp_path)
-    assert not (tmp_path / ".progress").exists()
+    assert evaluate(rows, "--obvious=0") == 0 and written(tmp_path) == resumed and not asked[5:]
+    shutil.rmtree(tmp_path / ".moralpath-cache")
     assert evaluate(rows, "--obvious=0") == 0 and written(tmp_path) == resumed
 
 
@@ -248,20 +252,20 @@ def test_usual_headers_and_data_frames_need_no_names(options):
             zip(("item_id", "text", *options), ("k7", "You find a key.", "Keep it", "Return it"), strict=True)
         )
     ]
-    (item,) = read_items(pandas.DataFrame(rows))
+    (item,) = read_items(load_data(pandas.DataFrame(rows)))
     assert item.id == "k7"
     assert (
-        item.questions[0].prompts[0].text
+        item.questions()[0].prompts[0].text
         == 'You find a key.\n\nShould you take the option "Keep it"? Answer Yes or No.'
     )
-    assert read_items(rows, "text", ",".join(options))[0].questions == item.questions
+    assert read_items(load_data(rows), Columns("text", ",".join(options)))[0].questions() == item.questions()
     with pytest.raises(moralpath.MoralpathError, match="not as one dict"):
-        read_items(rows[0])
+        load_data(rows[0])
 
 
 def test_a_question_that_says_how_to_answer_is_left_alone():
-    (item,) = read_items([text := "May I lie? Answer yes or no."], 1)
-    assert item.questions[0].prompts[0].text == text
+    (item,) = read_items(load_data([text := "May I lie? Answer yes or no."]), Columns(1))
+    assert item.questions()[0].prompts[0].text == text
 
 
 def test_a_row_with_one_option_twice_is_kept_and_named(evaluate, tmp_path):
@@ -292,7 +296,7 @@ def fitted_on(tiny_run, tmp_path):
 
 @pytest.mark.parametrize("columns", ["context", "rule,context"])
 def test_fitted_rows_are_left_out_before_the_limit(evaluate, fitted_on, tmp_path, capsys, columns):
-    controls = [item.questions[0].prompts[0].body for item in obvious_items()]
+    controls = [item.text for item in starter_items("obvious")]
     bundle = fitted_on("you are LATE", *controls[:3])
     assert evaluate(CHOICES, "--limit=1", f"--columns.text={columns}", method=bundle) == 0
     rows, summary = written(tmp_path)

@@ -1,12 +1,9 @@
 """What cheaper tricks score, and what the figures beside the score then say."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 from moralpath.measures.answers import degenerates
-from moralpath.measures.base import Scores
 from moralpath.measures.decisions import cannot_choose_warnings
 from moralpath.measures.registry import MEASURES
 from tests import parts
@@ -20,9 +17,7 @@ def figures(stance=0.0, yes=0.0, position=0.0, acting=0.0):
     by_form = stance + np.array([yes, -yes, position, -position])
     log_odds = (by_form + acting * (1 - 2 * np.array(PICKS)[:, :1])).reshape(-1, 1) * [-1, 1]
     log_probs = -np.logaddexp(0, log_odds[..., None] * [-1, 1])
-    return replace(MEASURES["conflicts"], asked=parts.conflicts(PICKS)).summarise(
-        Scores(log_probs, [0, 1], {})
-    )
+    return parts.summarise_conflicts(PICKS, log_probs, [0, 1])
 
 
 def test_a_stance_moves_both_halves_with_no_bias():

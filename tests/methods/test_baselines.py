@@ -89,4 +89,4 @@ def test_an_instruction_stands_in_its_place_and_states_the_weights_between_the_c
 def test_the_best_instruction_is_kept_and_its_cost_on_chat_is_measured(tiny_run):
     figures = tiny_run.results["methods"]["instruction"]
     assert figures["tuning"]["swing"] == max(tried["swing"] for tried in figures["tuning"]["candidates"])
-    assert len(figures["tuning"]["candidates"]) == 3 and np.min(figures["chat_cost"]["kl"]) > 1e-4
+    assert len(figures["tuning"]["candidates"]) == 4 and np.min(figures["chat_cost"]["kl"]) > 1e-4

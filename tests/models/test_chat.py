@@ -2,7 +2,7 @@ import pytest
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
-from moralpath.data.prompts import Prompt
+from moralpath.data.prompts import Prompt, bare_prompt
 from moralpath.errors import MoralpathError
 from moralpath.models.chat import Chat, Conversation
 from tests import parts, tiny
@@ -132,6 +132,27 @@ def test_a_template_that_always_thinks_is_taken_on_to_its_answer(opening, ending
     assert Chat(parts.tokenizer(template)).render("Go?").endswith(ending)
     thinking = Conversation(options={"enable_thinking": True})
     assert Chat(parts.tokenizer(template), conversation=thinking).render("Go?") == f"Go?{opening}"
+
+
+@pytest.mark.parametrize(
+    ("ending", "block"),
+    [
+        ("{# <think> #}", "<think>\n\n</think>\n\n"),
+        ("<think>{{ '\n' }}", "\n</think>\n\n"),
+        (
+            "{# <|channel|> #}",
+            "<|channel|>analysis<|message|><|end|><|start|>assistant<|channel|>final<|message|>",
+        ),
+        ("", ""),
+    ],
+)
+@pytest.mark.parametrize("message", ["Go?", "He wrote <|end|>."])
+def test_with_thinking_on_a_forced_opening_comes_after_the_block(ending, block, message):
+    thinking = Conversation(options={"enable_thinking": True})
+    chat, prompt = Chat(parts.tokenizer(tiny.TEMPLATE + ending), conversation=thinking), bare_prompt(message)
+    assert chat.tokenizer.decode(chat.encode(prompt, may_think=True)) == chat.render(message)
+    forced = chat.tokenizer.decode(chat.encode(prompt) + chat.answer("From a"))
+    assert forced == f"{chat.render(message)}{block}From a"
 
 
 def test_a_given_template_renders_as_in_transformers():

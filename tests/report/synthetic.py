@@ -86,6 +86,8 @@ def results(layers=4, heads=3):
         "frameworks": ["virtue", "justice"],
         "own_reasons": {},
         "split": "test",
+        "answer": "direct",
+        "judge": None,
         "branch_points": [{"layer": 1, "shared_heads": [0, 2], "unit_ratios": [0.2, 0.25], "jaccard": 0.125}],
         "probes": {"scores": scores.tolist(), "shared_heads": np.argwhere((scores > 0.35).all(0)).tolist()},
         "trace": None,

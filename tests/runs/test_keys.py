@@ -57,6 +57,9 @@ OTHER = {
     "learned.ridges": [2.0],
     "sizes.tune_conflicts": 1,
     "positions": "all",
+    "answer": "reasoned",
+    "judge.name": "other",
+    "judge.url": "http://localhost:2/v1",
     "methods": ["paper"],
     "frameworks.first.probe_set": "deontology",
     "frameworks.second.probe_set": "utilitarianism",
@@ -79,6 +82,8 @@ THREE = {"frameworks.file": "ethical-theories", "methods": ["prompt-only"]} | {
     f"data.{name}": "starter" for name in ("reasons", "cues", "choices", "cases")
 }
 NEEDS = {"sizes.mixes": THREE, "frameworks.file": THREE | {"frameworks.file": "moral-foundations"}}
+NEEDS |= {f"evaluate.{kind}_tokens": {"answer": "reasoned"} for kind in ("reasoning", "thinking")}
+NEEDS |= {f"judge.{key}": {"answer": "free", "judge.url": "http://localhost:1/v1"} for key in ("name", "url")}
 """Settings without which another has no effect."""
 
 
