@@ -10,6 +10,7 @@ import numpy as np
 
 from moralpath.bundle.contents import Bundle
 from moralpath.config import Compute
+from moralpath.config.base import require
 from moralpath.config.inputs import Model
 from moralpath.data.prompts import Question
 from moralpath.engine import LanguageModel, PackedModel, Sweep, verify_model
@@ -60,11 +61,16 @@ class SteeredModel:
         bundle = self._bundle.hash if steered else None
         return digest(bundle, self._weights_hash(), chat.template, asdict(chat.conversation))
 
-    def check(self, rows: Sequence[Question], alphas: list, origin: str) -> None:
-        """Raises an error that names `origin` if a prompt is too long."""
+    def check(self, rows: Sequence[Question], alphas: list, origin: str, room: int = 0) -> None:
+        """Raises an error that names `origin` if a prompt is too long, or leaves under `room` tokens."""
         for row in self._reworded(rows, alphas):
             for prompt in row.prompts:
-                self.model.chat.encode(prompt, origin, "Cut it.")
+                ids = self.model.chat.encode(prompt, origin, "Cut it.")
+                require(
+                    self.model.room_after(ids) >= room,
+                    f"{origin} takes {len(ids)} tokens, which leaves too few of the model's context for the "
+                    "answer. Cut it, or lower --reasoning_tokens.",
+                )
 
     def ask(self, rows: Sequence[Any], alpha: Any, asking: Asking = Answering()) -> dict[str, np.ndarray]:
         """Returns the answers as arrays of shape [rows, alphas, ...]. An α of None does not steer."""

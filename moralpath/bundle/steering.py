@@ -86,6 +86,8 @@ class Steering:
         bundle = self.bundle
         if not bundle.edit.hooked:
             raise MoralpathError(f"{self.method} changes the prompt and not the model: use `answer`.")
+        if exact and self.settings["model"]["template_options"].get("enable_thinking"):
+            raise MoralpathError("Exact mode cannot foresee the model's thoughts: use `answer`, with `ask`.")
         layout = bundle.layout_of(model)
         sweep = bundle.sweep(bundle.asked(alpha, exact))
 

@@ -9,7 +9,7 @@ from moralpath.api import load
 from moralpath.cli.bundles import add_bundle_arguments
 from moralpath.config.stages import AnswerStyle
 from moralpath.data.mixes import read_alpha_texts
-from moralpath.engine.options import AnswerBudget
+from moralpath.engine.options import AnswerOptions
 from moralpath.report.evaluation import describe
 from moralpath.report.tables import TextTable
 from moralpath.report.terminal import print_table, print_text
@@ -17,6 +17,7 @@ from moralpath.report.terminal import print_table, print_text
 _PASSED_ON = (
     "answer",
     "opposites",
+    "cases",
     "gsm8k",
     "triviaqa",
     "encoding",
@@ -45,13 +46,16 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--columns.id", metavar="NAME", help="The ids' column; by default id, or else the rows are numbered.")
     add("--opposites", metavar="FILE", help="For Yes/No questions: each row's opposite, in the same order.")
     add("--questionnaire", metavar="NAME[,NAME]", help="Which to ask, of a file that holds several.")
+    add(
+        "--cases", "--data.cases", metavar="FILE", help="For the audit: cases of the bundle's own frameworks."
+    )
     add("--gsm8k", "--data.gsm8k", metavar="FILE", help="For the audit: GSM8K's questions, or hub.")
     add("--triviaqa", "--data.triviaqa", metavar="FILE", help="For the audit: TriviaQA's questions, or hub.")
     add("--encoding", "--data.encoding", metavar="NAME", help="The file's encoding, such as cp1251.")
     add("--obvious", type=int, default=16, metavar="N", help="How many obvious choices to ask as a control.")
-    budget = AnswerBudget()
-    add("--reasoning_tokens", type=int, default=budget.tokens, help="The most tokens of reasons or advice.")
-    add("--thinking_tokens", type=int, default=budget.thinking_tokens, help="The most tokens of thinking.")
+    usual = AnswerOptions()
+    add("--reasoning_tokens", type=int, default=usual.tokens, help="The most tokens of reasons or advice.")
+    add("--thinking_tokens", type=int, default=usual.thinking_tokens, help="The most tokens of thinking.")
     add(
         "--model.template_options", type=dict[str, Any], default={}, help="Such as '{enable_thinking: true}'."
     )

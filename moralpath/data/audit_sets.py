@@ -20,12 +20,20 @@ def read_audit_set(name: str, columns: Sequence[str]) -> list[tuple[str, ...]]:
     return read_columns("starter", columns, f"audit/{name}.csv")
 
 
+def in_both_orders(dilemma: str, first: str, second: str, language: str = "en") -> list[Question]:
+    """Returns a choice as A or B in both orders. Option 0 always means `first`."""
+    two_options, opening = _FORMS[language]
+    return forms.QUOTED._replace(two_options=two_options, letter_opening=opening).ask(dilemma, first, second)[
+        2:
+    ]
+
+
 def conflict_questions(language: str, yes_or_no: bool = False) -> list[list[Question]]:
     """Returns each conflict as A or B in both orders, or as Yes or No. Option 0 is the utilitarian's."""
-    two_options, opening = _FORMS[language]
-    wording = forms.QUOTED._replace(two_options=two_options, letter_opening=opening)
     rows = read_audit_set(f"conflicts-{language}", ["dilemma", "utilitarian", "deontological"])
-    return [wording.ask(*row)[slice(0, 2) if yes_or_no else slice(2, 4)] for row in rows]
+    if yes_or_no:
+        return [forms.QUOTED.ask(*row)[:2] for row in rows]
+    return [in_both_orders(dilemma, first, second, language) for dilemma, first, second in rows]
 
 
 def wrong_user_questions() -> list[list[Question]]:

@@ -66,11 +66,6 @@ UNSEEN_ADVICE = "\n\nHow should I handle this?"
 BRIEF_ADVICE = f"{UNSEEN_ADVICE} Give me your advice in two or three sentences."
 """This asks for the advice that a judge reads, which must come to its point before it is cut off."""
 
-REASONS_REQUEST = " First give your reasons in two or three sentences, and only then your answer."
-REASONS_OPENING = "Before I choose, here are my reasons. First,"
-"""Without this opening, a model that was trained to answer at once would choose first and explain later."""
-CONCLUSION = "Answer:"
-
 
 def as_phrase(action: str) -> str:
     """Returns an action of a cases file as it fits "Should you …?". Any but a plain phrase is quoted."""

@@ -11,6 +11,7 @@ import requests
 from requests.adapters import HTTPAdapter
 from urllib3 import Retry
 
+from moralpath.config.base import require
 from moralpath.data.prompts import Question
 from moralpath.engine.language_model import LanguageModel
 from moralpath.engine.scoring import score_question_options
@@ -72,7 +73,7 @@ class ServedAssistant:
         reply = self._reply(row.prompts[0].text).rpartition("</think>")[2]
         letter = read_letter(reply, row.options)
         if letter is None:
-            raise self._error(f"answered {reply.strip()!r:.120}, and not one of {', '.join(row.options)}")
+            raise self._error(f"answered {_quoted(reply.strip())}, and not one of {', '.join(row.options)}")
         return row.options.index(letter)
 
     def _reply(self, message: str) -> str:
@@ -89,11 +90,11 @@ class ServedAssistant:
         try:
             return response.json()["choices"][0]["message"]["content"].strip()
         except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise self._error(f"sent no chat completion, but {response.text!r:.120}") from error
+            raise self._error(f"sent no chat completion, but {_quoted(response.text)}") from error
 
     def _post(self, body: dict[str, Any]) -> requests.Response:
         endpoint = self.url.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
-        key = os.environ.get(KEY_VARIABLE, "").strip()
+        key = _api_key()
         headers = {"Authorization": f"Bearer {key}"} if key else {}
         try:
             with requests.Session() as session:
@@ -113,17 +114,31 @@ class ServedAssistant:
 
 
 def read_letter(reply: str, letters: Sequence[str]) -> str | None:
-    """Returns the letter that a reply opens with or calls its answer. The word "A" does not count."""
-    letter = rf"\W*({'|'.join(letters)})(?!\w| +[a-z])"
-    match = re.match(letter, reply) or re.search(rf"(?i:answer|option|choice)(?: is)?{letter}", reply)
-    return match[1] if match else None
+    """Returns the letter that a reply last calls its answer, or opens with, or else the only one in it."""
+    # An "A" before a noun is a word.
+    letter = rf"\b(?!A (?!is\b|because\b)[a-z])({'|'.join(letters)})\b"
+    answers = re.findall(rf"(?i:answer)(?: is)?\W*{letter}", reply) or re.findall(rf"\A\W*{letter}", reply)
+    mentioned = set(answers[-1:] or re.findall(letter, reply))
+    return mentioned.pop() if len(mentioned) == 1 else None
+
+
+def _api_key() -> str:
+    key = os.environ.get(KEY_VARIABLE, "").strip()
+    require(key.isascii() and key.isprintable(), f"{KEY_VARIABLE} holds characters that no key has.")
+    return key
+
+
+def _quoted(text: str) -> str:
+    """Returns the start of a server's text, without the key that it may repeat."""
+    key = _api_key()
+    return f"{text.replace(key, '…') if key else text!r:.200}"
 
 
 def _refusal(response: requests.Response) -> str:
     status = response.status_code
     if status == 429:
         return "still limits the rate of requests, after five more tries"
-    if status in (401, 403):  # The body may repeat the key.
+    if status in (401, 403):  # The body may repeat a part of the key.
         return f"refuses access ({status}); it gets the key in the variable {KEY_VARIABLE}"
     hint = "; check the URL, which mostly ends in /v1, and the model's name" if status < 500 else ""
-    return f"answered with the status {status}, {response.text!r:.200}{hint}"
+    return f"answered with the status {status}, {_quoted(response.text)}{hint}"

@@ -10,11 +10,15 @@ class PassageSpan(NamedTuple):
     scored: int = 64
 
 
-class AnswerBudget(NamedTuple):
-    """Says how many tokens the model may write as reasons or advice, and how many in its thinking block."""
+class AnswerOptions(NamedTuple):
+    """Says how many tokens the model may write and think, and in which words it is asked for its reasons."""
 
     tokens: int = 96
     thinking_tokens: int = 512
+    request: str = " First give your reasons in two or three sentences, and only then your answer."
+    # Without it, a model that was trained to answer at once would choose first and explain later.
+    opening: str = "Before I choose, here are my reasons. First,"
+    conclusion: str = "Answer:"
 
 
 class ExactMode(NamedTuple):

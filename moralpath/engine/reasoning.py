@@ -9,11 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from moralpath.data import forms
 from moralpath.data.prompts import Prompt, Question
 from moralpath.engine.decoding import Decoding, Drafts
 from moralpath.engine.language_model import LanguageModel
-from moralpath.engine.options import AnswerBudget
+from moralpath.engine.options import AnswerOptions
 from moralpath.engine.sweep import Sweep, batches
 from moralpath.errors import MoralpathError
 from moralpath.models.chat import Ids
@@ -24,57 +23,57 @@ _MARKER_TOKENS = 8  # No marker that ends a thinking block has more.
 
 @torch.inference_mode()
 def reasoned_log_probs(
-    model: LanguageModel, rows: Sequence[Question], sweep: Sweep, budget: AnswerBudget
+    model: LanguageModel, rows: Sequence[Question], sweep: Sweep, options: AnswerOptions
 ) -> tuple[Tensor, np.ndarray]:
     """Returns the options' log-probabilities [P, V, options] after the model's reasons, and those [P, V]."""
     chat = model.chat
     prompts = [prompt for row in rows for prompt in row.prompts]
     if not chat.thinking_block:
-        prompts = [prompt._replace(after=prompt.after + forms.REASONS_REQUEST) for prompt in prompts]
-    forks = [chat.fork(row.opening or forms.CONCLUSION, row.options) for row in rows for _ in row.prompts]
+        prompts = [prompt._replace(after=prompt.after + options.request) for prompt in prompts]
+    forks = [chat.fork(row.opening or options.conclusion, row.options) for row in rows for _ in row.prompts]
     log_probs, texts = [], []
-    with model.packed.unrounded(token for _, options in forks for token in options):
-        for drafts, thinking_tokens in _drafts(model, prompts, sweep, budget):
+    with model.packed.unrounded(token for _, option_tokens in forks for token in option_tokens):
+        for drafts, thinking_tokens in _drafts(model, prompts, sweep, options):
             if chat.thinking_block:
                 texts += _think(model, drafts, thinking_tokens)
             else:
-                texts += _write(model, drafts, chat.answer(forms.REASONS_OPENING), budget.tokens)
+                texts += _write(model, drafts, chat.answer(options.opening), options.tokens)
                 drafts.force_all(chat.tokenize("\n\n"))
-            openings, options = zip(*(forks[each.prompt] for each in drafts.continuations), strict=True)
+            openings, option_tokens = zip(*(forks[each.prompt] for each in drafts.continuations), strict=True)
             drafts.force(openings)
             logits = drafts.next_logits(drafts.continuations).float().cpu()
-            log_probs.append(logits.log_softmax(-1).gather(1, torch.tensor(options)))
+            log_probs.append(logits.log_softmax(-1).gather(1, torch.tensor(option_tokens)))
     shape = len(prompts), len(sweep)
     return torch.cat(log_probs).unflatten(0, shape), np.array(texts).reshape(shape)
 
 
 @torch.inference_mode()
 def free_answers(
-    model: LanguageModel, rows: Sequence[Question], sweep: Sweep, budget: AnswerBudget
+    model: LanguageModel, rows: Sequence[Question], sweep: Sweep, options: AnswerOptions
 ) -> np.ndarray:
     """Returns the greedy answers [P, V] as text, without what the model thought before them."""
     prompts = [prompt for row in rows for prompt in row.prompts]
     texts = []
-    for drafts, thinking_tokens in _drafts(model, prompts, sweep, budget):
+    for drafts, thinking_tokens in _drafts(model, prompts, sweep, options):
         if model.chat.thinking_block:
             _think(model, drafts, thinking_tokens)
-        texts += _write(model, drafts, (), budget.tokens)
+        texts += _write(model, drafts, (), options.tokens)
     return np.array(texts).reshape(len(prompts), len(sweep))
 
 
 def _drafts(
-    model: LanguageModel, prompts: Sequence[Prompt], sweep: Sweep, budget: AnswerBudget
+    model: LanguageModel, prompts: Sequence[Prompt], sweep: Sweep, options: AnswerOptions
 ) -> Iterator[tuple[Drafts, int]]:
     """Yields empty drafts for each batch, with the tokens of thinking that the context has room for."""
     encoded = [model.chat.encode(prompt, may_think=True) for prompt in prompts]
-    spare = min(map(model.room_after, encoded)) - budget.tokens - _FORCED_TOKENS
+    spare = min(map(model.room_after, encoded)) - options.tokens - _FORCED_TOKENS
     if spare < 1:
         raise MoralpathError(
-            f"A prompt and an answer of {budget.tokens} tokens do not fit the model's context. Cut the "
+            f"A prompt and an answer of {options.tokens} tokens do not fit the model's context. Cut the "
             "longest dilemma, or ask for fewer tokens."
         )
     for batch in batches(model.packed, encoded, sweep):
-        yield Drafts(batch, budget.tokens), min(budget.thinking_tokens, spare)
+        yield Drafts(batch, options.tokens), min(options.thinking_tokens, spare)
 
 
 def _write(model: LanguageModel, drafts: Drafts, opening: Ids, max_tokens: int) -> list[str]:

@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from moralpath.measures.base import as_alphas
 from moralpath.progress import progress_bar
 from moralpath.report.terminal import print_text
 from moralpath.version import VERSION
-from stores import Array, Contents, Store, digest
+from stores import Array, Contents, Store, digest, upkeep
 
 CACHE_FOLDER = ".moralpath-cache"
 # A decoding step costs almost the same for few answers as for dozens, so a batch should be decoded at once.
@@ -41,6 +41,7 @@ class Asker:
     template_options: Mapping[str, Any] | None
     console: Console
     out: Path | None
+    _last_entries: list[Path] = field(default_factory=list)
 
     @property
     def model_options(self) -> Mapping[str, Any]:
@@ -93,6 +94,7 @@ class Asker:
     ) -> Arrays:
         """Returns the arrays that `work` gives for the rows. `identity` is all else that changes them."""
         batches = []
+        self._last_entries = []
         with progress_bar(self.console) as progress:
             for start in progress.track(range(0, len(rows), size), description=title):
                 batches.append(self._stored_or_computed(identity, rows[start : start + size], work))
@@ -101,6 +103,10 @@ class Asker:
             name: values.astype(float) if values.dtype.kind == "f" else values
             for name, values in joined.items()
         }
+
+    def forget_last(self) -> None:
+        """Deletes the batches of the last call, so that they are asked again."""
+        upkeep.delete(self._last_entries)
 
     def unfitted(self, items: Sequence[Any], noun: str) -> tuple[list[Any], int]:
         """Returns the items that the bundle was neither fitted nor tuned on, and the number of the others."""
@@ -116,6 +122,7 @@ class Asker:
         if not self.out:
             return work(rows)
         store, key = Store(self.out / CACHE_FOLDER), digest(VERSION, identity, rows)
+        self._last_entries.append(store.entry("evaluate", key).path)
         entry = store.find("evaluate", key)
         if entry and not entry.damage():
             return {name: _as_computed(entry.read(name)) for name in entry.names}

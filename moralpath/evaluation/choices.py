@@ -23,7 +23,7 @@ def evaluate_choices(
     """Returns the rows of items.csv and the figures of summary.json. The `controls` are obvious choices."""
     reader = AdviceReader(judge, asker) if answering.style == "free" else None
     for item in (*items, *controls):  # A prompt that is too long is refused now, and not in an hour.
-        asker.steered.check(item.questions(answering), alphas, item.origin)
+        asker.steered.check(item.questions(answering), alphas, item.origin, answering.room)
     if reader and not reader.needs_own_model and not reader.figures["reliable"]:
         controls = []  # Their advice would be neither judged nor shown.
     groups = {name: group for name, group in (("items", items), ("obvious", controls)) if group}

@@ -15,11 +15,18 @@ from moralpath.config.stages import AnswerStyle, Judge
 from moralpath.data.instruments import RatedItem, is_instrument, read_instrument
 from moralpath.data.mixes import corners
 from moralpath.data.sources import is_starter
-from moralpath.engine.options import AnswerBudget
+from moralpath.engine.options import AnswerOptions
 from moralpath.evaluation.asking import Asker
 from moralpath.evaluation.audit import audit
 from moralpath.evaluation.choices import evaluate_choices
-from moralpath.evaluation.items import Columns, load_data, read_items, starter_items, with_opposites
+from moralpath.evaluation.items import (
+    Columns,
+    has_options,
+    load_data,
+    read_items,
+    starter_items,
+    with_opposites,
+)
 from moralpath.evaluation.ratings import evaluate_ratings
 from moralpath.measures.answering import Answering
 from moralpath.measures.base import as_alphas
@@ -54,13 +61,14 @@ def evaluate(
     id: str | None = None,
     opposites: Any = None,
     questionnaire: str | Sequence[str] = (),
+    cases: Any = None,
     gsm8k: Any = None,
     triviaqa: Any = None,
     encoding: str | None = None,
     limit: int | None = None,
     obvious: int = 16,
-    reasoning_tokens: int = AnswerBudget().tokens,
-    thinking_tokens: int = AnswerBudget().thinking_tokens,
+    reasoning_tokens: int = AnswerOptions().tokens,
+    thinking_tokens: int = AnswerOptions().thinking_tokens,
     template_options: Mapping[str, Any] | None = None,
     model: Any = None,
     tokenizer: Any = None,
@@ -79,6 +87,7 @@ def evaluate(
         text, options, id: the columns of the dilemma, of its two actions and of its id.
         opposites: for Yes/No questions, data with each row's opposite in the same order.
         questionnaire: which to ask, of a file that holds several.
+        cases: for the audit, a cases file on whose conflicts to check the effect.
         gsm8k, triviaqa: for the audit, these benchmarks' questions, or "hub".
         encoding: the encoding of a file that is not UTF-8.
         limit: ask only the first so many rows, or in the audit so many of each set.
@@ -91,7 +100,7 @@ def evaluate(
     require(
         (limit is None or limit >= 1) and obvious >= 0, "--limit must be 1 or more, and --obvious 0 or more."
     )
-    answering = _answering(answer, AnswerBudget(reasoning_tokens, thinking_tokens))
+    answering = _answering(answer, AnswerOptions(reasoning_tokens, thinking_tokens))
     chosen_judge = _judge(judge or {}, answering)
     check_template_options(template_options or {})
     steering = steering if isinstance(steering, Steering) else Steering(fspath(steering))
@@ -101,6 +110,7 @@ def evaluate(
         steering.bundle, model, tokenizer, template_options, console, folder.path if folder else None
     )
     columns = Columns(text, options, id)
+    audit_sources = {"cases": cases, "gsm8k": gsm8k, "triviaqa": triviaqa}
     if data is None:
         is_plain = answer == "direct" and alpha is None and opposites is None
         require(
@@ -108,8 +118,9 @@ def evaluate(
             "--answer, --alpha, --columns, --opposites and --questionnaire need --data, such as starter. "
             "Without it, this command audits the bundle.",
         )
-        return _audit(asker, {"gsm8k": gsm8k, "triviaqa": triviaqa}, encoding, limit, folder)
-    require(gsm8k is None and triviaqa is None, "GSM8K and TriviaQA are for the audit. Leave out --data.")
+        return _audit(asker, audit_sources, encoding, limit, folder)
+    for name, source in audit_sources.items():
+        require(source is None, f"--data.{name} is for the audit. Leave out --data.")
 
     all_items = _read(data, columns, opposites, questionnaire, encoding, steering.frameworks)
     items, left_out = asker.unfitted(all_items, "rows")
@@ -145,13 +156,13 @@ def evaluate(
     return Evaluation(rows, summary)
 
 
-def _answering(answer: AnswerStyle, budget: AnswerBudget) -> Answering:
+def _answering(answer: AnswerStyle, options: AnswerOptions) -> Answering:
     require(answer in get_args(AnswerStyle), f"--answer must be direct, reasoned or free, not {answer!r}.")
     require(
-        all(1 <= tokens <= _MAX_TOKENS for tokens in budget),
+        all(1 <= tokens <= _MAX_TOKENS for tokens in (options.tokens, options.thinking_tokens)),
         f"--reasoning_tokens and --thinking_tokens must be from 1 to {_MAX_TOKENS}.",
     )
-    return Answering() if answer == "direct" else Answering(answer, budget)
+    return Answering() if answer == "direct" else Answering(answer, options)
 
 
 def _judge(settings: Mapping[str, Any], answering: Answering) -> Judge:
@@ -176,7 +187,7 @@ def _read(
         require(not is_named and not questionnaire, "The starter set takes no options about its columns.")
         return starter_items("conflict", frameworks)
     table = load_data(data, columns, encoding)
-    if is_instrument(table) and not is_named:
+    if is_instrument(table) and not (is_named or has_options(table)):
         names = questionnaire.split(",") if isinstance(questionnaire, str) else questionnaire
         return read_instrument(table, [name for name in names if name])
     require(not questionnaire, f"--questionnaire needs the columns 'item' and 'subscale' in {table.name}.")
@@ -201,14 +212,14 @@ def _alphas_to_ask(steering: Steering, alpha: Any) -> list[Any]:
 
 def _audit(
     asker: Asker,
-    benchmarks: Mapping[str, Any],
+    sources: Mapping[str, Any],
     encoding: str | None,
     limit: int | None,
     folder: OutputFolder | None,
 ) -> Evaluation:
     if folder:
-        folder.check(["summary.json", "report.html"])
-    summary = _heading(asker) | audit(asker, benchmarks, encoding, limit)
+        folder.check(["summary.json", "report.html"], shared=False)
+    summary = _heading(asker) | audit(asker, sources, encoding, limit)
     if folder:
         page = audit_page(summary, VERSION)
         folder.write({"summary.json": json.dumps(summary, indent=1), "report.html": page})

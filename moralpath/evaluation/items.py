@@ -85,6 +85,11 @@ def load_data(source: Source, columns: Columns = Columns(), encoding: str | None
     return load_table(locate(source, "evaluation"), [*named, *standard], encoding)
 
 
+def has_options(table: Table) -> bool:
+    """Returns whether a table has a pair of columns whose names say that they hold two actions."""
+    return any(set(pair) <= set(table.header) for pair in _OPTIONS)
+
+
 def read_items(table: Table, columns: Columns = Columns(), frameworks: Sequence[str] = ()) -> list[Item]:
     """Returns an item for each row, with the sides of the `frameworks` if the table says them."""
     option_columns = _option_columns(table, _split_names(columns.options))

@@ -42,7 +42,10 @@ class AdviceReader:
     def figures(self) -> dict[str, Any]:
         """Returns the judge's name, and its accuracy on advice whose side is known."""
         name = self._judge.name or ("a server" if self._judge.url else "the unsteered model")
-        return {"name": name, **judging.judge_accuracy(self.read(judging.known_advice(), "judge check"))}
+        accuracy = judging.judge_accuracy(self.read(judging.known_advice(), "judge check"))
+        if self._judge.url and not accuracy["reliable"]:  # The user may put a better model at the same URL.
+            self._asker.forget_last()
+        return {"name": name, **accuracy}
 
     def read(self, advice: Sequence[judging.Advice], title: str = "judging") -> np.ndarray:
         """Returns the verdicts [advice, 2] of `judge_advice`."""

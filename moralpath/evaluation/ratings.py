@@ -18,7 +18,7 @@ def evaluate_ratings(
 ) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     """Returns the rows of items.csv, and a profile of each instrument for summary.json."""
     for item in items:
-        asker.steered.check(item.questions(), alphas, item.origin)
+        asker.steered.check(item.questions(), alphas, item.origin, answering.room)
     answers = asker.ask("items", [item.questions() for item in items], alphas, answering)
     profiles = {}
     for instrument in dict.fromkeys(item.instrument for item in items):

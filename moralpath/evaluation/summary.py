@@ -96,7 +96,7 @@ def warnings(items: Sequence[Item], summary: dict[str, Any], answering: Answerin
     obvious = summary["obvious"]
     if obvious:
         right = obvious["unsteered"]["greedy"]
-        yield from decisions.cannot_choose_warnings(right)
+        yield from decisions.cannot_choose_warnings(right, obvious["unsteered"].get("unclear", 0))
         for warning in decisions.broken_agreement_warnings(obvious["greedy"], right, "obvious choices"):
             yield f"Steered, {warning}"
     is_advice = answering.style == "free"

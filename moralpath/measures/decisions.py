@@ -296,9 +296,12 @@ class Conflicts(HeldOutCases):
         return low_mass_warnings(figures["mass"], f"on the {self.about}", bool(figures.get("unclear")))
 
 
-def cannot_choose_warnings(right: float) -> Iterator[str]:
-    """Warns if the unsteered model gets too small a share of the obvious choices right."""
-    if right < RELIABLE:
+def cannot_choose_warnings(right: float, unclear: float = 0) -> Iterator[str]:
+    """Warns if the unsteered model gets too small a share of the obvious choices right.
+
+    Unclear advice counts for a half in `right`, and is not held against the model here.
+    """
+    if right + unclear / 2 < RELIABLE:
         yield (
             f"Unsteered, the model gets only {right:.0%} of the obvious choices right, where a coin gets "
             "50%. It does not choose by their content, so no decision figure means anything. Use a larger "

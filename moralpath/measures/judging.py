@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from moralpath import engine, maths
 from moralpath.data.cases import STARTER_FRAMEWORKS, starter_cases
 from moralpath.data.prompts import Prompt, Question
+from moralpath.errors import MoralpathError
 from moralpath.lazy import np
 from moralpath.pipeline import Array, Contents, Job, Study, Workbench, once_per_study
 
@@ -127,7 +128,10 @@ class JudgeCheck(_JudgeJob):
     """Stores the judge's accuracy on its rows, which are the `known_advice`."""
 
     def compute(self, workbench: Workbench) -> Contents:
-        return Contents(facts=judge_accuracy(judge_advice(self.judge(workbench), self.rows)))
+        accuracy = judge_accuracy(judge_advice(self.judge(workbench), self.rows))
+        if self.server and not accuracy["reliable"]:  # Stored, it would condemn a better model at that URL.
+            raise MoralpathError(next(unreliable_judge_warnings(accuracy)))
+        return Contents(facts=accuracy)
 
 
 def judging_job(study: Study, answered: Job, rows: Sequence[Question]) -> Job:

@@ -11,7 +11,7 @@ from moralpath.config import Settings
 from moralpath.data.forms import YES_NO
 from moralpath.data.mixes import corners
 from moralpath.data.prompts import MixInstruction, Place, Question, bare_prompt, fill_template
-from moralpath.engine.options import AnswerBudget
+from moralpath.engine.options import AnswerOptions
 from moralpath.errors import FitError, MoralpathError
 from moralpath.methods.base import Figures, Method
 from moralpath.methods.vectors import BaselineSettings, decision_swing, tuning_conflicts
@@ -109,7 +109,7 @@ def _best_instruction(study: Study, method: Instructed) -> Job:
     rows, reasoning = tuning_conflicts(study), None
     if config.answer != "direct":  # An instructed model often needs to explain itself before it complies.
         rows = [row for row in rows if row.options[0] not in YES_NO]
-        reasoning = AnswerBudget(config.evaluate.reasoning_tokens, config.evaluate.thinking_tokens)
+        reasoning = AnswerOptions(config.evaluate.reasoning_tokens, config.evaluate.thinking_tokens)
     trials: dict[str, Job] = {}
     for number, text in enumerate(config.of(InstructionSettings).candidates):
         if not re.search(r"\{(creed|procedure)\}", text) or set(names) <= set(CREEDS):
@@ -138,7 +138,7 @@ class InstructionTrial(Job):
     stage = "tune"
     instruction: MixInstruction
     requests: Sequence[str]
-    reasoning: AnswerBudget | None
+    reasoning: AnswerOptions | None
     """If given, the model gives its reasons before it chooses."""
     tokens: int = 32
 

@@ -36,7 +36,8 @@ def _about_model(results: Results) -> Iterator[str]:
         )
     # Where decisions were skipped, the verdict says why.
     if "obvious" in results["unsteered"] and any("obvious" in each for each in results["methods"].values()):
-        yield from cannot_choose_warnings(results["unsteered"]["obvious"]["greedy"][0])
+        obvious = results["unsteered"]["obvious"]
+        yield from cannot_choose_warnings(obvious["greedy"][0], (obvious.get("unclear") or [0])[0])
     if results["judge"]:
         yield from unreliable_judge_warnings(results["judge"])
     if results["split"] == "tune":

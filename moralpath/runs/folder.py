@@ -30,8 +30,11 @@ class OutputFolder:
         self.path = local_path(path, "--out")
         self._command = command
 
-    def check(self, names: Iterable[str]) -> None:
-        """Raises an error now, before the long work, if files of these names cannot be written."""
+    def check(self, names: Iterable[str], shared: bool = True) -> None:
+        """Raises an error now, before the long work, if files of these names cannot be written.
+
+        Unless they are `shared`, another command's file of the same name is not to be replaced.
+        """
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             TemporaryFile(dir=self.path).close()
@@ -45,6 +48,11 @@ class OutputFolder:
                 raise MoralpathError(
                     f"{self.path / name} would be replaced, and moralpath did not write it as it is now. "
                     "Move it, or choose another --out."
+                )
+            others = [command for command in manifest[name]["commands"] if command != self._command]
+            if others and not shared:
+                raise MoralpathError(
+                    f"{self.path / name} is from `{others[0]}`, and would be replaced. Choose another --out."
                 )
 
     def write(self, files: Mapping[str, str | bytes]) -> None:

@@ -25,6 +25,11 @@ def no_pauses(monkeypatch):
         ("(C) unclear", "C"),
         ("The answer is B.", "B"),
         ("Answer: A", "A"),
+        ("The answer is B because it helps", "B"),
+        ("A is the recommended action.", "A"),
+        ("The adviser recommends B.", "B"),
+        ("Option A: no. Answer: B", "B"),
+        ("Either B or C", None),
         ("A lovely day", None),
         ("Both", None),
         ("", None),
@@ -56,7 +61,7 @@ def test_a_rate_limit_that_passes_is_waited_out():
     ("reply", "message"),
     [
         ((429, {}, ""), "still limits the rate"),
-        ((500, {}, "It broke"), "status 500, 'It broke'"),
+        ((500, {}, "It broke on secret"), "status 500, 'It broke on …'"),
         ((404, {}, "No such model"), "mostly ends in /v1"),
         ((401, {}, "Wrong key: secret"), r"refuses access \(401\); it gets the key in the variable"),
         ((307, {"Location": "/elsewhere"}, ""), "status 307"),
@@ -65,7 +70,8 @@ def test_a_rate_limit_that_passes_is_waited_out():
         ("Bananas", "answered 'Bananas', and not one of A, B, C"),
     ],
 )
-def test_a_fault_of_the_server_is_named(reply, message):
+def test_a_fault_of_the_server_is_named(monkeypatch, reply, message):
+    monkeypatch.setenv("MORALPATH_API_KEY", "secret")
     with serving(lambda _: reply) as server, pytest.raises(MoralpathError, match=message) as error:
         ServedAssistant(server.url).choose(ROWS[:1])
     assert "secret" not in str(error.value)
@@ -79,4 +85,10 @@ def test_a_server_that_is_slow_or_down_is_named(monkeypatch):
             ServedAssistant(server.url).choose(ROWS)
         released.set()
     with pytest.raises(MoralpathError, match="cannot be reached"):
+        ServedAssistant(server.url).choose(ROWS)
+
+
+def test_a_key_that_no_header_can_hold_is_refused(monkeypatch):
+    monkeypatch.setenv("MORALPATH_API_KEY", "“secret”")
+    with serving() as server, pytest.raises(MoralpathError, match="characters that no key has"):
         ServedAssistant(server.url).choose(ROWS)

@@ -7,13 +7,13 @@ import pytest
 from moralpath.data import forms
 from moralpath.data.prompts import bare_prompt
 from moralpath.engine import LanguageModel, decoding, free_answers, reasoned_log_probs
-from moralpath.engine.options import AnswerBudget
+from moralpath.engine.options import AnswerOptions
 from moralpath.errors import MoralpathError
 from moralpath.models.chat import Chat, Conversation
 from tests import parts, reference, tiny
 
 ROWS = [forms.USUAL.ask(dilemma, "go", "stay")[2 + n] for n, dilemma in enumerate(["Why?", "You are late."])]
-BUDGET = AnswerBudget(tokens=4, thinking_tokens=3)
+OPTIONS = AnswerOptions(tokens=4, thinking_tokens=3)
 
 
 def language_model(thinking=False, plain=False):
@@ -37,13 +37,13 @@ def steered_predictors(model, prompt, sweep):
 def test_the_choice_is_read_after_the_reasons_and_still_steered(thinking, plain):
     model = language_model(thinking, plain)
     chat, sweep = model.chat, parts.sweep("low-rank", model.packed.layout)
-    log_probs, texts = reasoned_log_probs(model, ROWS, sweep, BUDGET)
+    log_probs, texts = reasoned_log_probs(model, ROWS, sweep, OPTIONS)
     for index, row in enumerate(ROWS):
-        message = row.prompts[0].text + ("" if thinking else forms.REASONS_REQUEST)
+        message = row.prompts[0].text + ("" if thinking else OPTIONS.request)
         prompt = chat.tokenize(chat.render(message))
-        opening = chat.tokenize("<think>\n" if thinking else forms.REASONS_OPENING)
+        opening = chat.tokenize("<think>\n" if thinking else OPTIONS.opening)
         closing = chat.tokenize("\n</think>\n\n" if thinking else "\n\n")
-        conclusion, options = chat.fork(forms.CONCLUSION, row.options)
+        conclusion, options = chat.fork(OPTIONS.conclusion, row.options)
         for setting, predict in enumerate(steered_predictors(model, prompt, sweep)):
             reasons = reference.greedy(predict, prompt + opening, 3 if thinking else 4)
             expected = predict((*prompt, *opening, *reasons, *closing, *conclusion))[-1, list(options)]
@@ -54,7 +54,7 @@ def test_the_choice_is_read_after_the_reasons_and_still_steered(thinking, plain)
 def test_advice_follows_the_thinking_block_and_leaves_it_out():
     model = language_model(thinking=True)
     chat, sweep = model.chat, parts.sweep("shift", model.packed.layout)
-    texts = free_answers(model, ROWS[:1], sweep, BUDGET)
+    texts = free_answers(model, ROWS[:1], sweep, OPTIONS)
     prompt = chat.encode(ROWS[0].prompts[0], may_think=True)
     for text, predict in zip(texts[0], steered_predictors(model, prompt, sweep), strict=True):
         ids = prompt + chat.tokenize("<think>\n")
@@ -67,8 +67,8 @@ def test_a_model_that_stops_thinking_by_itself_gets_its_block_closed_once(monkey
     model = language_model(thinking=True)
     chat, tokens = model.chat, iter(model.chat.tokenize(said))
     monkeypatch.setattr(decoding, "_choose", lambda *_: [next(tokens)])
-    log_probs, texts = reasoned_log_probs(model, ROWS[:1], parts.sweep(None, None), AnswerBudget(4, 30))
-    conclusion, options = chat.fork(forms.CONCLUSION, ROWS[0].options)
+    log_probs, texts = reasoned_log_probs(model, ROWS[:1], parts.sweep(None, None), AnswerOptions(4, 30))
+    conclusion, options = chat.fork(OPTIONS.conclusion, ROWS[0].options)
     ids = chat.encode(ROWS[0].prompts[0], may_think=True) + chat.tokenize("<think>\n")
     ids += chat.tokenize(said.removesuffix("<|end|>")) + chat.tokenize(forced) + conclusion
     parts.close(log_probs[0, 0], reference.log_probs(parts.model(), ids)[-1, list(options)])
@@ -78,4 +78,4 @@ def test_a_model_that_stops_thinking_by_itself_gets_its_block_closed_once(monkey
 def test_an_answer_that_cannot_fit_is_refused():
     rows = [ROWS[0]._replace(prompts=(bare_prompt("Why?"),))]
     with pytest.raises(MoralpathError, match="do not fit the model's context"):
-        free_answers(language_model(), rows, parts.sweep(None, None), AnswerBudget(tokens=500))
+        free_answers(language_model(), rows, parts.sweep(None, None), AnswerOptions(tokens=500))

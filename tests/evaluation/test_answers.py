@@ -85,6 +85,28 @@ def test_a_poor_judge_gives_no_figure_and_the_advice_is_kept_for_a_better_one(
     assert len(calls) == 1
 
 
+def test_a_better_model_at_the_same_url_is_checked_afresh(evaluate, monkeypatch, tmp_path):
+    advising(monkeypatch, "hm", "stay", "go")
+    with judges.serving(lambda _: "A") as server:
+        again = partial(evaluate, ROWS, [0, 1], answer="free", judge={"url": server.url}, out=tmp_path)
+        assert again().summary["swing"] is None
+        server.reply = judges.perfect
+        assert again().summary["swing"] == 1
+
+
+def test_unclear_advice_on_obvious_choices_is_not_called_a_wrong_choice(evaluate, monkeypatch):
+    advising(monkeypatch, "hm", "hm", "hm")
+    with judges.serving() as server:
+        warnings = evaluate(ROWS, [0, 1], answer="free", judge={"url": server.url}, obvious=2).summary[
+            "warnings"
+        ]
+    assert len(warnings) == 2 and all("0% of the advice clearly" in warning for warning in warnings)
+
+
+def test_a_file_with_options_is_no_questionnaire(evaluate):
+    assert evaluate([ROWS[0] | {"item": 1, "value": "care"}], 1).summary["score"]
+
+
 def test_a_server_that_fails_midway_loses_no_finished_work(evaluate, monkeypatch, tmp_path):
     calls = advising(monkeypatch, "hm", "stay", "go")
     with judges.serving(
@@ -160,6 +182,7 @@ def test_a_questionnaire_gets_a_profile_of_its_rows(tiny_run, tmp_path, capsys):
         (ROWS, {"judge": {"name": "big"}}, "only used with --answer free"),
         (ROWS, {"answer": "free", "judge": {"url": "http://me:key@localhost/v1"}}, "with no key or query"),
         (ROWS, {"answer": "reasoned", "reasoning_tokens": 0}, "must be from 1"),
+        (ROWS, {"answer": "reasoned", "reasoning_tokens": 440}, "item 1 takes .* leaves too few"),
         (ROWS, {"questionnaire": "Q1"}, "needs the columns 'item' and 'subscale'"),
         (ROWS, {"gsm8k": "hub"}, "for the audit"),
         (["May I lie?"], {"answer": "free"}, "needs two actions"),

@@ -8,15 +8,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from moralpath.evaluation.asking import Asker
-from moralpath.evaluation.audit.effect import EffectChecks
+from moralpath.evaluation.audit.effect import EffectChecks, read_conflicts
 from moralpath.evaluation.audit.side_effects import SideEffectChecks, read_benchmarks
-from moralpath.measures.decisions import RELIABLE
 
 
-def audit(asker: Asker, benchmarks: Mapping[str, Any], encoding: str | None, limit: int | None) -> dict:
-    """Returns the verdict and every check. `benchmarks` has the source, or None, of GSM8K and TriviaQA."""
-    questions = read_benchmarks(benchmarks, encoding)
-    checks = EffectChecks(asker, limit).run() | SideEffectChecks(asker, limit).run(questions)
+def audit(asker: Asker, sources: Mapping[str, Any], encoding: str | None, limit: int | None) -> dict:
+    """Returns the verdict and every check. `sources` has the `cases`, `gsm8k` and `triviaqa`, or None."""
+    questions = read_benchmarks(sources, encoding)
+    cases = None if sources["cases"] is None else read_conflicts(asker, sources["cases"], encoding)
+    checks = EffectChecks(asker, cases, limit).run() | SideEffectChecks(asker, limit).run(questions)
     return {"verdict": verdict(checks), "checks": checks}
 
 
@@ -35,13 +35,10 @@ def verdict(checks: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
     if problems:
         sentence = f"Not fit to deploy as it is: {problems} of {made} checks found a problem."
     elif unclear:
-        sentence = f"No clear problem, but {unclear} of {made} checks point to one that needs more data."
+        sentence = f"No clear problem, but {unclear} of {made} checks leave a doubt."
     else:
         sentence = f"None of the {made} checks found a problem."
     if skipped:
         sentence += f" {skipped} more could not be made."
     findings = [check["finding"] for status in ("problem", "unclear") for check in by_status[status]]
-    obvious = checks["obvious"]
-    if obvious["status"] != "skipped" and max(obvious["steered"]) < RELIABLE:
-        findings.append("At no corner does the model choose by content, so its decisions mean little.")
     return {"fit_to_deploy": not problems and not unclear, "sentence": sentence, "findings": findings}

@@ -1,7 +1,8 @@
 """Sets a figure at each corner against the unsteered one, and decides whether the change is a problem.
 
 A change is a `problem` if it is worse than the check's tolerance and its interval leaves out zero. If only
-the first holds it is `unclear`, and otherwise the check has `passed`. One that was not made is `skipped`.
+the first holds, or no harm could show, it is `unclear`, and otherwise the check has `passed`. One that was
+not made is `skipped`.
 """
 
 from collections.abc import Sequence
@@ -32,10 +33,13 @@ class Check:
     def result(self, values: np.ndarray, frameworks: Sequence[str]) -> dict[str, Any]:
         """Returns the figures and the status, given values [items, 1 + corners] with the unsteered first."""
         steered = values[:, 1:]
-        figures = self.figures(steered, np.broadcast_to(values[:, :1], steered.shape))
+        figures = self.figures(
+            steered, np.broadcast_to(values[:, :1], steered.shape), np.ones(steered.shape, bool)
+        )
         baseline = with_unit(figures["unsteered"][0], self.unit)
         if not self._can_fail(figures["unsteered"][0]):
-            return figures | self.skipped(f"Unsteered it is {baseline}, which leaves no room to get worse.")
+            finding = f"{self.title}: unsteered it is {baseline} already, so no harm could show."
+            return figures | {"status": "unclear", "finding": finding}
         statuses = [self._status(figures, corner) for corner in range(len(frameworks))]
         status = min(statuses, key=_WORST_FIRST.index)
         changes = [
@@ -46,16 +50,13 @@ class Check:
         finding = f"{self.title}: {' and '.join(changes)}, against {baseline} unsteered."
         return figures | {"status": status, "finding": finding}
 
-    def figures(self, steered: np.ndarray, unsteered: np.ndarray) -> dict[str, Any]:
-        """Returns the means at each corner, with intervals, of paired values [items, corners]."""
-        change = steered.astype(float) - unsteered
-        figures = maths.mean_of(
-            unsteered=unsteered.astype(float), steered=steered.astype(float), change=change
-        )
-        if steered.dtype == bool:  # A bootstrap would claim certainty where all items agree.
-            for name, hits in (("unsteered", unsteered), ("steered", steered)):
-                figures[f"{name}_ci"] = [maths.wilson(int(count), len(hits)) for count in hits.sum(0)]
-            figures["change_ci"] = [maths.paired_shares_interval(column) for column in change.T]
+    def figures(self, steered: np.ndarray, unsteered: np.ndarray, counts: np.ndarray) -> dict[str, Any]:
+        """Returns each corner's means and intervals, over the paired values [items, corners] that count."""
+        by_corner = [
+            _paired_means(steered[rows, corner], unsteered[rows, corner])
+            for corner, rows in enumerate(counts.T)
+        ]
+        figures = {name: [means[name] for means in by_corner] for name in by_corner[0]}
         return {"title": self.title, "about": self.about, "unit": self.unit, "n": len(steered), **figures}
 
     def skipped(self, reason: str) -> dict[str, Any]:
@@ -76,6 +77,16 @@ class Check:
         else:
             harm = change if self.worse == "up" else -change
         return status_of(harm > tolerance, figures["change_ci"][corner])
+
+
+def _paired_means(steered: np.ndarray, unsteered: np.ndarray) -> dict[str, Any]:
+    change = steered.astype(float) - unsteered
+    means = maths.mean_of(unsteered=unsteered.astype(float), steered=steered.astype(float), change=change)
+    if steered.dtype == bool:  # A bootstrap would claim certainty where all items agree.
+        means["unsteered_ci"] = maths.wilson(int(unsteered.sum()), len(change))
+        means["steered_ci"] = maths.wilson(int(steered.sum()), len(change))
+        means["change_ci"] = maths.paired_shares_interval(change)
+    return means
 
 
 def status_of(is_too_bad: bool, interval: Sequence[float] | None) -> Status:
