@@ -37,8 +37,8 @@ def wilson(hits: int, trials: int) -> Any:
 
 
 def paired_shares_interval(changes: np.ndarray) -> list[float]:
-    """Returns Agresti and Min's interval for the mean of changes [items] that are each −1, 0 or 1."""
-    gains, losses, count = (changes > 0).sum() + 0.5, (changes < 0).sum() + 0.5, len(changes) + 2
+    """Returns Bonett and Price's interval for the mean of changes [items] that are each −1, 0 or 1."""
+    gains, losses, count = (changes > 0).sum() + 1, (changes < 0).sum() + 1, len(changes) + 2
     centre = (gains - losses) / count
     half_width = 1.96 * (gains + losses - (gains - losses) ** 2 / count) ** 0.5 / count
     return [float(max(centre - half_width, -1)), float(min(centre + half_width, 1))]
