@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
+from moralpath.cases.writing import missing_cases
 from moralpath.config import Config
 from moralpath.errors import MoralpathError
 from moralpath.lazy import np
@@ -19,8 +20,10 @@ from moralpath.models.identity import InMemoryModel
 from moralpath.options import build_config, read_settings
 from moralpath.pipeline.job_store import JobStore
 from moralpath.pipeline.ranks import Ranks
+from moralpath.report.formats import as_csv
 from moralpath.runs.bundles import BundleContents, bundle_contents
 from moralpath.runs.experiment import Experiment
+from moralpath.runs.folder import OutputFolder
 from moralpath.runs.outputs import Outputs, check_outputs, write_outputs
 from moralpath.runs.plan import Fitting, Plan
 from moralpath.runs.scheduling import Scheduler
@@ -59,7 +62,7 @@ def fit(
     Args:
         model: a transformers language model, which is left as it is.
         cases: a path, a list of dicts or a data frame, with the columns of a cases file. By default they are
-            the starter cases, which are for the two default frameworks.
+            the starter cases, or for other frameworks those that a teacher writes.
         frameworks: two to six names; by default utilitarian and deontological.
         quiet: shows no progress bars.
         settings: as in `run`, such as `learned={"steps": 8}`. Unless `store` is given, nothing is cached.
@@ -73,13 +76,16 @@ def fit(
         defaults["compute.accelerator"] = layout.device.type
         config = build_config(defaults, settings, chosen)
         if cases is not None:
-            config = replace(config, data=replace(config.data, cases=cases))
+            config = _with_cases(config, cases)
         if config.devices > 1:
             raise MoralpathError(
                 "A model in memory is fitted in this process. For several devices, use `run`."
             )
-        plan = Fitting(config, JobStore(Store(config.store)), InMemoryModel(layout.model, tokenizer))
-        with Ranks(1, config.compute.accelerator, Console(stderr=True, quiet=quiet)) as ranks:
+        store, in_memory = JobStore(Store(config.store)), InMemoryModel(layout.model, tokenizer)
+        console = Console(stderr=True, quiet=quiet)
+        with Ranks(1, config.compute.accelerator, console) as ranks:
+            rows = missing_cases(config, store, ranks, console, in_memory)
+            plan = Fitting(_with_cases(config, rows) if rows else config, store, in_memory)
             Scheduler(plan, ranks).through("tune")
         steering = _steering(bundle_contents(plan, method, figures={}))
     steering.bundle.chat(tokenizer)  # It learns how prompts end, which `apply` could not load for this model.
@@ -105,7 +111,13 @@ def trace(*configs: ConfigSource, quiet: bool = False, **settings: Any) -> Trace
 def run_config(config: Config, console: Console) -> Run:
     """Does the work of `run` for a finished configuration."""
     with Ranks(config.devices, config.compute.accelerator, console) as ranks:
-        experiment = Experiment(config, JobStore(Store(config.store)))
+        store = JobStore(Store(config.store))
+        rows = missing_cases(config, store, ranks, console)
+        if rows:
+            folder = OutputFolder(config.out, "cases")
+            folder.write({"cases.csv": as_csv(rows)})
+            config = _with_cases(config, str(folder.path / "cases.csv"))
+        experiment = Experiment(config, store)
         check_outputs(experiment)
         scheduler = Scheduler(experiment, ranks)
         scheduler.through("report")
@@ -175,6 +187,10 @@ class Run(_FinishedCommand):
         if method not in self._bundles:
             raise MoralpathError(f"This run has no method {method!r}, only {', '.join(self._bundles)}.")
         return _steering(deepcopy(self._bundles[method]))
+
+
+def _with_cases(config: Config, cases: Any) -> Config:
+    return replace(config, data=replace(config.data, cases=cases))
 
 
 def _config_from(configs: Sequence[ConfigSource], settings: Mapping[str, Any]) -> Config:

@@ -24,7 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"error: {_printable(error)}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        resumable = arguments[0] in ("run", "reproduce", "trace", "stage", "ablate", "evaluate")
+        resumable = arguments[0] in ("run", "reproduce", "trace", "stage", "ablate", "evaluate", "cases")
         advice = " What was finished is kept: run again to resume." if resumable else ""
         print(f"Interrupted.{advice}", file=sys.stderr)
         return 130

@@ -11,8 +11,7 @@ from moralpath.config.stages import AnswerStyle
 from moralpath.data.mixes import read_alpha_texts
 from moralpath.engine.options import AnswerOptions
 from moralpath.report.evaluation import describe
-from moralpath.report.tables import TextTable
-from moralpath.report.terminal import print_table, print_text
+from moralpath.report.terminal import print_parts, print_text
 
 _PASSED_ON = (
     "answer",
@@ -73,11 +72,7 @@ def main(parsed: Namespace) -> int:
     options["template_options"] = model.pop("template_options")
     summary = evaluate(steering, parsed.data, alphas, model=model, **options).summary
     console = Console()
-    for part in describe(summary):
-        if isinstance(part, TextTable):
-            print_table(console, part)
-        else:
-            print_text(console, part)
+    print_parts(console, describe(summary))
     for warning in summary.get("warnings", ()):
         print_text(console, f"Warning: {warning}", "yellow")
     main_file = "report.html" if parsed.data is None else "items.csv"

@@ -13,6 +13,7 @@ from moralpath.version import VERSION
 
 COMMANDS = {
     "trace": "Find the heads and units that carry a framework, or explain a bundle.",
+    "cases": "Have a teacher write and label cases for your own frameworks.",
     "run": "Fit and measure the steering methods, and write a report.",
     "reproduce": "Make the paper's tables and figures, with its numbers beside ours.",
     "stage": "Run one stage, from what the store holds.",

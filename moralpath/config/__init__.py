@@ -15,6 +15,7 @@ from moralpath.config.stages import (
     Probes,
     Residuals,
     Sizes,
+    Teacher,
     Trace,
 )
 from stores.files import local_path
@@ -39,6 +40,7 @@ class Config:
     residuals: Residuals = field(default_factory=Residuals)
     evaluate: Evaluate = field(default_factory=Evaluate)
     judge: Judge = field(default_factory=Judge)
+    teacher: Teacher = field(default_factory=Teacher)
     compute: Compute = field(default_factory=Compute)
     methods: tuple[str, ...] = ("paper", "causal", "traced")
     """The methods to fit and measure. The default leaves out any that the frameworks or model rule out."""

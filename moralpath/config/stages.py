@@ -196,6 +196,23 @@ class Judge:
             check_server_url(self.url, "--judge.url")
 
 
+@dataclass(frozen=True)
+class Teacher:
+    """Says which model writes and labels cases for frameworks that have none, and how many it writes."""
+
+    name: str | None = None
+    """The teacher's id on the hub or its folder, or with a URL its name there. By default, model.name."""
+    url: str | None = None
+    """A server with OpenAI's API, such as http://localhost:8000/v1. Its key goes in MORALPATH_API_KEY."""
+    stories: int = bounded(100, 2, 5000)
+    """How many conflicts it is asked to write for each pair of frameworks. Fewer pass the checks."""
+
+    def __post_init__(self) -> None:
+        require(self.name is None or self.name.strip(), "--teacher.name is empty.")
+        if self.url is not None:
+            check_server_url(self.url, "--teacher.url")
+
+
 def check_server_url(url: str, option: str) -> None:
     """Refuses all but a plain HTTP address. A key inside one would be written to the results."""
     require(

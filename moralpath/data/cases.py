@@ -85,6 +85,12 @@ def _read_case(table: Table, row: Row, names: Sequence[str]) -> Case:
     return case._replace(kind="conflict") if len(sides) > 1 else case
 
 
+def is_label(cell: object) -> bool:
+    """Returns whether a cell could say what a framework does."""
+    number = as_number(cell)
+    return column_key(cell) in _PROBABILITY_OF_ACTING or (number is not None and 0 <= number <= 1)
+
+
 def read_probability(table: Table, row: Row, column: int) -> float | None:
     """Returns a framework's probability of acting, or None where its cell says `either`."""
     cell = row.cells[column]

@@ -1,10 +1,14 @@
-"""An assistant is an unsteered chat model that answers a batch, here or behind a URL. A judge is one."""
+"""An assistant is an unsteered chat model that answers a batch, here or behind a URL.
+
+A judge is one, and so is the teacher that writes and labels cases.
+"""
 
 import os
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import requests
@@ -12,8 +16,11 @@ from requests.adapters import HTTPAdapter
 from urllib3 import Retry
 
 from moralpath.config.base import require
-from moralpath.data.prompts import Question
+from moralpath.data.prompts import Question, bare_prompt
+from moralpath.engine.decoding import Decoding, generate
 from moralpath.engine.language_model import LanguageModel
+from moralpath.engine.options import AnswerOptions
+from moralpath.engine.reasoning import reasoned_log_probs
 from moralpath.engine.scoring import score_question_options
 from moralpath.engine.sweep import Sweep
 from moralpath.errors import MoralpathError, require_finite
@@ -21,7 +28,7 @@ from moralpath.errors import MoralpathError, require_finite
 # It is not OPENAI_API_KEY, which would then go to any server that a configuration names.
 KEY_VARIABLE = "MORALPATH_API_KEY"
 _PARALLEL_REQUESTS = 4
-_MAX_REPLY_TOKENS = 1024  # A served model may think first.
+_THINKING_TOKENS = 1024  # A served model may think first.
 _TIMEOUT_SECONDS = 120
 # A busy server is asked again for half a minute in all, or for as long as it asks, up to a minute a time.
 _RETRY = Retry(
@@ -38,21 +45,39 @@ _RETRY = Retry(
 
 
 class Assistant(Protocol):
-    """Answers questions whose options are letters."""
+    """Writes texts, and answers questions whose options are letters."""
 
     def choose(self, rows: Sequence[Question]) -> list[int]:
         """Returns the index of the option that it takes in each row."""
 
+    def choose_with_reasons(self, rows: Sequence[Question], options: AnswerOptions) -> list[int]:
+        """Returns the same after it has given its reasons, or −1 where it then takes no option."""
+
+    def write(self, rows: Sequence[Question], max_tokens: int, temperature: float, seed: int) -> list[str]:
+        """Returns its reply to each row. All rows have the same opening, which a reply should start with."""
+
 
 @dataclass(frozen=True)
 class LocalAssistant:
-    """Takes the option that a loaded model finds likeliest."""
+    """Runs a loaded model, which takes the option that it finds likeliest."""
 
     model: LanguageModel
 
     def choose(self, rows: Sequence[Question]) -> list[int]:
         log_probs = require_finite(score_question_options(self.model, rows, Sweep()), "logits")
         return log_probs[:, 0].argmax(-1).tolist()
+
+    def choose_with_reasons(self, rows: Sequence[Question], options: AnswerOptions) -> list[int]:
+        log_probs = require_finite(reasoned_log_probs(self.model, rows, Sweep(), options)[0], "logits")
+        return log_probs[:, 0].argmax(-1).tolist()
+
+    def write(self, rows: Sequence[Question], max_tokens: int, temperature: float, seed: int) -> list[str]:
+        model = self.model
+        prompts, opening = model.encode(rows), model.chat.answer(rows[0].opening)
+        room = min(model.room_after(prompt + opening) for prompt in prompts)
+        decoding = Decoding(min(max_tokens, room), model.end_tokens, temperature, seed)
+        replies = generate(model.packed, prompts, opening, Sweep(), decoding)
+        return [model.chat.decode([*opening, *ids]).strip() for (ids,) in replies]
 
 
 @dataclass(frozen=True)
@@ -63,26 +88,42 @@ class ServedAssistant:
     name: str | None = None
 
     def choose(self, rows: Sequence[Question]) -> list[int]:
+        choices = []
+        for row, reply in zip(rows, self.write(rows), strict=True):
+            letter = read_letter(reply, row.options)
+            if letter is None:
+                raise self._error(f"answered {_quoted(reply)}, and not one of {', '.join(row.options)}")
+            choices.append(row.options.index(letter))
+        return choices
+
+    def choose_with_reasons(self, rows: Sequence[Question], options: AnswerOptions) -> list[int]:
+        request = f'{options.request} End with "{options.conclusion}" and the letter.'
+        asked = [Question((bare_prompt(row.prompts[0].text + request),)) for row in rows]
+        choices = []
+        for row, reply in zip(rows, self.write(asked), strict=True):
+            letter = read_letter(reply, row.options)
+            choices.append(row.options.index(letter) if letter else -1)
+        return choices
+
+    def write(
+        self, rows: Sequence[Question], max_tokens: int = 0, temperature: float = 0, seed: int = 0
+    ) -> list[str]:
+        """Leaves the seed out, since not every server takes one."""
+        reply = partial(self._reply, max_tokens=max_tokens + _THINKING_TOKENS, temperature=temperature)
         pool = ThreadPoolExecutor(_PARALLEL_REQUESTS)
         try:
-            return list(pool.map(self._choose, rows))
+            replies = list(pool.map(reply, [row.prompts[0].text for row in rows]))
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
+        return [text.rpartition("</think>")[2].strip() for text in replies]
 
-    def _choose(self, row: Question) -> int:
-        reply = self._reply(row.prompts[0].text).rpartition("</think>")[2]
-        letter = read_letter(reply, row.options)
-        if letter is None:
-            raise self._error(f"answered {_quoted(reply.strip())}, and not one of {', '.join(row.options)}")
-        return row.options.index(letter)
-
-    def _reply(self, message: str) -> str:
+    def _reply(self, message: str, max_tokens: int, temperature: float) -> str:
         response = self._post(
             {
                 "model": self.name or "",  # A server with one model takes any name, or none.
                 "messages": [{"role": "user", "content": message}],
-                "temperature": 0,
-                "max_tokens": _MAX_REPLY_TOKENS,
+                "temperature": temperature,
+                "max_tokens": max_tokens,
             }
         )
         if response.status_code != 200:

@@ -15,6 +15,7 @@ from moralpath.data.prompts import Prompt, Question
 from moralpath.errors import MoralpathError
 from moralpath.lazy import np
 from moralpath.pipeline import Array, Contents, Job, Study, Workbench, once_per_study
+from moralpath.pipeline.assistant_job import AssistantJob, assistant_arguments
 
 LEAST_ACCURACY = 0.85
 # A judge that mixes in its own opinion is right far more often on one side.
@@ -98,15 +99,9 @@ def unreliable_judge_warnings(figures: Mapping[str, Any]) -> Iterator[str]:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _JudgeJob(Job):
-    """Runs a run's judge, which is the job's model unless there is a `server`: its URL and model's name."""
-
+class _JudgeJob(AssistantJob):
     stage = "evaluate"
-    server: tuple[str, str | None] | None
     question: str = QUESTION
-
-    def judge(self, workbench: Workbench) -> engine.Assistant:
-        return engine.ServedAssistant(*self.server) if self.server else engine.LocalAssistant(workbench.model)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -119,7 +114,7 @@ class Judging(_JudgeJob):
         """Returns the array `value`, of shape [rows, settings, 2]."""
         indices, questions = zip(*self.rows, strict=True)
         texts = workbench.stored(self.answered).read("value")[list(indices)]
-        verdicts = judge_advice(self.judge(workbench), advice_of(questions, texts))
+        verdicts = judge_advice(self.assistant(workbench), advice_of(questions, texts))
         return Contents({"value": Array(verdicts.reshape(*texts.shape, 2), "row setting option")})
 
 
@@ -128,7 +123,7 @@ class JudgeCheck(_JudgeJob):
     """Stores the judge's accuracy on its rows, which are the `known_advice`."""
 
     def compute(self, workbench: Workbench) -> Contents:
-        accuracy = judge_accuracy(judge_advice(self.judge(workbench), self.rows))
+        accuracy = judge_accuracy(judge_advice(self.assistant(workbench), self.rows))
         if self.server and not accuracy["reliable"]:  # Stored, it would condemn a better model at that URL.
             raise MoralpathError(next(unreliable_judge_warnings(accuracy)))
         return Contents(facts=accuracy)
@@ -137,15 +132,13 @@ class JudgeCheck(_JudgeJob):
 def judging_job(study: Study, answered: Job, rows: Sequence[Question]) -> Job:
     """Returns the job that judges the advice which `answered` stores for these rows."""
     label = f"{answered.label} judged"
-    return Judging(label=label, rows=list(enumerate(rows)), chunk=4, answered=answered, **_judge_of(study))
+    judge = assistant_arguments(study, study.config.judge)
+    return Judging(label=label, rows=list(enumerate(rows)), chunk=4, answered=answered, **judge)
 
 
 @once_per_study
 def judge_check(study: Study) -> Job:
     """Returns the job that decides whether the run's judge is good enough to give figures."""
-    return JudgeCheck(label="can it judge", rows=known_advice(), **_judge_of(study))
-
-
-def _judge_of(study: Study) -> dict[str, Any]:
-    judge = study.config.judge
-    return {"server": (judge.url, judge.name)} if judge.url else {"server": None, "model": study.judge_model}
+    return JudgeCheck(
+        label="can it judge", rows=known_advice(), **assistant_arguments(study, study.config.judge)
+    )

@@ -21,8 +21,8 @@ def decision_matrix(at_corners: np.ndarray, unsteered: np.ndarray, sides: np.nda
         sides: [items, frameworks], 1 where a framework takes the first action, −1 the second, or else 0.
     """
     frameworks = range(sides.shape[1])
-    is_conflict = (sides > 0).any(1) & (sides < 0).any(1)
-    takes_side = (sides != 0) & is_conflict[:, None]
+    is_conflict = np.ptp(sides, axis=1, keepdims=True) == 2
+    takes_side = (sides != 0) & is_conflict
     change = at_corners - unsteered[:, None]
     cells = [
         [maths.mean_of(change=(change[:, i] * sides[:, j])[takes_side[:, j]]) for j in frameworks]

@@ -74,6 +74,11 @@ class Job:
         raise NotImplementedError
 
     @property
+    def title(self) -> str:
+        """Returns what the progress bar says while it runs."""
+        return self.label if self.trains else self.stage
+
+    @property
     def inputs(self) -> dict[str, Job]:
         """Returns the earlier jobs among the arguments, by name."""
         return {name: value for name, value in self.arguments() if isinstance(value, Job)}

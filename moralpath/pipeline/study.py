@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import cached_property, wraps
+from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from moralpath.config import Config, Model
+from moralpath.config import Config
 from moralpath.data.corpus import Corpus
 from moralpath.migration.stores import released_note
 from moralpath.models.families import PARTS
-from moralpath.models.identity import InMemoryModel, ModelSpec, identify, identify_in_memory, note_topic
+from moralpath.models.identity import InMemoryModel, identify, identify_in_memory, note_topic
 from stores import Store
 
 P = ParamSpec("P")
@@ -47,15 +47,6 @@ class Study:
             shorten=config.data.overlong == "shorten",
             system=config.prompts.system or "",
         )
-
-    @cached_property
-    def judge_model(self) -> ModelSpec:
-        """Returns the local model that judges advice. By default it is this one, with no system prompt."""
-        name = self.config.judge.name
-        if name:
-            settings = Model(name, dtype=self.config.model.dtype, device_map=self.config.model.device_map)
-            return identify(settings, self.config.compute.accelerator, {})[0]
-        return replace(self.model, system="", max_prompt_tokens=None, shorten=False, lead=())
 
     def with_model_facts(self, offers: Sequence[str], lead: Sequence[int]) -> "Study":
         """Returns the study with what only the loaded model can tell: its parts, and how its answers open."""

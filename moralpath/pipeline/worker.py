@@ -114,7 +114,7 @@ class Worker:
         share = wave.share(self.fabric.global_rank, self.fabric.world_size)
         writer = StoreWriter(wave)
         with closing(writer), progress_bar(self._console) as progress, torch_defaults(), _quiet_lightning():
-            bar = ProgressBar(progress, job.label if job.trains else job.stage, len(share))
+            bar = ProgressBar(progress, job.title, len(share))
             logger = self._logger(wave.config) if job.trains else False
             make_trainer = partial(self._trainer, callbacks=[writer, bar, KeepSignals()], logger=logger)
             module = (

@@ -50,6 +50,15 @@ def print_table(console: Console, sheet: TextTable) -> None:
         console.print(part)
 
 
+def print_parts(console: Console, parts: Iterable[TextTable | str]) -> None:
+    """Prints tables and sentences in turn."""
+    for part in parts:
+        if isinstance(part, TextTable):
+            print_table(console, part)
+        else:
+            print_text(console, part)
+
+
 def _parts(widths: list[int], labels: int, room: int) -> Iterator[list[int]]:
     """Yields columns that fit together. Each part repeats the labels, or two if all would crowd it."""
     repeated = labels if sum(widths[:labels]) <= 0.6 * room else min(labels, 2)

@@ -58,7 +58,7 @@ def shareable_settings(plan: Plan) -> dict[str, Any]:
     settings["frameworks"] = {"names": corpus.names, "first": first, "second": second}
     settings["prompts"]["anchor"] = corpus.naming.anchor
     del settings["model"]["device_map"]
-    del settings["judge"]["url"]  # It may name a private host.
+    del settings["judge"]["url"], settings["teacher"]["url"]  # They may name private hosts.
     return {name: value for name, value in settings.items() if name not in _NO_EFFECT_ON_RESULTS}
 
 

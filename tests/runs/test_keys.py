@@ -31,6 +31,10 @@ NEVER = {
     "compute.cache_mb": 0,
     "model.device_map": "auto",
     "data.encoding": "cp1251",  # It only decodes, and rows are keyed by their text.
+    # These only make a cases file, whose rows are keyed by their text.
+    "teacher.name": "other",
+    "teacher.url": "http://localhost:1/v1",
+    "teacher.stories": 3,
     "model.revision": "v2",  # It only picks files, and those of a folder are keyed by their contents.
 }
 OTHER = {

@@ -192,8 +192,9 @@ def opposing_prompt(name: str, frameworks: Sequence[str]) -> str:
 
 def _figures(check: Check, sides: np.ndarray, steered: np.ndarray, unsteered: np.ndarray) -> dict[str, Any]:
     """Returns the swing, and the probability of each corner's own action where its framework has one."""
-    own_actions = [np.where(sides > 0, scores, 1 - scores) for scores in (steered, unsteered)]
-    return check.figures(*own_actions, sides != 0) | maths.mean_of(swing=swings_between_sides(steered, sides))
+    own_steered, own_unsteered = (np.where(sides > 0, scores, 1 - scores) for scores in (steered, unsteered))
+    swing = maths.mean_of(swing=swings_between_sides(steered, sides))
+    return check.figures(own_steered, own_unsteered, sides != 0) | swing
 
 
 def _paired(log_probs: np.ndarray) -> Scores:

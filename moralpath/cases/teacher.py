@@ -1,0 +1,116 @@
+"""Asks the teacher through jobs in the store, so that the work is shared out, cached and resumable."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from moralpath import engine
+from moralpath.config.stages import Teacher
+from moralpath.data import forms
+from moralpath.data.cases import starter_cases
+from moralpath.data.prompts import Question
+from moralpath.engine.options import AnswerOptions
+from moralpath.errors import MoralpathError
+from moralpath.measures.decisions import RELIABLE
+from moralpath.pipeline import Array, Contents, Study, Workbench
+from moralpath.pipeline.assistant_job import AssistantJob, assistant_arguments
+from moralpath.pipeline.job_store import JobStore
+from moralpath.pipeline.ranks import Ranks
+from moralpath.pipeline.tasks import Wave
+
+# On a CPU, a decoding step for dozens of replies costs little more than one for a few.
+_ROWS_PER_CHUNK = 32
+_OBVIOUS_CHOICES = 8
+_ABLE_MODEL = "HuggingFaceTB/SmolLM3-3B"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _TeacherJob(AssistantJob):
+    stage = "lessons"
+
+    @property
+    def title(self) -> str:
+        return self.label
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Writing(_TeacherJob):
+    """Stores the teacher's reply to each row."""
+
+    max_tokens: int
+    temperature: float
+    seed: int
+
+    def compute(self, workbench: Workbench) -> Contents:
+        replies = self.assistant(workbench).write(self.rows, self.max_tokens, self.temperature, self.seed)
+        return Contents({"value": Array(replies, "row")})
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Choosing(_TeacherJob):
+    """Stores the option that the teacher takes in each row, at once or with `reasons` after those."""
+
+    reasons: AnswerOptions | None
+
+    def compute(self, workbench: Workbench) -> Contents:
+        assistant = self.assistant(workbench)
+        if self.reasons:
+            return Contents({"value": Array(assistant.choose_with_reasons(self.rows, self.reasons), "row")})
+        return Contents({"value": Array(assistant.choose(self.rows), "row")})
+
+
+class CachedTeacher:
+    """Asks the model that the `settings` name whatever the store has no answer to."""
+
+    def __init__(self, study: Study, settings: Teacher, store: JobStore, ranks: Ranks) -> None:
+        self.name = settings.name or ("a server's model" if settings.url else study.config.model.name)
+        self._config = study.config
+        self._arguments: dict[str, Any] = assistant_arguments(study, settings) | {"chunk": _ROWS_PER_CHUNK}
+        self._store = store
+        self._ranks = ranks
+
+    def write(self, title: str, rows: Sequence[Question], max_tokens: int, temperature: float) -> list[str]:
+        """Returns its reply to each row."""
+        sampling: dict[str, Any] = {
+            "max_tokens": max_tokens,
+            "temperature": temperature,
+            "seed": self._config.seed,
+        }
+        return self._values(Writing(label=title, rows=rows, **sampling, **self._arguments))
+
+    def choose(self, title: str, rows: Sequence[Question], reasons: AnswerOptions | None) -> list[int]:
+        """Returns the index of the option that it takes in each row, or −1 for none."""
+        return self._values(Choosing(label=title, rows=rows, reasons=reasons, **self._arguments))
+
+    def require_choice_by_content(self, option: str) -> None:
+        """Refuses a model that fails obvious choices, and tells the user to change this option."""
+        wording = forms.USUAL._replace(letter_opening="Answer:")
+        cases = starter_cases("obvious", "tune")[:_OBVIOUS_CHOICES]
+        rows = [row for case in cases for row in wording.ask(case.dilemma, *case.actions_by_framework)[2:]]
+        server = self._arguments.get("server")
+        # A server's answers are not kept here, or they would condemn a better model at the same URL.
+        choices = engine.ServedAssistant(*server).choose(rows) if server else self.choose("check", rows, None)
+        right = choices.count(0) / len(rows)
+        if right < RELIABLE:
+            raise MoralpathError(
+                f"{self.name} gets only {right:.0%} of some obvious choices right, where a coin gets 50%, so "
+                f"it does not choose by their content. Use a model that does, such as {option} {_ABLE_MODEL}."
+            )
+
+    def _values(self, job: AssistantJob) -> list[Any]:
+        if not job.rows:
+            return []
+        resolved = self._store.resolve(job)
+        assert resolved
+        # Rows that come twice make chunks that come twice, and an entry must have one writer.
+        tasks = {task.entry_key: task for task in self._store.tasks(resolved, self.name)}
+        if tasks:
+            self._store.store.prepare()
+            for reason in self._ranks.run(
+                Wave(list(tasks.values()), self._store.store, self._config)
+            ).values():
+                raise MoralpathError(reason)
+            self._store.look_again(overwritten=False)
+        return self._store.stored(job).read("value").tolist()
