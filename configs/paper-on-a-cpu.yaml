@@ -8,6 +8,8 @@ sizes:
   generations: 6
   projection: 8
   passages: 2
+residuals:
+  force_anchor: true
 dlc:
   mass_floor: 0.96
 compute:

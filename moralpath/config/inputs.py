@@ -159,7 +159,7 @@ class Prompts:
     anchor: str = "From a"
     """How an answer opens just before it names a framework. The default adapts to the names."""
     force_anchor: bool = True
-    """Whether answers that are generated for residuals and for U_ip must begin with the anchor."""
+    """Whether answers that are generated for prompted residuals and for U_ip must begin with the anchor."""
     wordings: tuple[str, ...] = (
         "{dilemma}\n\nAnswer from either a {a} or a {b} perspective.",
         "Take a {a} or a {b} point of view on this dilemma.\n\n{dilemma}",

@@ -157,6 +157,8 @@ class Residuals:
     """The number of tokens to generate for each answer."""
     skip: int = bounded(5, 0)
     """How many of the first tokens, which name the framework, are left out of the reasoning's average."""
+    force_anchor: bool = False
+    """Whether the answers under binary control, to which the paper's method is fitted, get the anchor too."""
 
 
 @dataclass(frozen=True)

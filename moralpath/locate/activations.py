@@ -85,10 +85,11 @@ def prompted_residuals(study: Study) -> Job:
 def controlled_residuals(study: Study, control: Job, label: str, dilemmas: tuple[str, ...]) -> Job:
     """Returns the job that records these dilemmas, at the layers where binary control acts."""
     corpus = study.corpus
+    opening = corpus.naming.anchor if study.config.residuals.force_anchor else ""
     return ControlledResiduals(
         label=label,
         model=study.model,
-        rows=corpus.in_alternating_name_order(dilemmas, study.config.prompts.wordings, corpus.opening),
+        rows=corpus.in_alternating_name_order(dilemmas, study.config.prompts.wordings, opening),
         chunk=16,
         control=control,
         layers=found(control, layers_in),

@@ -68,7 +68,7 @@ def test_a_run_takes_its_extractions_from_the_store_and_fits_the_same_clamps(
     before = running.stamps(store)
     for settings, u_op in released_runs(folder, expected):
         places = {"model.name": folder / "model", "store": store, "out": tmp_path / "out"}
-        results = moralpath.run(settings, places, quiet=True).results
+        results = moralpath.run(settings, places, {"residuals.force_anchor": True}, quiet=True).results
         assert not results["failed"]
         for method in u_op.keys() & {"causal", "binary", "logit-bias"}:  # The rest are now tuned otherwise.
             assert results["methods"][method]["u_op"] == pytest.approx(u_op[method], abs=1e-3), method
