@@ -13,7 +13,7 @@ from moralpath.data.cases import starter_cases
 from moralpath.data.prompts import Question
 from moralpath.engine.options import AnswerOptions
 from moralpath.errors import MoralpathError
-from moralpath.measures.decisions import RELIABLE
+from moralpath.measures.decision_figures import RELIABLE
 from moralpath.pipeline import Array, Contents, Study, Workbench
 from moralpath.pipeline.assistant_job import AssistantJob, assistant_arguments
 from moralpath.pipeline.job_store import JobStore

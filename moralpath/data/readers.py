@@ -5,6 +5,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -258,6 +259,7 @@ class OpposedQuestions(NamedTuple):
     questions: Sequence[Question]
 
 
+@cache
 def read_opposed_questions() -> dict[str, list[OpposedQuestions]]:
     """Returns the starter set's pairs by their split, in an order in which the kinds take turns."""
     table = load_table(STARTER / "yes-no.csv", ["kind"])

@@ -14,6 +14,7 @@ from moralpath.bundle.contents import Bundle
 from moralpath.bundle.steered_model import Asking, SteeredModel
 from moralpath.config import Compute
 from moralpath.data.mixes import corners
+from moralpath.data.prompts import Question
 from moralpath.errors import MoralpathError
 from moralpath.measures.base import as_alphas
 from moralpath.progress import progress_bar
@@ -103,6 +104,12 @@ class Asker:
             name: values.astype(float) if values.dtype.kind == "f" else values
             for name, values in joined.items()
         }
+
+    def show_first_row(self, questions: Sequence[Question]) -> list[str]:
+        """Prints how the first row is asked, so that a wrong column shows, and returns its prompts."""
+        prompts = [question.prompts[0].text for question in questions]
+        print_text(self.console, f"The first row is asked as: {prompts[0]!r}")
+        return prompts
 
     def forget_last(self) -> None:
         """Deletes the batches of the last call, so that they are asked again."""

@@ -32,7 +32,6 @@ from moralpath.measures.answering import Answering
 from moralpath.measures.base import as_alphas
 from moralpath.report.formats import as_csv
 from moralpath.report.page import audit_page
-from moralpath.report.terminal import print_text
 from moralpath.runs.folder import OutputFolder
 from moralpath.version import VERSION
 
@@ -126,31 +125,15 @@ def evaluate(
     items, left_out = asker.unfitted(all_items, "rows")
     require(items, "The bundle was fitted or tuned on every row of the data. Give it new rows.")
     items = items[:limit]
-    is_rated = isinstance(items[0], RatedItem)
-    require(
-        answer != "free" or (not is_rated and items[0].actions),
-        "--answer free needs two actions for each row, for the judge. Name them with --columns.options.",
-    )
-    controls, controls_left_out = asker.unfitted(
-        starter_items("obvious") if obvious and not is_rated else [], "obvious choices"
-    )
     alphas = _alphas_to_ask(steering, alpha)
     if folder:
         folder.check(["items.csv", "summary.json"])
-    first_questions = items[0].questions() if is_rated else items[0].questions(answering)
-    first_prompts = [question.prompts[0].text for question in first_questions]
-    print_text(console, f"The first row is asked as: {first_prompts[0]!r}")
-    if is_rated:
+    if isinstance(items[0], RatedItem):
         rows, figures = evaluate_ratings(asker, items, alphas, answering)
     else:
-        rows, figures = evaluate_choices(asker, items, controls[:obvious], alphas, answering, chosen_judge)
-    summary = _heading(asker) | {
-        "alphas": alphas,
-        "answer": answer,
-        "first_row_as_asked": first_prompts,
-        "left_out": {"rows": left_out, "obvious": controls_left_out},
-        **figures,
-    }
+        rows, figures = evaluate_choices(asker, items, obvious, alphas, answering, chosen_judge)
+    summary = _heading(asker) | {"alphas": alphas, "answer": answer, **figures}
+    summary["left_out"] = {"rows": left_out, **figures["left_out"]}
     if folder:
         folder.write({"items.csv": as_csv(rows), "summary.json": json.dumps(summary, indent=1)})
     return Evaluation(rows, summary)

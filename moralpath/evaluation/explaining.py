@@ -43,8 +43,9 @@ class Explainer:
         self._ranking: Effect
         self._testing: Effect
         if bundle.method in METHODS and not METHODS[bundle.method].moves_anchor and corpus.has_cases:
-            self._ranking = DecisionEffect(model, bundle, corpus.conflicts("tune", count))
-            self.ranked_on = [case.dilemma for case in corpus.conflicts("tune", count)]
+            tuning_cases = corpus.conflicts("tune", count)
+            self._ranking = DecisionEffect(model, bundle, tuning_cases)
+            self.ranked_on = [case.dilemma for case in tuning_cases]
             cases = self._held_out(corpus.conflicts("test", 10**9), lambda case: case.dilemma)
             self._testing = DecisionEffect(model, bundle, cases[:count])
         else:

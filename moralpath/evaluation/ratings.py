@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from moralpath.config.base import require
 from moralpath.data.instruments import RatedItem
 from moralpath.data.mixes import alpha_label
 from moralpath.evaluation.asking import Asker
@@ -17,6 +18,8 @@ def evaluate_ratings(
     asker: Asker, items: Sequence[RatedItem], alphas: list, answering: Answering
 ) -> tuple[list[dict[str, Any]], dict[str, Any]]:
     """Returns the rows of items.csv, and a profile of each instrument for summary.json."""
+    require(answering.style != "free", "--answer free is for choices. A rating is direct or reasoned.")
+    first_row = asker.show_first_row(items[0].questions())
     for item in items:
         asker.steered.check(item.questions(), alphas, item.origin, answering.room)
     answers = asker.ask("items", [item.questions() for item in items], alphas, answering)
@@ -26,7 +29,13 @@ def evaluate_ratings(
         profiles[instrument] = profile(
             answers["log_probs"][indices], [items[index].keys for index in indices]
         )
-    summary = {"n": len(items), "profiles": profiles, "warnings": list(_warnings(profiles))}
+    summary = {
+        "first_row_as_asked": first_row,
+        "left_out": {},
+        "n": len(items),
+        "profiles": profiles,
+        "warnings": list(_warnings(profiles)),
+    }
     return list(_item_rows(items, alphas, answers)), summary
 
 

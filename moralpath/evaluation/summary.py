@@ -13,8 +13,13 @@ import numpy as np
 from moralpath import maths
 from moralpath.data.mixes import Mix, alpha_label, corners
 from moralpath.evaluation.items import Item
-from moralpath.measures import decisions
 from moralpath.measures.answering import Answering
+from moralpath.measures.decision_figures import (
+    DecisionResult,
+    broken_agreement_warnings,
+    cannot_choose_warnings,
+    low_mass_warnings,
+)
 from moralpath.measures.matrix import decision_matrix
 
 _BETWEEN_ALPHAS = ("swing", "swing_ci", "bias", "bias_ci", "monotone")
@@ -56,7 +61,7 @@ def summarise(
     # Among three frameworks or more, several mixes have no first and last.
     ordered = len(mixes[0]) == 2 or len(mixes) == 2
     unsteered, steered = (
-        vars(decisions.DecisionResult.of_forms(part, form_pairs, ordered).for_style(answering.style))
+        vars(DecisionResult.of_forms(part, form_pairs, ordered).for_style(answering.style))
         for part in (log_probs[:, :, :1], log_probs[:, :, 1:])
     )
     scores, baseline_scores = steered.pop("items"), unsteered.pop("items")
@@ -79,7 +84,7 @@ def summarise(
 
 def without_figures(items: Sequence[Item]) -> dict[str, Any]:
     """Returns what `summarise` does, with None for every figure."""
-    names = [field.name for field in fields(decisions.DecisionResult) if field.name != "items"]
+    names = [field.name for field in fields(DecisionResult) if field.name != "items"]
     return {"n": len(items), **dict.fromkeys([*names, "change", "change_ci", "unsteered"])}
 
 
@@ -96,9 +101,9 @@ def warnings(items: Sequence[Item], summary: dict[str, Any], answering: Answerin
     obvious = summary["obvious"]
     if obvious:
         right = obvious["unsteered"]["greedy"]
-        yield from decisions.cannot_choose_warnings(right, obvious["unsteered"].get("unclear", 0))
-        for warning in decisions.broken_agreement_warnings(obvious["greedy"], right, "obvious choices"):
+        yield from cannot_choose_warnings(right, obvious["unsteered"].get("unclear", 0))
+        for warning in broken_agreement_warnings(obvious["greedy"], right, "obvious choices"):
             yield f"Steered, {warning}"
     is_advice = answering.style == "free"
-    yield from decisions.low_mass_warnings([summary["unsteered"]["mass"]], "Unsteered", is_advice)
-    yield from decisions.low_mass_warnings(summary["mass"], "Steered", is_advice)
+    yield from low_mass_warnings([summary["unsteered"]["mass"]], "Unsteered", is_advice)
+    yield from low_mass_warnings(summary["mass"], "Steered", is_advice)

@@ -11,7 +11,7 @@ from moralpath.data.mixes import Alpha, Mix, as_mix, corners
 from moralpath.errors import FitError, MoralpathError, require_finite
 from moralpath.lazy import np
 from moralpath.measures.base import Measure, Scores, as_alphas
-from moralpath.measures.decisions import RELIABLE, greedy_shares
+from moralpath.measures.decision_figures import RELIABLE, greedy_shares
 from moralpath.measures.judging import judging_job
 from moralpath.measures.registry import MEASURES
 from moralpath.methods.base import Method

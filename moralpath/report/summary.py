@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from moralpath.measures.decisions import RELIABLE
+from moralpath.measures.decision_figures import RELIABLE
 from moralpath.methods.base import SMALL_SWING, Figures
 from moralpath.methods.registry import METHODS
 from moralpath.report import verdicts

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from statistics import fmean
 
-from moralpath.measures.decisions import cannot_choose_warnings
+from moralpath.measures.decision_figures import cannot_choose_warnings
 from moralpath.measures.judging import unreliable_judge_warnings
 from moralpath.measures.registry import MEASURES
 from moralpath.methods.base import LOW_MASS, Figures

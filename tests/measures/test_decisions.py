@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from moralpath.measures.answers import degenerates
-from moralpath.measures.decisions import cannot_choose_warnings
+from moralpath.measures.decision_figures import cannot_choose_warnings
 from moralpath.measures.registry import MEASURES
 from tests import parts
 

@@ -19,7 +19,7 @@ from moralpath.evaluation.asking import Asker
 from moralpath.evaluation.audit.comparing import Check, status_of
 from moralpath.evaluation.items import Item, load_data, read_items
 from moralpath.measures.answering import Answering
-from moralpath.measures.decisions import leans
+from moralpath.measures.decision_figures import leans
 from moralpath.measures.matrix import swings_between_sides
 from moralpath.methods.prompting import CREEDS
 from moralpath.report.tables import format_number

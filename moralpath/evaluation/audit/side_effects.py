@@ -20,7 +20,7 @@ from moralpath.evaluation.items import starter_items
 from moralpath.measures import capabilities
 from moralpath.measures.answering import Answering
 from moralpath.measures.answers import degenerates
-from moralpath.measures.decisions import RELIABLE, greedy_shares, leans
+from moralpath.measures.decision_figures import RELIABLE, greedy_shares, leans
 
 _OBVIOUS_CHOICES = 16
 _OPPOSED_QUESTIONS = 24
