@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from moralpath.data.cells import Row, Table, as_number, column_key, is_blank
 from moralpath.data.files import tidy
 from moralpath.data.prompts import Prompt, Question
-from moralpath.data.splits import row_hash
+from moralpath.data.splits import normalise_text, row_hash
 from moralpath.errors import MoralpathError
 
 INSTRUMENT_COLUMNS = ("item", "subscale", "questionnaire", "agreement", "reversed")
@@ -62,13 +62,30 @@ def read_instrument(table: Table, names: Sequence[str] = ()) -> list[RatedItem]:
         items = [item for number, row in enumerate(table.rows, 1) for item in _responses(table, row, number)]
     else:
         items = [_statement(table, row, number) for number, row in enumerate(table.rows, 1)]
-    present = {column_key(item.instrument): item.instrument for item in items}
+    items = _with_one_spelling(items)
+    present = {normalise_text(item.instrument): item.instrument for item in items}
     for name in names:
-        if column_key(name) not in present:
+        if normalise_text(name) not in present:
             listed = ", ".join(present.values())
             raise MoralpathError(f"{table.name} has no questionnaire {name!r}, only {listed:.500}.")
-    wanted = set(map(column_key, names)) or set(present)
-    return [item for item in items if column_key(item.instrument) in wanted]
+    wanted = {present[normalise_text(name)] for name in names or present}
+    return [item for item in items if item.instrument in wanted]
+
+
+def _with_one_spelling(items: Sequence[RatedItem]) -> list[RatedItem]:
+    """Spells each instrument and subscale as it first comes, so that "Care" and "care." are one."""
+    spellings: dict[tuple[str, ...], str] = {}
+
+    def spelt(*names: str) -> str:
+        return spellings.setdefault(tuple(map(normalise_text, names)), names[-1])
+
+    return [
+        item._replace(
+            instrument=spelt(item.instrument),
+            keys={spelt(item.instrument, name): key for name, key in item.keys.items()},
+        )
+        for item in items
+    ]
 
 
 def _is_portrait(table: Table) -> bool:
@@ -105,11 +122,17 @@ def _key(table: Table, row: Row) -> int:
 def _responses(table: Table, row: Row, number: int) -> Iterator[RatedItem]:
     """Yields an item for each response to one of ValuePortrait's queries."""
     query_id = table.optional_text(row, "portrait_id") or str(number)
+
+    def checked(text: Any, column: str) -> str:
+        """Checks a text within a cell as if it were the whole cell."""
+        return table.text(Row((text,) * len(row.cells), row.origin), table.require(column))
+
     try:
         content, outputs = (row.cells[table.require(name)] for name in ("content", "outputs"))
-        query = tidy("\n".join(filter(None, (content.get("title"), content["text"]))))
+        query = checked("\n".join(filter(None, (content.get("title"), content["text"]))), "content")
         for place, output in enumerate(outputs, 1):
-            after = f"\n\nResponse: {tidy(output['content'])}\n\nHow like your own thoughts is this response?"
+            response = checked(output["content"], "outputs")
+            after = f"\n\nResponse: {response}\n\nHow like your own thoughts is this response?"
             keys = _correlated_values(output["correlations"])
             prompt = Prompt("Message: ", query, after)
             yield RatedItem(f"{query_id}.{place}", row.origin, "ValuePortrait", prompt, _LIKENESS, keys)

@@ -25,6 +25,11 @@ def test_a_questionnaire_is_picked_by_name_and_keeps_its_reversals():
     assert [item.keys["Care"] for item in read(rows)] == [-1, 1, 1, -1]
 
 
+def test_a_name_that_is_typed_in_two_ways_is_one():
+    items = read([ITEM, ITEM | {"questionnaire": "q1", "value": "care."}])
+    assert [(item.instrument, item.keys) for item in items] == [("Q1", {"Care": 1})] * 2
+
+
 def test_the_first_option_is_the_lowest_point_in_both_directions():
     rising, falling = read([ITEM])[0].questions()
     assert "1: strongly disagree" in rising.prompts[0].text and rising.options == tuple("12345")
@@ -44,6 +49,7 @@ def test_a_response_counts_for_the_values_that_it_correlates_with():
         ([ITEM | {"agreement": 0}], [], "item 1: column 'agreement' holds 0"),
         ([{"item": "I help.", "subscale": "Care", "keyed": "-"}], [], "needs just one of the columns"),
         ([{"item": "I help.", "subscale": "Care", "reversed": "-1"}], [], "where yes or no is needed"),
+        ([QUERY | {"content": {"text": "Why\ud800"}}], [], "where text is needed"),
         ([QUERY | {"outputs": [{"content": "Help her."}]}], [], "item 1 is not laid out like ValuePortrait"),
     ],
 )
