@@ -1,11 +1,9 @@
 # The methods that docs/decisions.md sets beside the example bundle. It fits them, and measures little.
-methods: [traced, instruction, system-prompt]
+methods: [traced, instruction]
 answer: reasoned # The instructions are chosen by what the model does after its reasons.
 model:
   name: HuggingFaceTB/SmolLM3-3B
   dtype: bfloat16
-baselines:
-  kl_ends: 100 # So that the strongest system prompt wins, whatever it costs.
 sizes:
   tune_conflicts: 6
   tune_passages: 2
