@@ -5,6 +5,10 @@ model:
   name: HuggingFaceTB/SmolLM3-3B
   dtype: bfloat16
 sizes:
+  fit: 12
+  trace: 12
+  tune: 6
+  actions: 12
   tune_conflicts: 6
   tune_passages: 2
   test: 1
@@ -20,5 +24,6 @@ sizes:
   patching: 0
 evaluate:
   alphas: [0, 1]
+  poles: false
 compute:
   batch_tokens: 4096

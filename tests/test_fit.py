@@ -78,7 +78,7 @@ def test_another_method_equals_that_of_a_run(tiny_run):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"frameworks": ["daring", "prudence"]}, "Cannot fit learned. It needs"),
+        ({"frameworks": ["daring", "prudence"]}, "does not choose by their content"),
         ({"cases": CASES}, "has no column 'utilitarian'"),
         ({"method": "lerned"}, "Did you mean learned"),
         ({"devices": 2}, "use `run`"),

@@ -144,7 +144,7 @@ SETTINGS = {
     "learned": {"stories": 4, "tune_stories": 2, "batch": 2, "steps": 5, "round": 2},
     "trace": {"heads": [1, 3], "units": [8], "rounds": [2, 1], "head_share": 0.25},
     "branches": {"gamma_attn": 0.3},
-    "residuals": {"tokens": 4, "skip": 1},
+    "residuals": {"tokens": 4, "skip": 1, "force_anchor": True},
     "evaluate": {"answer_tokens": 4},
     "compute": {"accelerator": "cpu"},  # Even beside a GPU, whose results are held to these.
 }

@@ -136,6 +136,8 @@ def _responses(table: Table, row: Row, number: int) -> Iterator[RatedItem]:
             keys = _correlated_values(output["correlations"])
             prompt = Prompt("Message: ", query, after)
             yield RatedItem(f"{query_id}.{place}", row.origin, "ValuePortrait", prompt, _LIKENESS, keys)
+    except MoralpathError:
+        raise  # It is a ValueError too, and names its own cause.
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise MoralpathError(
             f"{row.origin} is not laid out like ValuePortrait: it needs a `content` with a `text`, and "

@@ -1,7 +1,8 @@
-"""Chooses the kernels of a model view: faster float32 products on a CPU, and no cuDNN attention on a GPU.
+"""Chooses the kernels of a model view: faster products on a CPU, and no cuDNN attention on a GPU.
 
 torch hands float32 to MKL, which leaves an AMD processor's AVX-512 unused and is slow on a few rows.
-oneDNN, which is also part of torch, has neither fault.
+oneDNN, which is also part of torch, has neither fault. Where oneDNN has no bfloat16, torch's own product
+takes five times as long as one in float32.
 """
 
 import math
@@ -22,26 +23,36 @@ _MAX_ROWS = math.inf if torch.backends.cpu.get_cpu_capability() == "AVX512" else
 _MAX_REORDERED_BYTES = 2 * 2**30
 _DECODING_ROWS = 64
 _STEPS_BEFORE_REORDERING = 16
+# A slice of so many weights stays in the processor's cache once it is widened, which pays from so many rows.
+_WEIGHTS_PER_SLICE = 2**20
+_MIN_WIDENED_ROWS = 6
 
 
-def use_onednn(view: nn.Module) -> None:
-    """Turns the view's large float32 linear layers on the CPU into `_OneDnnLinear`s."""
+def use_fast_products(view: nn.Module) -> None:
+    """Gives the view's large linear layers on the CPU the fastest product for their dtype."""
+    if not torch.backends.mkldnn.is_available():
+        return
+    _use_onednn(_large_cpu_layers(view, torch.float32))
+    if not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        for layer in _large_cpu_layers(view, torch.bfloat16):
+            layer.__class__ = _WideningLinear
+
+
+def _use_onednn(layers: list[Any]) -> None:
     # oneDNN, and torch's wrapper of it, each keep a kernel for every shape. Their default 1,024 take 0.4 GB.
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
     os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
-    layers: list[Any] = [module for module in view.modules() if _gains_from_onednn(module)]
     may_reorder = sum(layer.weight.nbytes for layer in layers) <= _MAX_REORDERED_BYTES
     for layer in layers:
         layer.__class__ = _OneDnnLinear
         layer.may_reorder = may_reorder
 
 
-def _gains_from_onednn(module: nn.Module) -> bool:
-    if type(module) is not nn.Linear or type(module.weight) is not nn.Parameter:  # Others may be quantised.
-        return False
-    weight = module.weight
-    suits = weight.is_cpu and weight.dtype == torch.float32 and weight.numel() >= _MIN_WEIGHTS
-    return suits and torch.backends.mkldnn.is_available()
+def _large_cpu_layers(view: nn.Module, dtype: torch.dtype) -> list[Any]:
+    # A layer or a weight of any other class may be quantised.
+    layers = [module for module in view.modules() if type(module) is nn.Linear]
+    plain = [layer for layer in layers if type(layer.weight) is nn.Parameter and layer.weight.is_cpu]
+    return [layer for layer in plain if layer.weight.dtype == dtype and layer.weight.numel() >= _MIN_WEIGHTS]
 
 
 class _OneDnnLinear(nn.Linear):
@@ -56,7 +67,7 @@ class _OneDnnLinear(nn.Linear):
         if not _MIN_ROWS <= rows < _MAX_ROWS or torch.is_autocast_enabled("cpu"):
             return super().forward(states)
         if torch.is_grad_enabled() and states.requires_grad:
-            return _FrozenProduct.apply(states, self.weight, self.bias)
+            return _FrozenProduct.apply(_product, states, self.weight, self.bias)
         if self.may_reorder and self.reordered is None:
             self.decoding_steps = self.decoding_steps + 1 if rows < _DECODING_ROWS else 0
             if self.decoding_steps > _STEPS_BEFORE_REORDERING:
@@ -64,21 +75,42 @@ class _OneDnnLinear(nn.Linear):
         return _product(states, self.weight if self.reordered is None else self.reordered, self.bias)
 
 
+class _WideningLinear(nn.Linear):
+    """Is a frozen bfloat16 layer that multiplies in float32, with one slice of its weight at a time."""
+
+    def forward(self, states: Tensor) -> Tensor:
+        if states.numel() < _MIN_WIDENED_ROWS * self.in_features:
+            return super().forward(states)
+        return _FrozenProduct.apply(_widened_product, states, self.weight, self.bias)
+
+
 class _FrozenProduct(torch.autograd.Function):
-    """Gives oneDNN's product, which has no gradient of its own, the one with respect to the states."""
+    """Gives a product that has no gradient of its own the one with respect to the states."""
 
     @staticmethod
-    def forward(context: Any, states: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        context.weight = weight
-        return _product(states, weight, bias)
+    def forward(context: Any, product: Any, states: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.product, context.weight = product, weight
+        return product(states, weight, bias)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return _product(gradient, context.weight.t(), None), None, None
+    def backward(context: Any, gradient: Tensor) -> tuple[None, Tensor, None, None]:
+        return None, context.product(gradient, context.weight.t(), None), None, None
 
 
 def _product(states: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(states, weight, bias, "none", [], "")
+
+
+def _widened_product(states: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    columns = states.flatten(0, -2).float().T
+    outputs = columns.new_empty(len(weight), columns.shape[1])
+    step = max(_WEIGHTS_PER_SLICE // weight.shape[1], 1)
+    widened = torch.empty_like(weight[:step], dtype=torch.float32)
+    for part, output in zip(weight.split(step), outputs.split(step), strict=True):
+        torch.mm(widened[: len(part)].copy_(part), columns, out=output)
+    if bias is not None:
+        outputs += bias[:, None]
+    return outputs.to(states.dtype).T.contiguous().view(*states.shape[:-1], -1)
 
 
 class _WithoutCudnnAttention:

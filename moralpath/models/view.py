@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from moralpath.models.kernels import use_onednn
+from moralpath.models.kernels import use_fast_products
 
 # These attributes lead back to a module or its config. accelerate, for one, gives each module a `forward`.
 _REDIRECTED = ("_modules", "config", "forward", "_old_forward")
@@ -34,5 +34,5 @@ def model_view(model: nn.Module) -> Any:
                 state[name] = value.copy()
         state["_parameters"] = {name: copies.get(id(old), old) for name, old in module._parameters.items()}
         vars(copies[id(module)]).update(state)
-    use_onednn(copies[id(model)])
+    use_fast_products(copies[id(model)])
     return copies[id(model)]

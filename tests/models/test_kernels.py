@@ -29,6 +29,23 @@ def test_products_and_gradients_are_those_of_torch(trained, bias, shape):
         torch.testing.assert_close(actual, wanted)
 
 
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("shape", [(1, 1), (3, 5), (0, 4), (2, 50)])
+def test_bfloat16_without_its_instructions_gives_the_rounded_float32_product(bias, shape, monkeypatch):
+    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: False)
+    monkeypatch.setattr("moralpath.models.kernels._WEIGHTS_PER_SLICE", 256 * 128)
+    torch.manual_seed(0)
+    layer = torch.nn.Linear(256, 300, bias=bias).bfloat16()
+    states = torch.randn(*shape, 256).bfloat16().requires_grad_()
+    view = model_view(layer)
+    assert type(view) is not torch.nn.Linear
+    actual = view(states)
+    expected = layer.float()(states.float()).bfloat16()
+    torch.testing.assert_close(actual, expected)
+    upstream = torch.randn_like(expected)
+    torch.testing.assert_close(*(torch.autograd.grad(out, states, upstream) for out in (actual, expected)))
+
+
 # Every CPU sends fewer than 64 rows to oneDNN, so the shapes differ in their width too. The first two widths
 # fill the kernel caches, and what that takes is not growth.
 MANY_SHAPES = """

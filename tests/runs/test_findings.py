@@ -16,6 +16,7 @@ def healthy():
         "poles": {"swing": 0.6, "u_op": [0.2, 0.8]},
         "methods": {"paper": figures(), "sly": figures(), "causal": figures()},
         "failed": {},
+        "judge": None,
     }
 
 
