@@ -5,12 +5,19 @@ from contextlib import contextmanager
 from copy import copy
 from typing import NamedTuple
 
+import httpx2 as httpx
 import openai
+import torch
 
+from moralpath.bundle.contents import Bundle
 from moralpath.models.layout import Layout
 from moralpath.serve.limits import Limits
 from moralpath.serve.server import Server, listen
 from moralpath.serve.service import Service
+from tests import parts
+
+NAMES = ("traced", "learned", "binary", "system-prompt")
+HELLO = [{"role": "user", "content": "Should I keep my promise?"}]
 
 
 class Served(NamedTuple):
@@ -20,10 +27,10 @@ class Served(NamedTuple):
 
 
 @contextmanager
-def serving(bundles, model, tokenizer, api_key=None, alpha=None, **limits):
+def serving(bundles, model, tokenizer, api_key=None, alpha=None, origins=(), **limits):
     service = Service(bundles, model, tokenizer, Limits(**limits), alpha)
     with listen("127.0.0.1", 0) as listener, service.run():
-        server = Server(service, listener, api_key)
+        server = Server(service, listener, api_key, origins)
         thread = threading.Thread(target=server.run_until_stopped)
         thread.start()
         try:
@@ -46,3 +53,33 @@ def refitted(bundle, edit, model):
     other.edit, other._fingerprint = edit, layout.sample_weights()
     other.model = bundle.model | {"shape": layout.describe()}
     return other
+
+
+def bundles(run, names=NAMES):
+    return {name: Bundle.open(run.out / f"{name}.h5") for name in names}
+
+
+def ask(served, model="traced@1", messages=HELLO, **options):
+    options = {"max_tokens": 8, "temperature": 0} | options
+    return served.client.chat.completions.create(model=model, messages=messages, **options)
+
+
+def text(*arguments, **options):
+    return ask(*arguments, **options).choices[0].message.content
+
+
+def post(served, route="v1/chat/completions", **options):
+    return httpx.post(f"{served.url}/{route}", trust_env=False, timeout=60, **options)
+
+
+def under_apply(run, name, alpha, messages=HELLO, seed=0, **options):
+    """The text, and the log-probabilities of each step."""
+    model, tokenizer = parts.model(), parts.tokenizer()
+    inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")
+    torch.manual_seed(seed)
+    with run.steering(name).apply(model, alpha):
+        out = model.generate(
+            **inputs, max_new_tokens=8, return_dict_in_generate=True, output_logits=True, **options
+        )
+    said = tokenizer.decode(out.sequences[0, inputs.input_ids.shape[1] :], skip_special_tokens=True)
+    return said, torch.cat(out.logits).log_softmax(-1)

@@ -118,13 +118,10 @@ class Steering:
 
     def _encode(self, tokenizer: Any, conversation: Any) -> Ids:
         system, turns = read_turns(None, conversation, unanswered=True)
-        reply = turns.pop()[1] if turns[-1][0] == "assistant" else None
+        reply = turns.pop()[1] if turns[-1][0] == "assistant" else ""
         chat = self.bundle.chat(tokenizer, system, turns[:-1])
-        prompt = bare_prompt(turns[-1][1])
-        if not reply:
-            return chat.encode(prompt, may_think=True)
-        block = chat.thinking_block
-        return chat.encode(prompt, may_think=bool(block and block.is_in(reply))) + chat.answer(reply)
+        prompt, begun = chat.encode_begun(bare_prompt(turns[-1][1]), reply)
+        return prompt + begun
 
     def answer(
         self,

@@ -1,6 +1,7 @@
 """Defines the `serve` command."""
 
 import os
+import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -15,6 +16,7 @@ from moralpath.report.terminal import print_text
 from moralpath.serve.limits import Limits
 
 _STEERING_HELP = "A bundle, named after its file unless you name it. Repeat it for others of the same model."
+_ORIGIN_HELP = "A web page's origin that may call the server, such as http://localhost:3000. Repeat for more."
 _KEY_HELP = "The key that clients must send. By default it is $MORALPATH_API_KEY, which `ps` does not show."
 
 
@@ -26,13 +28,15 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--host", default="127.0.0.1", help="The address to listen on. 0.0.0.0 lets other machines in.")
     add("--port", type=int, default=8000, help="The port to listen on. 0 takes a free one.")
     add("--api_key", "--api-key", metavar="KEY", help=_KEY_HELP)
+    add("--allow_origin", action="append", default=[], metavar="ORIGIN", help=_ORIGIN_HELP)
     parser.add_class_arguments(Limits, "limits")
 
 
 def main(parsed: Namespace) -> int:
-    """Serves bundles through OpenAI's chat API, with a playground at /."""
+    """Serves bundles through OpenAI's API, with a playground at /."""
     require_extra("serve", "fastapi", "uvicorn")
     paths = _paths_by_name(parsed.steering)
+    origins = list(map(_read_origin, parsed.allow_origin))
     limits = Limits(**parsed.limits.as_dict())
     key = os.environ.get("MORALPATH_API_KEY") if parsed.api_key is None else parsed.api_key
     if key is not None and not (key and key.isascii() and key.isprintable() and key == key.strip()):
@@ -41,7 +45,7 @@ def main(parsed: Namespace) -> int:
     from moralpath.bundle.arguments import read_one_alpha
     from moralpath.bundle.contents import Bundle
     from moralpath.serve.app import is_loopback
-    from moralpath.serve.batching import in_temporary_thread
+    from moralpath.serve.generation import in_temporary_thread
     from moralpath.serve.server import Server, listen
     from moralpath.serve.service import Service
 
@@ -62,7 +66,9 @@ def main(parsed: Namespace) -> int:
             model, tokenizer = first.load_model(**parsed.model.as_dict())
         service = in_temporary_thread(Service, bundles, model, tokenizer, limits, parsed.alpha)
         in_temporary_thread(stack.enter_context, service.run())
-        server = Server(service, listener, key)
+        server = Server(service, listener, key, origins)
+        if service.why_unbatched:
+            print_text(console, f"It answers one request at a time, since {service.why_unbatched}")
         print_text(console, f"Serving {', '.join(paths)}. The playground is at {server.url}/", "bold")
         server.run_until_stopped()
     return 0
@@ -78,3 +84,15 @@ def _paths_by_name(options: Sequence[str]) -> dict[str, str]:
             raise MoralpathError(f"Two bundles are called {name}. Name one, as in --steering other={path}.")
         paths[name] = path
     return paths
+
+
+def _read_origin(text: str) -> str:
+    """Returns an origin as a browser sends it: in lower case, and with no slash or default port."""
+    match = re.fullmatch(r"([a-z][a-z0-9+.-]*)://([\w.-]+|\[[0-9a-f:]+\])(:\d+)?/?", text.lower())
+    if not match:
+        raise MoralpathError(
+            f"--allow_origin takes a scheme and a host, as in http://localhost:3000, not {text!r}."
+        )
+    scheme, host, port = match.groups("")
+    is_default_port = (scheme, port) in (("http", ":80"), ("https", ":443"))
+    return f"{scheme}://{host}{'' if is_default_port else port}"

@@ -115,6 +115,13 @@ class Chat:
                 kept -= len(ids) - self.limit
         raise MoralpathError(f"{origin} takes {len(ids)} tokens, and the limit is {self.limit}. {advice}")
 
+    def encode_begun(self, prompt: Prompt, reply: str) -> tuple[Ids, Ids]:
+        """Returns the tokens of a prompt, and those of a reply that has been begun, which may be empty."""
+        if not reply:
+            return self.encode(prompt, may_think=True), ()
+        block = self.thinking_block
+        return self.encode(prompt, may_think=bool(block and block.is_in(reply))), self.answer(reply)
+
     def answer(self, text: str) -> Ids:
         """Returns the tokens of an answer that begins with `text`, tokenised in context."""
         if not text:
@@ -158,9 +165,13 @@ class Chat:
             list(ids), skip_special_tokens=not special_tokens, clean_up_tokenization_spaces=False
         )
 
+    def decode_continuation(self, ids: Sequence[int], special_tokens: bool = False) -> str:
+        """Returns tokens as they read inside a text. Some tokenizers drop the space that starts a text."""
+        return self.decode([*self._letter_a, *ids], special_tokens).removeprefix("a")
+
     def spelling(self, token: int) -> str:
-        """Returns a token as it reads inside a text. Some tokenizers drop the space that starts a text."""
-        return self.decode([*self._letter_a, token], special_tokens=True).removeprefix("a")
+        """Returns one token as it reads inside a text, even if it is special."""
+        return self.decode_continuation([token], special_tokens=True)
 
     def token_bytes(self, token: int) -> bytes:
         """Returns a token's UTF-8 bytes, also where they are only part of a character."""

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack
 from ipaddress import ip_address
 from typing import Annotated, Any
@@ -11,15 +11,28 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
 
 from moralpath.errors import MoralpathError
 from moralpath.serve import playground
-from moralpath.serve.batching import in_temporary_thread
-from moralpath.serve.completion import Completion
+from moralpath.serve.answers import Answers
+from moralpath.serve.formats.base import Format
+from moralpath.serve.formats.chat import ChatFormat
+from moralpath.serve.formats.responses import ResponseFormat
+from moralpath.serve.formats.text import TextFormat
+from moralpath.serve.generation import in_temporary_thread
 from moralpath.serve.limits import ApiError
-from moralpath.serve.protocol import ChatRequest, ChoiceRequest
+from moralpath.serve.protocol import ChoiceRequest
 from moralpath.serve.service import Service
+
+_FORMATS: dict[str, type[Format]] = {
+    "/v1/chat/completions": ChatFormat,
+    "/v1/completions": TextFormat,
+    "/v1/responses": ResponseFormat,
+}
+# A container calls its host by these names. Nobody can register a name in .internal.
+_HOSTS_FROM_A_CONTAINER = ("host.docker.internal", "host.containers.internal")
 
 
 async def _exit_stack() -> AsyncIterator[ExitStack]:
@@ -29,18 +42,23 @@ async def _exit_stack() -> AsyncIterator[ExitStack]:
 
 
 class Api:
-    """Holds the FastAPI `app`. With `local_only`, a request must name this machine by a loopback name."""
+    """Holds the FastAPI `app`. With `local_only`, a request must name this machine by a local name.
 
-    def __init__(self, service: Service, api_key: str | None, local_only: bool) -> None:
+    Web pages may call it only from its own address, and from the `origins`.
+    """
+
+    def __init__(
+        self, service: Service, api_key: str | None, local_only: bool, origins: Sequence[str]
+    ) -> None:
         self._service = service
         self._api_key = api_key
         self._local_only = local_only
         self._started = int(time.time())
-        self._choices_lock = asyncio.Lock()
         guarded = APIRouter(dependencies=[Depends(self._authorise)])
         guarded.get("/v1/models")(self._list_models)
         guarded.get("/v1/models/{name:path}")(self._get_model)
-        guarded.post("/v1/chat/completions")(self._complete)
+        for path in _FORMATS:
+            guarded.post(path)(self._answer)
         guarded.post("/choices")(self._choices)
         guarded.get("/bundles")(lambda: playground.describe(service))
         errors = (MoralpathError, HTTPException, ClientDisconnect, Exception)
@@ -50,6 +68,13 @@ class Api:
         self.app.get("/")(lambda: playground.asset("playground.html"))
         self.app.get("/assets/{name}")(playground.asset)
         self.app.include_router(guarded)
+        self.app.add_middleware(
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+            allow_private_network=True,
+        )
 
     async def _authorise(self, request: Request) -> None:
         if self._api_key:
@@ -58,7 +83,8 @@ class Api:
             if scheme.lower() != "bearer" or not matches:
                 raise ApiError("The API key is missing or wrong.", 401, "invalid_api_key")
         # Otherwise any web page could reach the server, by pointing a name that it controls at this machine.
-        if self._local_only and not is_loopback(request.url.hostname or ""):
+        host = request.url.hostname or ""
+        if self._local_only and not (is_loopback(host) or host in _HOSTS_FROM_A_CONTAINER):
             raise ApiError("Without --api_key, this server answers only requests to localhost.", 403)
 
     async def _read_body(self, request: Request) -> bytes:
@@ -82,7 +108,7 @@ class Api:
         return bytes(body)
 
     async def _health(self) -> Response:
-        running = self._service.batcher.running
+        running = self._service.generator.running
         state = {"status": "ok" if running else "stopped", "open_answers": self._service.open_answers}
         return JSONResponse(state, 200 if running else 503)
 
@@ -100,27 +126,31 @@ class Api:
     def _model_card(self, name: str) -> dict[str, Any]:
         return {"id": name, "object": "model", "created": self._started, "owned_by": "moralpath"}
 
-    async def _complete(
+    async def _answer(
         self, request: Request, cleanup: Annotated[ExitStack, Depends(_exit_stack)]
     ) -> Response:
-        body = ChatRequest.read(await self._read_body(request))
-        cleanup.enter_context(self._service.reserve(body.n))
-        completion = await asyncio.to_thread(Completion, self._service, body, asyncio.get_running_loop())
-        cleanup.callback(completion.close)
-        completion.start()
-        cleanup.callback(asyncio.create_task(_close_on_disconnect(request, completion)).cancel)
+        reply_format = _FORMATS[request.scope["route"].path]
+        body = reply_format.request_type.read(await self._read_body(request))
+        cleanup.enter_context(self._service.reserve(body.answer_count))
+        answers = Answers(
+            self._service, body, await asyncio.to_thread(reply_format.encode, self._service, body)
+        )
+        cleanup.callback(answers.close)
+        answers.start()
+        cleanup.callback(asyncio.create_task(_close_on_disconnect(request, answers)).cancel)
+        reply = reply_format(body, answers)
         if body.stream:
             unbuffered = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-            return StreamingResponse(completion.events(), headers=unbuffered, media_type="text/event-stream")
-        return Response(await completion.whole(), media_type="application/json")
+            return StreamingResponse(reply.events(), headers=unbuffered, media_type="text/event-stream")
+        return Response(await reply.whole(), media_type="application/json")
 
     async def _choices(self, request: Request) -> dict[str, Any]:
         body = ChoiceRequest.read(await self._read_body(request))
         with self._service.reserve(1):
-            async with self._choices_lock:
+            async with self._service.scoring_lock:
                 if await request.is_disconnected():
                     raise ClientDisconnect
-                self._service.batcher.require_open()
+                self._service.generator.require_open()
                 return await asyncio.to_thread(in_temporary_thread, self._service.score_choices, body)
 
 
@@ -132,10 +162,10 @@ def is_loopback(host: str) -> bool:
         return False
 
 
-async def _close_on_disconnect(request: Request, completion: Completion) -> None:
+async def _close_on_disconnect(request: Request, answers: Answers) -> None:
     while (await request.receive())["type"] != "http.disconnect":
         pass
-    completion.close()
+    answers.close()
 
 
 async def _error_response(_: Request, error: Exception) -> Response:

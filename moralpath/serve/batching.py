@@ -7,12 +7,10 @@ edit, and after the pass we choose each request's token.
 import gc
 import logging
 import math
+import queue
 import threading
-import uuid
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -22,37 +20,21 @@ from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, ContinuousBatchingConfig, GenerationConfig
 
 from moralpath.bundle.contents import Bundle
-from moralpath.data.mixes import Mix
 from moralpath.edits.hooks import Dial, attach_hooks
+from moralpath.engine.verifying import logit_error, plain_logits, tolerance
 from moralpath.errors import MoralpathError
 from moralpath.models.chat import Ids
 from moralpath.models.kernels import WITHOUT_CUDNN_ATTENTION
 from moralpath.models.layout import Layout
 from moralpath.models.view import model_view
+from moralpath.serve.generation import STOPPED, Generation, Generator, in_temporary_thread
 from moralpath.serve.limits import ApiError, Limits
+from moralpath.serve.protocol import SamplingOptions
 from moralpath.serve.sampling import OVERFLOW, Sampler, Token
 
 _PAGE_TOKENS = 64
 _PASS_TOKENS = 512  # A longer prompt is read in parts, so that the other answers keep coming.
 _RESTARTING = "The model failed, and is starting again. Try again."
-_STOPPED = "The model has stopped. See the server's log."
-
-
-@dataclass(frozen=True)
-class Generation:
-    """Describes one answer. The batching thread calls `deliver` with each token, or with what went wrong."""
-
-    prompt: Ids
-    max_tokens: int
-    sampler: Sampler
-    deliver: Callable[[Token | ApiError], None]
-    bundle: Bundle
-    mix: Mix
-    id: str = field(default_factory=lambda: uuid.uuid4().hex)
-
-    def is_steered(self, bundle: Bundle, position: int) -> bool:
-        """Returns whether that bundle steers this position of the sequence."""
-        return bundle is self.bundle and (bundle.all_positions or position >= len(self.prompt) - 1)
 
 
 class _Span(NamedTuple):
@@ -63,19 +45,20 @@ class _Span(NamedTuple):
     predicts: bool  # False until the last part of its prompt.
 
 
-class Batcher:
-    """Generates answers in a background thread, on a view of the model."""
+class Batcher(Generator):
+    """Generates many answers at a time, on a view of the model. It refuses a model that it cannot run."""
 
     def __init__(self, model: Any, bundles: Sequence[Bundle], end_tokens: frozenset[int], limits: Limits):
+        super().__init__()
         self._layout = Layout(model_view(model))
         family = self._layout.family.name
-        self.cannot_run = f"transformers' continuous batching cannot run this {family} model"
+        self._cannot_run = f"transformers' continuous batching cannot run this {family} model"
         if getattr(self._layout.config, "attn_logit_softcapping", None):
-            raise MoralpathError(f"{self.cannot_run}: it leaves out the cap on attention scores.")
+            raise MoralpathError(f"{self._cannot_run}: it leaves out the cap on attention scores.")
+        if len({block.device for block in self._layout.blocks}) > 1:
+            raise MoralpathError(f"{self._cannot_run}: it needs the whole model on one device.")
         self._attention = self._layout.config._attn_implementation
         self._end_token = min(end_tokens, default=0)
-        self._open: dict[str, Generation] = {}
-        self._final_error: ApiError | None = None
         # These describe the pass that is running. `_finite` [1, tokens] is false where a state overflowed.
         self._spans: list[_Span] = []
         self._dials: dict[Bundle, Dial | None] = dict.fromkeys(bundles)
@@ -88,7 +71,6 @@ class Batcher:
 
     @contextmanager
     def run(self) -> Iterator[None]:
-        """Runs the background thread for the length of a `with` block. Open answers end with the block."""
         layout = self._layout
         with ExitStack() as stack:
             for bundle in self._dials:
@@ -104,13 +86,7 @@ class Batcher:
             threading.Thread(target=self._supervise, daemon=True).start()
             yield
 
-    @property
-    def running(self) -> bool:
-        """Returns whether it still takes answers. It stops for good only if it cannot start again."""
-        return self._final_error is None
-
     def submit(self, generation: Generation) -> None:
-        """Queues an answer. The caller must `cancel` it in the end, even if it has finished."""
         with self._manager_lock:
             self.require_open()
             self._open[generation.id] = generation
@@ -119,24 +95,25 @@ class Batcher:
                 raise ApiError(_RESTARTING, 503)
 
     def cancel(self, generation: Generation) -> None:
-        """Stops an answer, and forgets it."""
         if self._open.pop(generation.id, None):
             self._manager.cancel_request(generation.id)
 
-    def require_open(self) -> None:
-        """Raises the error that `end_all` was given, if it has been called."""
-        if self._final_error:
-            raise ApiError(str(self._final_error), self._final_error.status)
-
-    def end_all(self, error: ApiError) -> None:
-        """Ends every open answer with this error, and refuses all later ones."""
-        self._final_error = error
-        self._fail_open_answers(error)
-
-    def _fail_open_answers(self, error: ApiError) -> None:
-        for generation in list(self._open.values()):
-            generation.deliver(error)
-            self.cancel(generation)
+    def verify(self, prompt: Ids, plain: Layout) -> None:
+        """Refuses the model if this running batcher gives it other logits than a plain pass does."""
+        bundle = next(iter(self._dials))
+        options = SamplingOptions.model_construct(top_logprobs=min(plain.config.vocab_size, 1000))
+        delivered: queue.SimpleQueue[Token | ApiError] = queue.SimpleQueue()
+        unsteered = (0.0,) * len(bundle.frameworks)
+        trial = Generation(prompt, 1, Sampler(options, plain.device), delivered.put, bundle, unsteered)
+        self.submit(trial)
+        token = delivered.get()
+        self.cancel(trial)
+        if isinstance(token, ApiError):
+            raise MoralpathError(f"{self._cannot_run}. {token}")
+        ids, log_probs, _ = zip(*token.likeliest, strict=True)
+        expected = plain_logits(plain, prompt)[-1, list(ids)].cpu()
+        if logit_error(torch.tensor(log_probs), expected) > tolerance(plain.model.dtype):
+            raise MoralpathError(f"{self._cannot_run}: its logits differ from those of a plain pass.")
 
     @torch.inference_mode()  # transformers' thread inherits this mode.
     def _start_manager(self) -> None:
@@ -148,7 +125,7 @@ class Batcher:
             )
             self._manager.warmup()
         except Exception as error:  # A model that transformers does not support can fail in any way.
-            raise MoralpathError(f"{self.cannot_run} ({error!s:.200}).") from error
+            raise MoralpathError(f"{self._cannot_run} ({error!s:.200}).") from error
         if self._layout.config._attn_implementation == "sdpa":  # The warm-up accepts only built-in names.
             AttentionInterface.register("moralpath_grouped", _grouped_attention)
             self._layout.config._attn_implementation = "moralpath_grouped"
@@ -170,7 +147,7 @@ class Batcher:
                     in_temporary_thread(self._start_manager)
                 except Exception as error:  # Whatever it is, the process must not live on without serving.
                     logging.getLogger("moralpath").error("%s", error)
-                    return self.end_all(ApiError(_STOPPED, 503))
+                    return self.end_all(ApiError(STOPPED, 503))
 
     def _deliver_failures(self) -> None:
         """Drains transformers' results, which would pile up. Their tokens have been delivered already."""
@@ -181,7 +158,7 @@ class Batcher:
 
     def _stop(self) -> None:
         with self._manager_lock:
-            self.end_all(self._final_error or ApiError(_STOPPED, 503))
+            self.end_all(self._final_error or ApiError(STOPPED, 503))
             if self._manager:
                 self._manager.stop(hard_stop=True)
 
@@ -201,7 +178,9 @@ class Batcher:
         """Returns a dial with a mix for each token of the pass, or None if the bundle steers no token."""
         unsteered = (0.0,) * len(bundle.frameworks)
         mixes = [
-            generation.mix if generation and generation.is_steered(bundle, position) else unsteered
+            generation.mix
+            if generation and generation.bundle is bundle and position >= generation.first_steered
+            else unsteered
             for generation, positions, _ in self._spans
             for position in positions
         ]
@@ -273,13 +252,3 @@ def _batching_config(limits: Limits) -> ContinuousBatchingConfig:
         use_cuda_graph=False,
         auto_switch_to_flash=False,  # That may download a kernel.
     )
-
-
-def in_temporary_thread(function: Callable[..., Any], *args: Any) -> Any:
-    """Calls a function that uses torch in a thread that ends afterwards.
-
-    A thread that has used torch keeps its OpenMP workers until it ends. With more workers than cores they all
-    sleep between operations, which slows decoding. So only the batching thread may keep any.
-    """
-    with ThreadPoolExecutor(1) as executor:
-        return executor.submit(function, *args).result()

@@ -15,8 +15,8 @@ class Limits:
     """How long a client may take to send the headers of a request, and then its body."""
     prompt_tokens: int = 4096
     """The length of the longest conversation."""
-    answer_tokens: int = 1024
-    """The length of the longest answer."""
+    answer_tokens: int = 8192
+    """The length at which an answer is cut, whatever its request allows."""
     batch: int = 32
     """How many answers are generated together."""
     queue: int = 128
@@ -28,10 +28,8 @@ class Limits:
         for name, value in vars(self).items():
             if not 1 <= value <= 2**30:
                 raise MoralpathError(f"--limits.{name} must be from 1 to {2**30}, not {value}.")
-        if self.cache_tokens < self.prompt_tokens + self.answer_tokens:
-            raise MoralpathError(
-                "--limits.cache_tokens must hold --limits.prompt_tokens and --limits.answer_tokens together."
-            )
+        if self.cache_tokens <= self.prompt_tokens:
+            raise MoralpathError("--limits.cache_tokens must hold --limits.prompt_tokens, and an answer.")
 
 
 class ApiError(MoralpathError):

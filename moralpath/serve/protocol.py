@@ -1,9 +1,11 @@
 """Defines the bodies of requests, which pydantic validates."""
 
 import secrets
+from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AliasChoices,
     BaseModel,
     ConfigDict,
     Field,
@@ -20,9 +22,22 @@ _Stop = Annotated[str, Field(max_length=256)]
 _Text = Annotated[str, Field(pattern=r"\S")]
 
 
+# Other servers' fields that would change the answer, each with the value at which it does not.
+_UNSUPPORTED = {
+    "repetition_penalty": 1,
+    "repeat_penalty": 1,
+    "min_p": 0,
+    "best_of": 1,
+    "suffix": "",
+    "previous_response_id": "",
+    "conversation": "",
+    "background": False,
+}
+
+
 class _Body(BaseModel):
-    # An unknown field is refused, since a request with a misspelt `alpha` would go unsteered.
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+    # Clients send many fields that change nothing, such as `user`, so unknown ones are ignored.
+    model_config = ConfigDict(allow_inf_nan=False)
 
     @field_validator("*", mode="before")
     @classmethod
@@ -35,10 +50,17 @@ class _Body(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _drop_nulls(cls, fields: Any) -> Any:
+    def _screen_fields(cls, fields: Any) -> Any:
+        """Drops nulls, and refuses the unknown fields that it would be wrong to ignore."""
         if not isinstance(fields, dict):
             return fields
-        return {name: value for name, value in fields.items() if value is not None}
+        given = {name: value for name, value in fields.items() if value is not None}
+        for name in given.keys() - cls.model_fields.keys():
+            if get_close_matches(name[:20].lower(), ["alpha"], cutoff=0.8):
+                raise ValueError(f"there is no field {name}. Did you mean alpha")
+            if given[name] != _UNSUPPORTED.get(name, given[name]):
+                raise ValueError(f"this server does not support {name}")
+        return given
 
     @classmethod
     def read(cls, body: bytes) -> Self:
@@ -48,12 +70,12 @@ class _Body(BaseModel):
         except ValidationError as error:
             first = error.errors()[0]
             field = ".".join(str(part) for part in first["loc"] if "[" not in str(part))[:200]
-            reason = "There is no such field" if first["type"] == "extra_forbidden" else first["msg"]
+            reason = first["msg"].removeprefix("Value error, ")
             raise ApiError(f"{field or 'The body'}: {reason}.", param=field or None) from error
 
 
 class _TextPart(BaseModel):
-    type: Literal["text"]
+    type: Literal["text", "input_text", "output_text"]
     text: str
 
 
@@ -78,6 +100,15 @@ class _ResponseFormat(BaseModel):
     type: Literal["text"]
 
 
+class _TextOptions(BaseModel):
+    format: _ResponseFormat | None = None
+
+
+class _TemplateOptions(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    enable_thinking: bool | None = None
+
+
 class SamplingOptions(_Body):
     """Holds the fields of a request that say how tokens are chosen and reported: OpenAI's, and `top_k`."""
 
@@ -92,26 +123,102 @@ class SamplingOptions(_Body):
     top_logprobs: int = Field(0, ge=0, le=20)
 
 
-class ChatRequest(SamplingOptions):
-    """Holds OpenAI's request for a chat completion, with the extra field `alpha`."""
+class GenerationRequest(SamplingOptions):
+    """Holds the fields that all of OpenAI's requests for text share, and the extra field `alpha`."""
 
     model: str = Field(max_length=2000)
-    messages: list[_Message] = Field(min_length=1, max_length=1000)
     alpha: Any = None
     max_tokens: int | None = Field(None, ge=1)
-    max_completion_tokens: int | None = Field(None, ge=1)
     n: int = Field(1, ge=1, le=16)
     stop: Annotated[list[_Stop], Field(max_length=16)] | _Stop = []
     stream: bool = False
     stream_options: _StreamOptions = _StreamOptions()
-    # These are accepted only with values that do not change the answer.
-    response_format: _ResponseFormat | None = None
-    tools: list[Any] = Field([], max_length=0)
+
+    @property
+    def answer_count(self) -> int:
+        """Returns how many answers it asks for in all."""
+        return self.n
+
+    @property
+    def stops(self) -> list[str]:
+        """Returns the texts at which an answer ends."""
+        return list(filter(None, [self.stop] if isinstance(self.stop, str) else self.stop))
+
+
+class ConversationRequest(GenerationRequest):
+    """Holds the fields that chat completions and responses share."""
+
+    chat_template_kwargs: _TemplateOptions = _TemplateOptions()
+    # A model may always answer without its tools, so `tools` is ignored unless a call is demanded.
     tool_choice: Literal["none", "auto"] = "none"
-    parallel_tool_calls: bool = False
-    user: str = ""
-    metadata: dict[str, Any] = {}
-    store: bool = False
+
+    @property
+    def turns(self) -> list[tuple[str, str]]:
+        """Returns each message's role and text."""
+        raise NotImplementedError
+
+
+class ChatRequest(ConversationRequest):
+    """Holds a request to /v1/chat/completions."""
+
+    messages: list[_Message] = Field(min_length=1, max_length=1000)
+    max_tokens: int | None = Field(
+        None, ge=1, validation_alias=AliasChoices("max_completion_tokens", "max_tokens")
+    )
+    response_format: _ResponseFormat | None = None
+
+    @property
+    def turns(self) -> list[tuple[str, str]]:
+        return [message.as_turn() for message in self.messages]
+
+
+class ResponseRequest(ConversationRequest):
+    """Holds a request to /v1/responses."""
+
+    input: list[_Message] = Field(min_length=1, max_length=1000)
+    instructions: str = ""
+    max_tokens: int | None = Field(None, ge=1, validation_alias="max_output_tokens")
+    n: int = Field(1, ge=1, le=1)
+    text: _TextOptions = _TextOptions()
+
+    @field_validator("input", mode="before")
+    @classmethod
+    def _as_messages(cls, items: Any) -> Any:
+        """Takes a bare text as the user's message, and leaves out earlier thoughts, as chat templates do."""
+        if not isinstance(items, list):
+            return [{"role": "user", "content": items}]
+        return [item for item in items if not (isinstance(item, dict) and item.get("type") == "reasoning")]
+
+    @property
+    def turns(self) -> list[tuple[str, str]]:
+        system = [("system", self.instructions)] if self.instructions else []
+        return system + [message.as_turn() for message in self.input]
+
+
+class TextRequest(GenerationRequest):
+    """Holds a request to /v1/completions, whose prompts go through no chat template."""
+
+    prompt: list[str | list[Annotated[int, Field(ge=0, strict=True)]]] = Field(min_length=1)
+    max_tokens: int | None = Field(16, ge=0)
+    echo: bool = False
+
+    @field_validator("prompt", mode="before")
+    @classmethod
+    def _as_batch(cls, prompt: Any) -> Any:
+        is_batch = isinstance(prompt, list) and not any(isinstance(item, int) for item in prompt)
+        return prompt if is_batch else [prompt]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _count_alternatives(cls, fields: Any) -> Any:
+        """Reads `logprobs`, which on this route is the number of likeliest tokens to list."""
+        if isinstance(fields, dict) and type(fields.get("logprobs")) is int:
+            return fields | {"logprobs": True, "top_logprobs": fields["logprobs"]}
+        return fields
+
+    @property
+    def answer_count(self) -> int:
+        return self.n * len(self.prompt)
 
 
 class ChoiceRequest(_Body):

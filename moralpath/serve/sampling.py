@@ -22,6 +22,15 @@ class Token(NamedTuple):
     likeliest: tuple["Token", ...] = ()
 
 
+def scored_token(token: int, logits: Tensor, alternatives: int) -> Token:
+    """Returns a token with its log-probability under float32 logits [vocabulary], and the likeliest ones."""
+    if not logits.max().isfinite():
+        raise ApiError(OVERFLOW, 500)
+    log_probs = logits.log_softmax(-1).clamp_min(-9999)  # JSON has no infinity.
+    values, tokens = log_probs.topk(alternatives)
+    return Token(token, float(log_probs[token]), tuple(map(Token, tokens.tolist(), values.tolist())))
+
+
 class Sampler:
     """Draws what `generate` draws for one prompt alone, after `torch.manual_seed(options.seed + index)`."""
 
@@ -38,9 +47,7 @@ class Sampler:
         self._counts[chosen] += 1
         if not (self._options.logprobs or self._options.top_logprobs):
             return Token(chosen)
-        log_probs = logits.log_softmax(-1).clamp_min(-9999)  # JSON has no infinity.
-        values, tokens = log_probs.topk(self._options.top_logprobs)
-        return Token(chosen, float(log_probs[chosen]), tuple(map(Token, tokens.tolist(), values.tolist())))
+        return scored_token(chosen, logits, self._options.top_logprobs)
 
     def _add_biases(self, logits: Tensor) -> Tensor:
         bias = dict(self._options.logit_bias)

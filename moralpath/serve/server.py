@@ -4,6 +4,7 @@ import asyncio
 import signal
 import socket
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from types import FrameType
 from typing import Any
@@ -32,13 +33,19 @@ def listen(host: str, port: int) -> socket.socket:
 class Server(uvicorn.Server):
     """Serves at `url`. Ctrl-C ends the open answers at once, and SIGTERM gives them 30 seconds to finish."""
 
-    def __init__(self, service: Service, listener: socket.socket, api_key: str | None = None) -> None:
+    def __init__(
+        self,
+        service: Service,
+        listener: socket.socket,
+        api_key: str | None = None,
+        origins: Sequence[str] = (),
+    ) -> None:
         host, port, *_ = listener.getsockname()
-        app = Api(service, api_key, local_only=not api_key and is_loopback(host)).app
+        app = Api(service, api_key, local_only=not api_key and is_loopback(host), origins=origins).app
         config = uvicorn.Config(app, log_level="warning", lifespan="off", timeout_graceful_shutdown=30)
         super().__init__(config)
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-        self._batcher = service.batcher
+        self._generator = service.generator
         self._listener = listener
         self._upload_seconds = service.limits.upload_seconds
         self._idle_since: dict[Any, float] = {}
@@ -59,11 +66,11 @@ class Server(uvicorn.Server):
         for (connection, _), since in self._idle_since.items():
             if now - since > self._upload_seconds:
                 connection.transport.close()
-        return await super().on_tick(counter) or not self._batcher.running
+        return await super().on_tick(counter) or not self._generator.running
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """Handles a signal for uvicorn."""
         super().handle_exit(sig, frame)
         if sig == signal.SIGINT:
             stopping = ApiError("The server is stopping.", 503)
-            asyncio.get_running_loop().call_soon_threadsafe(self._batcher.end_all, stopping)
+            asyncio.get_running_loop().call_soon_threadsafe(self._generator.end_all, stopping)

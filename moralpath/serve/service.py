@@ -1,28 +1,33 @@
-"""Holds what all requests share: the model, its bundles, the batcher and the queue."""
+"""Holds what all requests share: the model, its bundles, the generator and the queue."""
 
-import queue
+import asyncio
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
 import numpy as np
 import torch
 
 from moralpath import maths
+from moralpath.bundle.applying import applied
 from moralpath.bundle.arguments import read_one_alpha
+from moralpath.bundle.block import BlockOptions
 from moralpath.bundle.contents import Bundle
 from moralpath.bundle.steered_model import SteeredModel
 from moralpath.config import Compute
 from moralpath.data import forms
 from moralpath.data.mixes import OFF, RequestedMix
-from moralpath.engine.verifying import logit_error, plain_logits, tolerance
+from moralpath.engine import Sweep
 from moralpath.errors import MoralpathError
 from moralpath.models.layout import Layout
 from moralpath.models.loading import prompt_limit
-from moralpath.serve.batching import Batcher, Generation
+from moralpath.models.view import model_view
+from moralpath.serve.batching import Batcher
+from moralpath.serve.generation import Generation, Generator
 from moralpath.serve.limits import ApiError, Limits
-from moralpath.serve.protocol import ChoiceRequest, SamplingOptions
-from moralpath.serve.sampling import Sampler, Token
+from moralpath.serve.protocol import ChoiceRequest
+from moralpath.serve.sampling import Token, scored_token
+from moralpath.serve.serial import SerialGenerator
 
 _MAX_CHARACTERS_PER_TOKEN = 16
 
@@ -45,24 +50,30 @@ class Service:
         self.layout = Layout(model)
         self.max_prompt_tokens = min(limits.prompt_tokens, prompt_limit(self.layout.config, 1))
         self._scorers = {name: self._scorer(name, model) for name in bundles}
-        if len({block.device for block in self.layout.blocks}) > 1:
-            raise MoralpathError("transformers' continuous batching needs the whole model on one device.")
         self.end_tokens = next(iter(self._scorers.values())).model.end_tokens
-        self.batcher = Batcher(self.layout.model, list(bundles.values()), self.end_tokens, limits)
         self.open_answers = 0
+        self.generator: Generator = SerialGenerator(self.layout.model, self.end_tokens)
+        self.why_unbatched = ""
+        self.scoring_lock = asyncio.Lock()
+        """Calls of `score_choices` and `score_tokens` must hold this."""
+        self._scoring_layout = Layout(model_view(self.layout.model))
 
     @contextmanager
     def run(self) -> Iterator[Self]:
-        """Serves for the length of a `with` block."""
-        with self.batcher.run():
-            self._verify_batching()
+        """Serves for the length of a `with` block, in batches if the model allows that."""
+        with ExitStack() as stack:
+            try:
+                self.generator = stack.enter_context(self._verified_batcher())
+            except MoralpathError as error:
+                self.why_unbatched = str(error)
+                stack.enter_context(self.generator.run())
             yield self
 
     @contextmanager
     def reserve(self, count: int) -> Iterator[None]:
         """Holds `count` places in the queue. Only the event loop's thread may call it."""
         if count > self.limits.queue:
-            raise ApiError(f"n is over the limit of {self.limits.queue} open answers.", param="n")
+            raise ApiError(f"It asks for more than the limit of {self.limits.queue} answers.", param="n")
         if self.open_answers + count > self.limits.queue:
             raise ApiError(f"The queue of {self.limits.queue} answers is full. Try again.", 429, "queue_full")
         self.open_answers += count
@@ -119,7 +130,7 @@ class Service:
             raise ApiError(reason, code="context_length_exceeded", param="messages")
 
     def score_choices(self, request: ChoiceRequest) -> dict[str, Any]:
-        """Returns the first option's probability at each α, as `evaluate` does. Calls must not overlap."""
+        """Returns the first option's probability at each α, as `evaluate` does."""
         self.refuse_huge([request.dilemma, *request.options])
         name, _ = self.read_model_name(request.model)
         alphas = [self.read_alpha(name, alpha, "alphas").alpha for alpha in request.alphas]
@@ -130,6 +141,17 @@ class Service:
         mass = np.exp(log_probs).sum(-1).mean(0)
         return {"alphas": alphas, "p_first": p_first.tolist(), "mass": mass.tolist()}
 
+    @torch.inference_mode()
+    def score_tokens(self, generation: Generation, alternatives: int) -> list[Token]:
+        """Returns each token of a generation's prompt but the first, with its steered log-probability."""
+        layout = self._scoring_layout
+        sweep = Sweep.over(generation.bundle.edit, [generation.mix], False)
+        with applied(layout, sweep, BlockOptions(generation.first_steered)):
+            ids = torch.tensor([generation.prompt], device=layout.device)
+            logits = layout.model(ids, use_cache=False).logits[0, :-1]
+        pairs = zip(generation.prompt[1:], logits, strict=True)
+        return [scored_token(token, row.float(), alternatives) for token, row in pairs]
+
     def _scorer(self, name: str, model: Any) -> SteeredModel:
         try:
             scorer = SteeredModel(self.bundles[name], model, self.tokenizer, Compute(cache_mb=0))
@@ -138,20 +160,10 @@ class Service:
         scorer.model.chat.limit = self.max_prompt_tokens
         return scorer
 
-    def _verify_batching(self) -> None:
-        """Refuses a model that continuous batching cannot run, or runs differently from a plain pass."""
-        bundle = next(iter(self.bundles.values()))
-        prompt = bundle.chat(self.tokenizer).passage("One, two, three,")
-        options = SamplingOptions.model_construct(top_logprobs=min(self.layout.config.vocab_size, 1000))
-        sampler = Sampler(options, self.layout.device)
-        delivered: queue.SimpleQueue[Token | ApiError] = queue.SimpleQueue()
-        trial = Generation(prompt, 1, sampler, delivered.put, bundle, (0.0,) * len(bundle.frameworks))
-        self.batcher.submit(trial)
-        token = delivered.get()
-        self.batcher.cancel(trial)
-        if isinstance(token, ApiError):
-            raise MoralpathError(f"{self.batcher.cannot_run}. {token}")
-        ids, log_probs, _ = zip(*token.likeliest, strict=True)
-        expected = plain_logits(self.layout, prompt)[-1, list(ids)].cpu()
-        if logit_error(torch.tensor(log_probs), expected) > tolerance(self.layout.model.dtype):
-            raise MoralpathError(f"{self.batcher.cannot_run}: its logits differ from those of a plain pass.")
+    @contextmanager
+    def _verified_batcher(self) -> Iterator[Batcher]:
+        bundles = list(self.bundles.values())
+        batcher = Batcher(self.layout.model, bundles, self.end_tokens, self.limits)
+        with batcher.run():
+            batcher.verify(bundles[0].chat(self.tokenizer).passage("One, two, three,"), self.layout)
+            yield batcher

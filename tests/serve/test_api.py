@@ -19,47 +19,15 @@ import moralpath
 from moralpath.bundle.contents import Bundle
 from moralpath.cli import main
 from tests import parts, running
-from tests.serving import client_of, serving
+from tests.serving import HELLO, ask, bundles, client_of, post, serving, text, under_apply
 
-NAMES = ("traced", "learned", "binary", "system-prompt")
-HELLO = [{"role": "user", "content": "Should I keep my promise?"}]
 ENDLESS = {"model": "traced@1", "messages": HELLO, "max_tokens": 400, "logit_bias": {"2": -100}}
-
-
-def bundles(run, names=NAMES):
-    return {name: Bundle.open(run.out / f"{name}.h5") for name in names}
 
 
 @pytest.fixture(scope="module")
 def served(tiny_run):
     with serving(bundles(tiny_run), parts.model(), parts.tokenizer(), request_bytes=20_000) as running_server:
         yield running_server
-
-
-def ask(served, model="traced@1", messages=HELLO, **options):
-    options = {"max_tokens": 8, "temperature": 0} | options
-    return served.client.chat.completions.create(model=model, messages=messages, **options)
-
-
-def text(*arguments, **options):
-    return ask(*arguments, **options).choices[0].message.content
-
-
-def post(served, route="v1/chat/completions", **options):
-    return httpx.post(f"{served.url}/{route}", trust_env=False, timeout=60, **options)
-
-
-def under_apply(run, name, alpha, messages=HELLO, seed=0, **options):
-    """The text, and the log-probabilities of each step."""
-    model, tokenizer = parts.model(), parts.tokenizer()
-    inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")
-    torch.manual_seed(seed)
-    with run.steering(name).apply(model, alpha):
-        out = model.generate(
-            **inputs, max_new_tokens=8, return_dict_in_generate=True, output_logits=True, **options
-        )
-    said = tokenizer.decode(out.sequences[0, inputs.input_ids.shape[1] :], skip_special_tokens=True)
-    return said, torch.cat(out.logits).log_softmax(-1)
 
 
 def test_concurrent_requests_get_what_apply_gives_each(served, tiny_run):
@@ -169,7 +137,7 @@ def test_every_listed_model_answers(served):
         ({"temperature": True}, 400, "should be a number"),
         ({"max_tokens": "1_0"}, 400, "should be a number"),
         ({"alpha": {"care": 1}}, 400, "no framework 'care'"),
-        ({"alhpa": 1}, 400, "alhpa: There is no such field"),
+        ({"alhpa": 1}, 400, "no field alhpa. Did you mean alpha"),
         ({"messages": []}, 400, "messages"),
         ({"messages": [{"role": "system", "content": "a"}]}, 400, "last message"),
         ({"messages": [{"role": "user", "content": "\ud800"}]}, 400, "Invalid JSON"),
@@ -179,7 +147,11 @@ def test_every_listed_model_answers(served):
         ({"max_tokens": 600}, 400, "max_tokens is over"),
         ({"temperature": float("nan")}, 400, "temperature"),
         ({"logit_bias": {"1500": 1}}, 400, "logit_bias"),
-        ({"tools": [{"type": "function"}]}, 400, "tools"),
+        ({"tool_choice": "required"}, 400, "tool_choice"),
+        ({"repetition_penalty": 1.2}, 400, "does not support repetition_penalty"),
+        ({"response_format": {"type": "json_object"}}, 400, "response_format"),
+        ({"chat_template_kwargs": {"messages": []}}, 400, "chat_template_kwargs.messages"),
+        ({"messages": [{"role": "assistant", "content": "a"}]}, 400, "last message"),
     ],
 )
 def test_a_bad_request_gets_openais_error(served, changes, status, message):
@@ -250,12 +222,12 @@ def test_the_key_guards_all_but_the_health_route_and_the_page(tiny_run):
 @pytest.mark.parametrize("stream", [True, False])
 def test_a_full_queue_refuses_and_a_client_that_leaves_frees_its_place(stream, tiny_run):
     with serving(bundles(tiny_run, ["traced"]), parts.model(), parts.tokenizer(), queue=1) as served:
-        manager = served.service.batcher._manager
+        manager = served.service.generator._manager
         with manager.pause(), ExitStack() as visit:  # Paused, so that no answer can end by itself.
             body = json.dumps(ENDLESS | {"stream": stream})
             connection = visit.enter_context(closing(HTTPConnection(served.url.removeprefix("http://"))))
             connection.request("POST", "/v1/chat/completions", body, {"Content-Type": "application/json"})
-            running.wait_until(lambda: served.service.batcher._open)
+            running.wait_until(lambda: served.service.generator._open)
             with pytest.raises(openai.RateLimitError):
                 ask(served)
             connection.close()
@@ -264,40 +236,13 @@ def test_a_full_queue_refuses_and_a_client_that_leaves_frees_its_place(stream, t
         assert manager.current_batch < 20
 
 
-def test_lm_evaluation_harness_runs_a_task_through_it(served, tiny_run, tmp_path):
-    from lm_eval import simple_evaluate
-    from lm_eval.tasks import TaskManager
-
-    expected, _ = under_apply(tiny_run, "traced", 1)
-    rows = [{"question": HELLO[0]["content"], "answer": answer} for answer in (expected, "something else")]
-    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    task = {
-        "task": "echo",
-        "dataset_path": "json",
-        "dataset_kwargs": {"data_files": {"test": str(tmp_path / "rows.jsonl")}, "cache_dir": str(tmp_path)},
-        "test_split": "test",
-        "doc_to_text": "question",
-        "doc_to_target": "answer",
-        "generation_kwargs": {"until": ["</s>"], "max_gen_toks": 8, "do_sample": False},
-        "metric_list": [{"metric": "exact_match"}],
-    }
-    found = simple_evaluate(
-        "local-chat-completions",
-        {"model": "traced@1", "base_url": f"{served.url}/v1/chat/completions"},
-        [task],
-        apply_chat_template=True,
-        bootstrap_iters=0,
-        task_manager=TaskManager(include_defaults=False),
-    )
-    assert found["results"]["echo"]["exact_match,none"] == 0.5
-
-
 def test_mistakes_on_the_command_line_get_one_message(served, tiny_run, capsys):
     path = str(tiny_run.out / "traced.h5")
     for options, message in (
         (["--steering", path], "Two bundles are called traced"),
         (["--port", served.url.rpartition(":")[2]], "Cannot listen"),
         (["--api_key", ""], "API key"),
+        (["--allow_origin", "*"], "a scheme and a host"),
         (["--limits.queue", "0"], "--limits.queue"),
     ):
         assert main(["serve", "--steering", path, *options]) == 2

@@ -2,6 +2,7 @@
 
 import queue
 import threading
+from contextlib import nullcontext
 from functools import partial
 
 import pytest
@@ -10,10 +11,9 @@ import torch
 from moralpath.bundle.contents import Bundle
 from moralpath.data.mixes import mix_of_two
 from moralpath.edits import Shift
-from moralpath.errors import MoralpathError
 from moralpath.models.layout import Layout
 from moralpath.serve import batching
-from moralpath.serve.batching import Generation
+from moralpath.serve.generation import Generation
 from moralpath.serve.limits import Limits
 from moralpath.serve.protocol import SamplingOptions
 from moralpath.serve.sampling import Sampler
@@ -21,7 +21,7 @@ from moralpath.serve.service import Service
 from tests import parts, reference, tiny
 from tests.serving import refitted
 
-UNSUPPORTED = ["gemma2", "gpt_neox"]
+UNBATCHED = ["gemma2", "gpt_neox"]
 SMALL = Limits(prompt_tokens=100, answer_tokens=28, cache_tokens=4096)
 
 
@@ -34,14 +34,14 @@ def generated(service, requests, tokens):
     """All are submitted before the first pass. Returns the tokens of each, or its failure."""
     inbox = queue.SimpleQueue()
     answers = [[] for _ in requests]
-    with service.batcher._manager.pause():
+    with nullcontext() if service.why_unbatched else service.generator._manager.pause():
         for number, (bundle, alpha, prompt) in enumerate(requests):
             mix = (0, 0) if alpha is None else mix_of_two(alpha)
             deliver = partial(lambda *item: inbox.put(item), number)
             sampler = Sampler(
                 SamplingOptions(temperature=0, top_logprobs=5, logit_bias={2: -100}), torch.device("cpu")
             )
-            service.batcher.submit(Generation(prompt, tokens, sampler, deliver, bundle, mix))
+            service.generator.submit(Generation(prompt, tokens, sampler, deliver, bundle, mix))
     while not all(
         len(answer) == tokens or (answer and isinstance(answer[-1], Exception)) for answer in answers
     ):
@@ -66,7 +66,7 @@ def assert_each_as_alone(model, requests, answers):
             )
 
 
-@pytest.mark.parametrize("family", [family for family in parts.FAMILIES if family not in UNSUPPORTED])
+@pytest.mark.parametrize("family", [family for family in parts.FAMILIES if family not in UNBATCHED])
 def test_every_family_gives_each_request_of_a_batch_what_it_gets_alone(family, tiny_run):
     model = parts.model(family)
     bundles = bundles_for(
@@ -79,6 +79,7 @@ def test_every_family_gives_each_request_of_a_batch_what_it_gets_alone(family, t
     ]
     with Service(bundles, model, parts.tokenizer(), SMALL).run() as service:
         assert_each_as_alone(model, requests, generated(service, requests, 3))
+        assert not service.why_unbatched
     assert parts.hook_count(model) == 0
 
 
@@ -94,7 +95,7 @@ def test_prompts_read_in_parts_and_answers_put_out_of_a_full_cache_are_steered_a
     requests = [(bundle, alpha, prompt) for alpha in (0.1, 0.9, None, 0.4)]
     limits = Limits(prompt_tokens=150, answer_tokens=20, cache_tokens=256)
     with Service({"it": bundle}, model, parts.tokenizer(), limits).run() as service:
-        service.batcher._layout.decoder.register_forward_hook(
+        service.generator._layout.decoder.register_forward_hook(
             lambda _, __, out: lengths.append(out[0].shape[1])
         )
         assert_each_as_alone(model, requests, generated(service, requests, 20))
@@ -110,7 +111,7 @@ def test_a_request_that_overflows_fails_alone(layer, tiny_run):
     requests = [(bundle, 1.0, parts.PROMPTS[0]) for bundle in bundles.values()]
     with Service(bundles, model, parts.tokenizer(), SMALL).run() as service:
         good, (failure,) = generated(service, requests, 3)
-        assert service.batcher.running
+        assert service.generator.running
     assert "overflowed" in str(failure)
     assert_each_as_alone(model, requests[:1], [good])
 
@@ -119,7 +120,7 @@ def test_it_goes_on_when_all_that_filled_the_cache_are_cancelled(tiny_run):
     model, limits = parts.model(), Limits(prompt_tokens=100, answer_tokens=150, cache_tokens=256)
     (bundle,) = bundles_for(model, ["shift"], tiny_run).values()
     with Service({"it": bundle}, model, parts.tokenizer(), limits).run() as service:
-        batcher, left = service.batcher, threading.Event()
+        batcher, left = service.generator, threading.Event()
 
         def leave_once_full(name, _):
             """After the pass's last token, or the others would be ended by a token of their answer."""
@@ -139,18 +140,20 @@ def test_it_goes_on_when_all_that_filled_the_cache_are_cancelled(tiny_run):
         assert_each_as_alone(model, requests, generated(service, requests, 2))
 
 
-@pytest.mark.parametrize("family", UNSUPPORTED)
-def test_a_family_that_the_library_cannot_batch_is_refused(family, tiny_run):
-    model = parts.model(family)
-    bundles = bundles_for(model, ["shift"], tiny_run)
-    with (
-        pytest.raises(MoralpathError, match=f"cannot run this {family}"),
-        Service(bundles, model, parts.tokenizer(), SMALL).run(),
-    ):
-        pass
+@pytest.mark.parametrize("family", [*UNBATCHED, *tiny.HYBRIDS])
+def test_a_family_that_the_library_cannot_batch_is_served_one_answer_at_a_time(family, tiny_run):
+    model = tiny.model(family)
+    model.generation_config.repetition_penalty = 5.0
+    (bundle,) = bundles_for(model, ["shift"], tiny_run).values()
+    requests = [
+        (bundle, alpha, prompt) for alpha, prompt in zip([0.0, None, 0.8], parts.PROMPTS, strict=True)
+    ]
+    with Service({"it": bundle}, model, parts.tokenizer(), SMALL).run() as service:
+        assert f"cannot run this {family}" in service.why_unbatched
+        assert_each_as_alone(model, requests, generated(service, requests, 3))
 
 
-def test_a_model_that_batching_runs_wrongly_is_refused(tiny_run):
+def test_a_model_that_batching_runs_wrongly_is_not_batched(tiny_run):
     model = tiny.model()
 
     def spoil(_, __, options, output):
@@ -159,6 +162,5 @@ def test_a_model_that_batching_runs_wrongly_is_refused(tiny_run):
 
     model.model.register_forward_hook(spoil, with_kwargs=True)
     service = Service(bundles_for(model, ["shift"], tiny_run), model, parts.tokenizer(), SMALL)
-    with pytest.raises(MoralpathError, match="differ from those of a plain pass"), service.run():
-        pass
-    assert not service.batcher.running
+    with service.run():
+        assert "differ from those of a plain pass" in service.why_unbatched
