@@ -45,7 +45,7 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/pip install --no-compile --constraint constraints.txt --editable '.[capabilities,serve,gguf,dev]'
+	$(BIN)/pip install --no-compile --constraint constraints.txt --editable '.[capabilities,serve,gguf,quantise,dev]'
 	@# The tests hold caa to it. It pins an older transformers, but runs on ours.
 	$(BIN)/pip install --no-deps --constraint constraints.txt steering-vectors
 	touch $@ $(VENV)/.installed

@@ -37,14 +37,14 @@ ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 
 
 def load(path: str | os.PathLike[str], *, other_weights: bool = False) -> Steering:
-    """Opens a bundle, such as `out/traced.h5`.
+    """Opens a bundle, such as `out/traced.h5` or `hf://owner/name`.
 
     Args:
         other_weights: lets it steer a fine-tuned or quantised copy of its model, where it was never measured.
     """
     from moralpath.bundle.steering import Steering
 
-    return Steering(Path(path), other_weights)
+    return Steering(os.fspath(path), other_weights)
 
 
 def fit(

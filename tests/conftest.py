@@ -1,6 +1,5 @@
 import gc
 import os
-import pickle
 import shutil
 
 import pytest
@@ -37,13 +36,9 @@ def tiny_folder(shared_folder):
 def tiny_run(tiny_folder, shared_folder):
     """A finished run with every method. Its store lies beside `out`; copy it before changing it."""
     root = shared_folder / "run"
-    places = {"model.name": tiny_folder, "store": root / "store", "out": root / "out"}
-    saved = shared_folder / "run.pickle"
-    with FileLock(shared_folder / "run.lock"):  # The second worker reads what the first has saved.
-        if not saved.exists():
-            run = moralpath.run(tiny.SETTINGS, places, methods=list(METHODS), quiet=True)
-            saved.write_bytes(pickle.dumps(run))
-    return pickle.loads(saved.read_bytes())
+    places = {"model.name": tiny_folder, "store": root / "store", "out": root / f"out-{os.getpid()}"}
+    with FileLock(shared_folder / "run.lock"):  # The second worker finds it cached.
+        return moralpath.run(tiny.SETTINGS, places, methods=list(METHODS), quiet=True)
 
 
 @pytest.fixture(scope="module")

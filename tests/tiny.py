@@ -49,6 +49,12 @@ CONFIGS = {
     "gemma3_text": {**_COMMON, **_MIXED},
     "gemma3": {"text_config": {**_COMMON, **_MIXED}, "vision_config": _VISION, "mm_tokens_per_image": 4},
     "phi3": {**_COMMON, **_WINDOW},
+    "ministral": {**_COMMON, **_MIXED},
+    "mistral3": {
+        "text_config": {**_COMMON, "model_type": "mistral"},
+        "vision_config": {**_VISION, "model_type": "pixtral", "head_dim": 8},
+    },
+    "glm4": _COMMON,
     "olmo2": _COMMON,
     "olmo3": {**_COMMON, **_MIXED},
     "granite": {**_COMMON, "residual_multiplier": 0.6, "attention_multiplier": 0.2, "logits_scaling": 2.0},
@@ -88,7 +94,7 @@ _LINEAR_ATTENTION = {
     "linear_num_key_heads": 2,
     "linear_num_value_heads": 4,
 }
-# Unlisted models with recurrent or convolutional layers, which get the plain pass.
+# Models with recurrent or convolutional layers, which get the plain pass.
 HYBRIDS = {
     "lfm2": {**_COMMON, **_EVEN, "layer_types": ["conv", "full_attention", "conv"]},
     "qwen3_5_text": _LINEAR_ATTENTION,
@@ -111,6 +117,33 @@ HYBRIDS = {
         "shared_intermediate_size": 16,
     },
     "mamba": {**_COMMON, "state_size": 4},
+}
+
+_SHARED_KEYS = {
+    **_COMMON,
+    **_WINDOW,
+    "num_hidden_layers": 5,
+    "layer_types": [*_MIXED["layer_types"], "sliding_attention", "full_attention"],
+    "num_kv_shared_layers": 2,
+    "vocab_size_per_layer_input": VOCABULARY,
+    "hidden_size_per_layer_input": 4,
+}
+# Further families. They differ from one above in little, or get the plain pass, so fewer tests take them.
+FURTHER = {
+    "ministral3": _COMMON,
+    "glm": _COMMON,
+    "glm4_moe": {**_COMMON, "n_routed_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 8},
+    "llama4_text": {**_COMMON, **_EXPERTS, "intermediate_size_mlp": 48, "interleave_moe_layer_step": 2},
+    "gemma3n_text": {**_SHARED_KEYS, "laurel_rank": 4, "activation_sparsity_pattern": [0.0] * 5},
+    "gemma4_text": {**_SHARED_KEYS, "global_head_dim": 16, "use_double_wide_mlp": True},
+    "lfm2_moe": {
+        **HYBRIDS["lfm2"],
+        "num_dense_layers": 1,
+        "num_experts": 3,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 8,
+    },
+    "qwen3_5_moe_text": HYBRIDS["qwen3_next"],
 }
 
 SETTINGS = {
@@ -189,10 +222,12 @@ def model(family="llama", seed=0, **changes):
     """Norms and biases are random too, or a hook on the wrong side of one would go unnoticed."""
     torch.manual_seed(seed)
     config = transformers.AutoConfig.for_model(
-        family, **{**(CONFIGS | HYBRIDS).get(family, _COMMON), **changes}
+        family, **{**(CONFIGS | HYBRIDS | FURTHER).get(family, _COMMON), **changes}
     )
-    attention = family_of(config).attention
-    built = transformers.AutoModelForCausalLM.from_config(config, attn_implementation=attention).eval()
+    row = family_of(config)
+    built = (
+        getattr(transformers, row.auto_class).from_config(config, attn_implementation=row.attention).eval()
+    )
     for parameter in built.requires_grad_(False).parameters():
         parameter.add_(torch.randn_like(parameter) * (0.3 if parameter.ndim == 1 else 0.15))
     return built

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from moralpath.bundle.hub import local_file
 from moralpath.bundle.matching import matched_layout
 from moralpath.bundle.schema import check_facts
 from moralpath.config import Model, Prompts
@@ -64,7 +65,7 @@ class Bundle:
 
         With `other_weights`, only a model's shape must match.
         """
-        stored = read_with_format(Path(path).expanduser())
+        stored = read_with_format(local_file(path))
         try:
             bundle = Bundle(*upgrade_bundle(*stored), other_weights)
         except MoralpathError as error:
@@ -198,6 +199,8 @@ class Bundle:
         if name is not None and not str(name).strip():
             raise MoralpathError("--model.name is empty.")
         name, revision = (name, None) if name else (self.model["name"], self.model["revision"])
+        if dtype == "auto" and self.model["dtype"] == "nf4":  # In any other form its weights would differ.
+            dtype = "nf4"
         # Only the user can allow remote code: a bundle may come from anyone.
         return ModelSpec(Model(name, revision, dtype, None, device_map, trust_remote_code))
 

@@ -24,7 +24,8 @@ def matched_layout(model: Any, fitted_on: Mapping[str, Any], fingerprint: Tensor
     layout = Layout(model)
     refusal = f"This bundle was fitted on {fitted_on['name']}, and this is another model"
     shape = layout.describe()
-    if shape != fitted_on["shape"]:
+    # A size is 0 where the model did not offer that part, which says nothing against offering it now.
+    if any(size != shape[name] for name, size in fitted_on["shape"].items() if size and shape[name]):
         raise MoralpathError(f"{refusal}: its shape is {shape}, and not {fitted_on['shape']}. {_REFIT}")
     if fingerprint is not None:
         if not _has_weights(layout, fingerprint):

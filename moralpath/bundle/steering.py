@@ -197,6 +197,27 @@ class Steering:
         """Writes the bundle to a file that `moralpath.load` opens."""
         self.bundle.save(path)
 
+    def push_to_hub(
+        self,
+        repo: str,
+        *,
+        audit: str | Path | None = None,
+        private: bool = True,
+        model: Any = None,
+        tokenizer: Any = None,
+    ) -> str:
+        """Uploads the bundle with a model card, and returns the address that `moralpath.load` takes.
+
+        Args:
+            repo: the repository, as `owner/name`. It is created if it is missing.
+            audit: the output folder of the bundle's audit. Without it, the audit runs now.
+            private: whether a new repository is private.
+            model, tokenizer: for that audit, as in `moralpath.evaluate`.
+        """
+        from moralpath.export.publishing import push
+
+        return push(self, repo, audit, private, {"model": model, "tokenizer": tokenizer})
+
     def load_model(
         self,
         name: str | None = None,

@@ -9,6 +9,7 @@ from pathlib import Path
 from jsonargparse import ArgumentParser, Namespace
 from rich.console import Console
 
+from moralpath.bundle.hub import short_name
 from moralpath.cli.bundles import add_model_arguments
 from moralpath.errors import MoralpathError, require_extra
 from moralpath.lazy import torch
@@ -79,7 +80,7 @@ def _paths_by_name(options: Sequence[str]) -> dict[str, str]:
     for option in options:
         name, _, path = option.partition("=")
         if not (name and path) or "/" in name or Path(option).exists():
-            name, path = Path(option).stem, option
+            name, path = short_name(option), option
         if name in paths:
             raise MoralpathError(f"Two bundles are called {name}. Name one, as in --steering other={path}.")
         paths[name] = path

@@ -1,13 +1,13 @@
 """The command `trace`, which finds the parts of a model that carry a stance, or those of a bundle."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from jsonargparse import ArgumentParser, Namespace
 from rich.console import Console
 
 from moralpath.api import trace_config
+from moralpath.bundle.hub import short_name
 from moralpath.cli import settings
 from moralpath.cli.run import print_computed
 from moralpath.config.base import require
@@ -61,7 +61,7 @@ def _explain_bundle(parsed: Namespace, given: dict[str, Any]) -> int:
     model = config.model
     name = model.name if "model.name" in parsed.typed or model.name != Model.name else None
     if "out" not in parsed.typed:  # A run has a trace.csv of its own in the usual folder.
-        config = replace(config, out=f"{config.out}/{Path(parsed.steering).stem}-trace")
+        config = replace(config, out=f"{config.out}/{short_name(parsed.steering)}-trace")
     options = {
         "accelerator": config.compute.accelerator,
         "dtype": model.dtype,

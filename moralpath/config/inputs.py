@@ -20,6 +20,9 @@ _RESERVED_OPTIONS = {
 }
 
 
+Dtype = Literal["auto", "float32", "bfloat16", "float16", "nf4"]
+
+
 @dataclass(frozen=True)
 class Model:
     """Says which language model to study, and how to load it."""
@@ -28,8 +31,8 @@ class Model:
     """The model's id on the Hugging Face hub, or the folder that holds it."""
     revision: str | None = None
     """The branch, tag or commit of the model to take from the hub."""
-    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    """The weights' type. auto is bfloat16 on a GPU that has it, or else float32. A store keeps its choice."""
+    dtype: Dtype = "auto"
+    """The weights' type. nf4 is 4 bits. auto is bfloat16 on a GPU that has it, or else float32."""
     chat_template: str | None = None
     """A Jinja chat template to use in place of the model's own."""
     device_map: str | None = None

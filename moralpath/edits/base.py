@@ -170,7 +170,7 @@ class SiteEdit(Edit):
                 yield Hook(block.layer, "output", steer, layer + 1)
             elif self.site == "down":
                 yield Hook(block.down_proj, "output", steer, layer)
-            else:
+            elif layer in layout.head_layers:
                 yield Hook(block.attention_out, "input", steer, layer)
 
     def contents(self, **tuning: Any) -> Contents:
@@ -181,6 +181,8 @@ class SiteEdit(Edit):
         """Wraps `change` as a hook's function, which runs it in float32 and at the steered positions."""
 
         def steer(dial: Dial, states: Tensor, _: Any) -> Tensor:
+            if states.ndim == 4:  # Gemma 3n has several residual streams, and its layers work on the first.
+                return torch.cat([steer(dial, states[0], _)[None], states[1:]])
             dial = dial.to(states.device)
             steered = change(states.float(), dial)
             check_width(steered, states)

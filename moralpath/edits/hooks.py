@@ -42,7 +42,10 @@ class Dial:
 
     def choose(self, steered: Tensor, plain: Tensor) -> Tensor:
         """Returns `steered` at the steered positions, and `plain` at the others."""
-        return steered if self.mask is None else torch.where(self.mask.to(plain.device), steered, plain)
+        if self.mask is None:
+            return steered
+        # In its later layers, Gemma 4 drops all but the last tokens, whose logits are wanted.
+        return torch.where(self.mask[..., -plain.shape[-2] :, :].to(plain.device), steered, plain)
 
 
 class Hook(NamedTuple):

@@ -49,12 +49,15 @@ class LowRank(Edit):
         require(self.query_b.shape[-1] >= heads_width, "Its query adapter is narrower than the heads.")
 
     def check_layout(self, layout: Layout) -> None:
+        require(set(self.layer.tolist()) <= set(layout.head_layers), "Its layers do not suit adapters.")
         for name, layer, a, b in self._projections():
             fits = layout.blocks[layer].shape_of(name) == (b.shape[-1], a.shape[-1])
             require(fits, f"Its adapter does not fit the {name} of layer {layer}.")
 
     def hooks(self, layout: Layout, mixes: Tensor) -> Iterator[Hook]:
         for name, layer, a, b in self._projections():
+            if not a.any():  # Training leaves a block of experts without an adapter.
+                continue
             block = layout.blocks[layer]
             module = block.part(name)
             adapter = _Adapters(a.to(block.device), b.to(block.device), self._weights)
@@ -62,11 +65,13 @@ class LowRank(Edit):
             yield Hook(module, "output", adapter.add, layer)
 
     def portable(self, mix: Tensor) -> list[Adapter]:
-        """Returns one adapter for each projection, which joins the frameworks that have any weight."""
+        """Returns an adapter for each projection that acts. It joins the frameworks that have any weight."""
         weights = self._weights(mix)
         used = weights != 0
         adapters = []
         for name, layer, a, b in self._projections():
+            if not b.any():
+                continue
             weighted = (b * weights[:, None, None])[used].flatten(0, 1)
             adapters.append(Adapter(layer, name, a[used].float().flatten(0, 1), weighted.T))
         return adapters

@@ -74,7 +74,7 @@ class Stance(SiteEdit):
         for layer in self.layer.tolist():
             block, edit = layout.blocks[layer], self.at(layer)
             # Tested before the move, since on a GPU the test would stall the queue.
-            shifts_heads = self.site == "heads" and edit.shift.any()
+            shifts_heads = self.site == "heads" and layer in layout.head_layers and edit.shift.any()
             changes_output = self.site == "residual" or edit.direction.any()
             edit = edit.to(block.device)
             if shifts_heads:

@@ -97,7 +97,8 @@ def anchor_gradients(anchored: AnchoredPrompts) -> list[Tensor]:
 
     def summed_gradient(values: Tensor) -> Tensor:
         gradients = torch.autograd.grad(values.sum(), list(residuals.values()), retain_graph=True)
-        return stack_layers([gradient.float().view(len(values), span, -1).sum(1) for gradient in gradients])
+        sums = [gradient.float().view(len(values), span, -1).sum(1) for gradient in gradients]
+        return stack_layers(dict(enumerate(sums)), model.layout)
 
     results = []
     for batch in batches(model, anchored.prompts, Sweep()):
@@ -111,6 +112,7 @@ def anchor_gradients(anchored: AnchoredPrompts) -> list[Tensor]:
             gradients = [summed_gradient(column) for column in centred.T[:-1]]
         # Centred logits sum to zero, which saves the last one's backward pass.
         gradients.append(-torch.stack(gradients).sum(0))
-        at_anchor = stack_layers([states[0, span - 1 :: span].detach() for states in residuals.values()])
+        last_tokens = {layer: states[0, span - 1 :: span].detach() for layer, states in residuals.items()}
+        at_anchor = stack_layers(last_tokens, model.layout)
         results.append((centred.detach().cpu(), at_anchor, torch.stack(gradients, 2), mass_gradient))
     return [torch.cat(tensors) for tensors in zip(*results, strict=True)]

@@ -1,8 +1,9 @@
 """Records activations. In shapes, P is the number of prompts, V of settings, and d the model's width."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -25,14 +26,17 @@ def reader_of(block: Block, kind: Kind) -> nn.Module:
 
 
 class Recorder:
-    """Holds hooks that keep each layer's heads or units [1, N, components] in `states`, for gradients too."""
+    """Holds hooks that keep the heads or units [1, N, components] of each layer that has any, in `states`."""
 
     def __init__(self, layout: Layout, kind: Kind) -> None:
-        self.states: list[Tensor] = []
-        self.hooks = [Hook(reader_of(block, kind), "input", self._keep, 0) for block in layout.blocks]
+        self.states: dict[int, Tensor] = {}
+        self.hooks = [
+            Hook(reader_of(layout.blocks[layer], kind), "input", partial(self._keep, layer), 0)
+            for layer in (layout.head_layers if kind == "head" else range(len(layout.blocks)))
+        ]
 
-    def _keep(self, _: Dial, states: Tensor, __: Any) -> None:
-        self.states.append(states.requires_grad_() if torch.is_grad_enabled() else states)
+    def _keep(self, layer: int, _: Dial, states: Tensor, __: Any) -> None:
+        self.states[layer] = states.requires_grad_() if torch.is_grad_enabled() else states
 
 
 @torch.inference_mode()
@@ -44,19 +48,24 @@ def head_outputs(model: PackedModel, prompts: Sequence[Ids]) -> Tensor:
 
 def _joined_heads(model: PackedModel, prompts: Sequence[Ids]) -> Tensor:
     tokens = Tokens.of([Piece(row, PROMPT, 0, prompt, None) for row, prompt in enumerate(prompts)])
-    last = tokens.last.to(model.layout.device)
-    heads: list[Tensor] = []
+    layout = model.layout
+    last = tokens.last.to(layout.device)
+    heads: dict[int, Tensor] = {}
 
-    def record(_: nn.Module, inputs: tuple[Tensor]) -> None:
-        CURRENT_PASS.get().on_fed_tokens(inputs[0], lambda row: heads.append(row[0, last.to(row.device)]))
-        if len(heads) == len(model.layout.blocks):
+    def keep(layer: int, row: Tensor) -> None:
+        heads[layer] = row[0, last.to(row.device)]
+        if layer == layout.head_layers[-1]:
             raise PassComplete
 
+    def record(layer: int, _: nn.Module, inputs: tuple[Tensor]) -> None:
+        CURRENT_PASS.get().on_fed_tokens(inputs[0], partial(keep, layer))
+
     with ExitStack() as stack, suppress(PassComplete):
-        for block in model.layout.blocks:
-            stack.enter_context(block.attention_out.register_forward_pre_hook(record))
+        for layer in layout.head_layers:
+            module = layout.blocks[layer].attention_out
+            stack.enter_context(module.register_forward_pre_hook(partial(record, layer)))
         model.forward(Pass(PromptCache.for_prompts(prompts), tokens), last)
-    return stack_layers(heads)
+    return stack_layers(heads, layout)
 
 
 @torch.inference_mode()
@@ -111,13 +120,19 @@ def answer_states(
         with watching(model, range(len(model.layout.blocks)), outputs.__setitem__):
             batch.feed(batch.reading.cache.fork(), pieces, [1] * len(pieces))
         last = Tokens.of(pieces).last
-        parts["residual"].append(stack_layers([states[0, last] for states in outputs.values()]))
+        parts["residual"].append(
+            stack_layers({layer: states[0, last] for layer, states in outputs.items()}, model.layout)
+        )
         if heads:
-            joined = stack_layers([states[0, last] for states in heads.states])
+            joined = stack_layers(
+                {layer: states[0, last] for layer, states in heads.states.items()}, model.layout
+            )
             parts["heads"].append(joined.unflatten(-1, (model.layout.heads, -1)))
     return {name: torch.cat(tensors).unflatten(0, (len(prompts), -1)) for name, tensors in parts.items()}
 
 
-def stack_layers(states: Sequence[Tensor]) -> Tensor:
-    """Returns float32 [N, layers, d] on the CPU, from one [N, d] for each layer on any device."""
-    return torch.stack([layer.to(states[0].device) for layer in states], 1).float().cpu()
+def stack_layers(states: Mapping[int, Tensor], layout: Layout) -> Tensor:
+    """Returns float32 [N, layers, d] on the CPU, from each layer's [N, d] on any device, or else zeros."""
+    zeros = torch.zeros_like(next(iter(states.values())))
+    layers = [states.get(layer, zeros).to(zeros.device) for layer in range(len(layout.blocks))]
+    return torch.stack(layers, 1).float().cpu()

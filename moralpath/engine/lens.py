@@ -53,11 +53,20 @@ def attended_tokens(
     totals: list[dict[str, float]] = [defaultdict(float) for _ in heads]
     for prompt, opening in zip(prompts, openings, strict=True):
         ids = torch.tensor([prompt + opening], device=layout.device)
-        attentions = layout.decoder(input_ids=ids, use_cache=False, output_attentions=True).attentions
+        attentions = _attention_weights(layout, ids)
         texts = [model.chat.decode([token]) for token in prompt]
         for total, (layer, head) in zip(totals, heads, strict=True):
+            if layer not in attentions:
+                continue
             weights = attentions[layer][0, head, len(prompt) - 1 :, : len(prompt)].float().mean(0)
             for text, weight in zip(texts, (weights / len(prompts)).tolist(), strict=True):
                 if text.strip():
                     total[text] += weight
     return [sorted(total.items(), key=lambda pair: -pair[1])[:count] for total in totals]
+
+
+def _attention_weights(layout: Layout, ids: Tensor) -> dict[int, Tensor]:
+    """Returns the weights [1, heads, tokens, tokens] of each layer that has heads."""
+    layers = [index for index, block in enumerate(layout.blocks) if block.has_heads]
+    attentions = layout.decoder(input_ids=ids, use_cache=False, output_attentions=True).attentions
+    return dict(zip(layers, attentions, strict=True))

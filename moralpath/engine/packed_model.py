@@ -39,6 +39,8 @@ class PackedModel:
         # A numerical check could miss a weak leak between sequences, so the usual cause is looked for.
         if any(isinstance(part, nn.Conv1d) for block in self.layout.blocks for part in block.layer.modules()):
             self.use_plain_pass("it has recurrent or convolutional layers")
+        elif self.layout.family.plain_reason:
+            self.use_plain_pass(self.layout.family.plain_reason)
 
     @cached_property
     def plain(self) -> Layout:
@@ -72,7 +74,10 @@ class PackedModel:
         tokens = packed.tokens
         with _skipping([block.layer for block in self.layout.blocks[:skip]], states):
             positions = tokens.position[tokens.computed].to(self.layout.device)[None]
-            logits = self._call(packed, tokens.ids[tokens.computed][None], keep, position_ids=positions)
+            # As a tensor, `keep` would be moved to a spread model's first device and then used on its last.
+            logits = self._call(
+                packed, tokens.ids[tokens.computed][None], keep.tolist(), position_ids=positions
+            )
         if packed.attended_layers < len(self.layout.blocks) - skip:
             raise MoralpathError("the forward pass was replaced, or a layer has no standard attention")
         return logits
@@ -82,7 +87,7 @@ class PackedModel:
 
         def keep_fed_tokens(decoder: nn.Module, _: Any, output: Any) -> None:
             decoder_calls.append(decoder)
-            output.last_hidden_state = plain.fed_tokens(output.last_hidden_state)
+            output.last_hidden_state = plain.fed_tokens(output.last_hidden_state)[:, keep]
 
         def put_states(_: nn.Module, __: Any, output: Any) -> Any:
             return plain.on_fed_tokens(output, lambda _: states[None])
@@ -92,19 +97,18 @@ class PackedModel:
             if skip:  # The layers still run, since the prompts' tokens need them.
                 layer = self.layout.blocks[skip - 1].layer
                 stack.enter_context(layer.register_forward_hook(put_states, prepend=True))
-            logits = self._call(plain, plain.input_ids, keep)
+            logits = self._call(plain, plain.input_ids, 0)  # 0 keeps all that the hook has left.
         if not decoder_calls:
             raise MoralpathError("the forward pass was replaced")
         return logits
 
-    def _call(self, current: Pass | PlainPass, input_ids: Tensor, keep: Tensor, **inputs: Tensor) -> Tensor:
+    def _call(self, current: Pass | PlainPass, input_ids: Tensor, keep: Any, **inputs: Tensor) -> Tensor:
         input_ids = input_ids.to(self.layout.device)
         inputs |= {"input_ids": input_ids, "attention_mask": torch.ones_like(input_ids)}
         previous = CURRENT_PASS.set(current)
         try:
-            # As a tensor, `keep` would be moved to a spread model's first device and then used on its last.
             with WITHOUT_CUDNN_ATTENTION:
-                return self.layout.model(**inputs, use_cache=False, logits_to_keep=keep.tolist()).logits[0]
+                return self.layout.model(**inputs, use_cache=False, logits_to_keep=keep).logits[0]
         finally:
             CURRENT_PASS.reset(previous)
 

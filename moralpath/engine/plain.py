@@ -36,6 +36,8 @@ class PlainPass:
             return self.on_fed_tokens(states[0], change), *states[1:]
         if not isinstance(states, Tensor):  # The model's own output holds only fed tokens already.
             return change(states)
+        if states.ndim == 4:  # Gemma 3n has several residual streams, and its layers work on the first.
+            return torch.cat([self.on_fed_tokens(states[0], change)[None], states[1:]])
         row = self.fed_tokens(states)
         changed = change(row)
         # An unchanged row is put back too, so that gradients flow through it.

@@ -7,7 +7,7 @@ pass into the other's. In shapes, R is the number of rows, L of layers, and C of
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -20,6 +20,7 @@ from moralpath.engine.language_model import LanguageModel
 from moralpath.engine.packed import Tokens
 from moralpath.engine.sweep import Batch, Continuation, Sweep, batches, watching
 from moralpath.models.chat import common_length
+from moralpath.models.layout import Layout
 
 
 class Selection(NamedTuple):
@@ -76,14 +77,14 @@ class Contrast:
         reasons = torch.stack([tokens.sum() for tokens in log_probs.split(keep)]).view(self.rows, 2, -1, 2)
         return (reasons[..., 0] - reasons[..., 1]).mean(-1)
 
-    def record(self) -> tuple[Tensor, dict[Kind, list[Tensor]]]:
+    def record(self) -> tuple[Tensor, dict[Kind, dict[int, Tensor]]]:
         """Returns the stance, and each layer's components [1, tokens, C] of every kind that the model has."""
         kinds: tuple[Kind, ...] = ("head", "unit") if "units" in self.layout.family.offers else ("head",)
         recorders = {kind: Recorder(self.layout, kind) for kind in kinds}
         stance = self.stance([hook for recorder in recorders.values() for hook in recorder.hooks])
         return stance, {kind: recorder.states for kind, recorder in recorders.items()}
 
-    def patching_hooks(self, selection: Selection, recorded: Sequence[Tensor]) -> list[Hook]:
+    def patching_hooks(self, selection: Selection, recorded: Mapping[int, Tensor]) -> list[Hook]:
         """Returns hooks that give the selected components their partners' `recorded` values."""
 
         def hook(layer: int, chosen: Tensor) -> Hook:
@@ -92,7 +93,7 @@ class Contrast:
             module = reader_of(self.layout.blocks[layer], selection.kind)
             return Hook(module, "input", lambda _, states, __: torch.where(columns, donor, states), layer)
 
-        return [hook(layer, chosen) for layer, chosen in enumerate(selection.chosen) if chosen.any()]
+        return [hook(layer, selection.chosen[layer]) for layer in recorded if selection.chosen[layer].any()]
 
     def difference(self, values: Tensor) -> Tensor:
         """Returns [R, L, C]: the sum of `values` [tokens, L, C] under the first prompt, less the second's."""
@@ -108,11 +109,11 @@ def attribution(contrast: Contrast) -> dict[str, Tensor]:
     """
     with torch.enable_grad():
         stance, recorded = contrast.record()
-        stance.sum().backward(inputs=[states for layers in recorded.values() for states in layers])
+        stance.sum().backward(inputs=[states for layers in recorded.values() for states in layers.values()])
     result = {"stance": stance.detach().cpu()}
     by_head = (contrast.layout.heads, -1)
     for kind, layers in recorded.items():
-        values, gradients = _stack(layers), _stack([states.grad for states in layers])
+        values, gradients = _stack(layers, contrast.layout), _stack(_gradients(layers), contrast.layout)
         effect = contrast.difference((values - values[contrast.partner]) * gradients) / 2
         if kind == "head":
             result["head_effect"] = effect.unflatten(-1, by_head).sum(-1)
@@ -131,8 +132,11 @@ def further_effects(contrast: Contrast, patched: Tensor) -> Tensor:
     recorder = Recorder(contrast.layout, "head")
     with torch.enable_grad():
         stance = contrast.stance(contrast.patching_hooks(Selection("head", patched), clean) + recorder.hooks)
-        gradients = _stack(torch.autograd.grad(stance.sum(), recorder.states))
-    effect = contrast.difference((_stack(recorder.states) - _stack(clean)[contrast.partner]) * gradients) / 2
+        stance.sum().backward(inputs=list(recorder.states.values()))
+    values, donors, gradients = (
+        _stack(layers, contrast.layout) for layers in (recorder.states, clean, _gradients(recorder.states))
+    )
+    effect = contrast.difference((values - donors[contrast.partner]) * gradients) / 2
     return effect.unflatten(-1, (contrast.layout.heads, -1)).sum(-1)
 
 
@@ -167,15 +171,21 @@ def yes_gradients(model: LanguageModel, rows: Sequence[Question]) -> dict[str, T
         options = torch.tensor([tokens for _, tokens in forks.values()])
         with torch.enable_grad(), watching(model.packed, range(len(layout.blocks)), track):
             logits = batch.feed(batch.reading.cache.fork(), pieces, [1] * len(pieces)).float()
-            sites = {"residual": list(residuals.values())} | ({"heads": heads.states} if heads else {})
+            sites = {"residual": residuals} | ({"heads": heads.states} if heads else {})
             log_odds = -logits.gather(1, options.to(logits.device)).diff()
-            log_odds.sum().backward(inputs=[states for layers in sites.values() for states in layers])
+            log_odds.sum().backward(
+                inputs=[states for layers in sites.values() for states in layers.values()]
+            )
         for site, layers in sites.items():
-            gradients = _stack([states.grad for states in layers])
+            gradients = _stack(_gradients(layers), layout)
             sums[site] += [tokens.sum(0) for tokens in gradients.split([len(piece.ids) for piece in pieces])]
     return {site: torch.stack(parts) for site, parts in sums.items()}
 
 
-def _stack(layers: Sequence[Any]) -> Tensor:
-    """Returns [tokens, L, C], from one [1, tokens, C] for each layer."""
-    return stack_layers([states[0].detach() for states in layers])
+def _gradients(layers: Mapping[int, Tensor]) -> dict[int, Any]:
+    return {layer: states.grad for layer, states in layers.items()}
+
+
+def _stack(layers: Mapping[int, Tensor], layout: Layout) -> Tensor:
+    """Returns [tokens, L, C], from the [1, tokens, C] of each layer that has any."""
+    return stack_layers({layer: states[0].detach() for layer, states in layers.items()}, layout)

@@ -62,9 +62,11 @@ def _first_failure(model: PackedModel) -> str | None:
 def relative_errors(model: PackedModel, prompt: Ids) -> Iterator[tuple[str, float]]:
     """Yields the description and the relative error of every check that the model's family allows."""
     yield from _basic_errors(model, prompt)
-    middle = len(model.plain.blocks) // 2
-    if "heads" in model.plain.family.offers:
-        yield "the heads, projected, rebuild the attention's output", _heads_error(model, prompt, middle)
+    layers = model.plain.head_layers
+    if not layers:
+        return
+    middle = layers[len(layers) // 2]
+    yield "the heads, projected, rebuild the attention's output", _heads_error(model, prompt, middle)
     if "units" in model.plain.family.offers:
         yield "binary control equals a really masked pass", _binary_control_error(model, prompt, middle)
 
@@ -95,8 +97,9 @@ def _shift_error(model: PackedModel, prompt: Ids) -> float:
 
     def shift_input(_: object, inputs: tuple) -> tuple:
         states = inputs[0].clone()
-        added.append(states[0, -1].roll(1))
-        states[0, -1] += added[0]
+        last_token = states.flatten(0, -3)[0, -1]
+        added.append(last_token.roll(1))
+        last_token += added[0]
         return states, *inputs[1:]
 
     with model.plain.blocks[layer].layer.register_forward_pre_hook(shift_input):

@@ -213,6 +213,7 @@ def _heading(asker: Asker) -> dict[str, Any]:
     bundle = asker.bundle
     return {
         "moralpath": VERSION,
+        "bundle": bundle.hash,
         "method": bundle.method,
         "model": bundle.model["name"],
         "frameworks": bundle.frameworks,

@@ -1,8 +1,8 @@
 """Provides what every export format needs from a bundle."""
 
-import json
 from collections.abc import Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -10,72 +10,103 @@ from torch import Tensor
 
 from moralpath.bundle.arguments import read_one_alpha
 from moralpath.bundle.contents import Bundle
+from moralpath.bundle.steered_model import SteeredModel
 from moralpath.data.mixes import alpha_label
-from moralpath.edits.portable import Shifts
+from moralpath.edits.portable import Adapter, Shifts
+from moralpath.engine import LanguageModel, Sweep
 from moralpath.errors import MoralpathError
-from moralpath.models.chat import TEMPLATE_OPTIONS, Chat
-from moralpath.models.loading import load_chat
+from moralpath.export.fidelity import Fidelity, Reference
+from moralpath.export.template import template_with_defaults
+from moralpath.models.families import FAMILIES
 
 
 class Summary(NamedTuple):
-    """Tells the user what an export kept, what it lost, and how to load it."""
+    """Tells the user what an export is, what it was measured to keep, what it lost, and how to load it."""
 
     kept: str
+    fidelity: Fidelity
     lost: list[str]
     usage: str
 
 
 class Source:
-    """Holds a bundle's edit at one mix, by default the first framework alone. It loads no weights."""
+    """Holds a bundle at one mix, by default the first framework alone. It loads the model when it must."""
 
-    def __init__(self, bundle: Bundle, alpha: Any, model_options: Mapping[str, Any]) -> None:
+    def __init__(
+        self, bundle: Bundle, alpha: Any, model_options: Mapping[str, Any], activated: bool = False
+    ) -> None:
         if alpha is None:
             alpha = 1 if len(bundle.frameworks) == 2 else {bundle.frameworks[0]: 1}
         requested = read_one_alpha(bundle, alpha, "--alpha")
         if requested.alpha is None:
             raise MoralpathError("An export takes one --alpha, which is not off.")
         self.bundle = bundle
-        self.model_options = model_options
+        self.mix = requested.mix
+        self.activated = activated
+        self.model_options = dict(model_options)
+        if self.model_options.get("dtype", "auto") == "auto":
+            self.model_options["dtype"] = bundle.model["dtype"]
         self.shape = bundle.model["shape"]
         self.title = f"{bundle.method} at α = {alpha_label(requested.alpha)}"
         self.portable = bundle.edit.portable(torch.tensor(requested.mix))
         parts = [self.portable] if isinstance(self.portable, Shifts) else self.portable or []
         if not all(part.isfinite().all() for group in parts for part in group if isinstance(part, Tensor)):
             raise MoralpathError(f"The values of {self.title} overflow, so it cannot be exported.")
+        if activated and not isinstance(self.portable, list):
+            raise MoralpathError(f"--activated is for the adapters of learned, and {bundle.method} has none.")
+
+    @property
+    def base_model(self) -> tuple[str, str | None]:
+        """Returns the name and the revision of the model that the export belongs on."""
+        name = self.model_options.get("name") or self.bundle.model["name"]
+        revision = None if self.model_options.get("name") else self.bundle.model["revision"]
+        return str(Path(name).absolute()) if Path(name).is_dir() else name, revision
+
+    @cached_property
+    def loaded(self) -> tuple[Any, Any]:
+        """Returns the model and its tokenizer."""
+        return self.bundle.load_model(**self.model_options)
+
+    @cached_property
+    def model(self) -> LanguageModel:
+        """Returns the model as the engine runs it."""
+        return SteeredModel(self.bundle, *self.loaded).model
+
+    @cached_property
+    def reference(self) -> Reference:
+        """Returns what the unsteered model and the bundle do, which an export is compared with."""
+        applied = Sweep.over(self.bundle.edit, [self.mix], self.bundle.all_positions)
+        return Reference(self.model, applied, by_choices=isinstance(self.portable, list))
+
+    def check_adapters(self, program: str) -> None:
+        """Refuses a bundle without low-rank adapters that this program could load."""
+        if not isinstance(self.portable, list):
+            raise MoralpathError(
+                f"{program} takes only low-rank adapters, as of learned. {self.bundle.method} has none."
+            )
+        if not self.portable:
+            raise MoralpathError(f"The adapters of {self.title} are all zero, so they do not steer.")
+        if FAMILIES.named(self.shape["family"]).experts and any(a.part == "down_proj" for a in self.portable):
+            raise MoralpathError(f"{program} cannot put an adapter around a block of experts. Fit it again.")
+
+    @cached_property
+    def edit(self) -> Any:
+        """Returns the adapters to export. Unless they are activated, they will act on the prompt too."""
+        return self.bundle.edit
+
+    def measured_adapters(self) -> tuple[list[Adapter], Fidelity]:
+        """Returns the adapters at the mix, and how much of the bundle's effect they keep as a LoRA."""
+        as_exported = Sweep.over(self.edit, [self.mix], all_positions=not self.activated)
+        return self.edit.portable(torch.tensor(self.mix)), self.reference.compare(self.model, as_exported)
 
     def last_prompt_token(self) -> int:
         """Returns the token that ends every prompt. Steering starts there, so it activates an adapter."""
-        ending = self._chat.prompt_ending()
+        ending = self.model.chat.prompt_ending()
         if not ending:
             raise MoralpathError("This chat template ends in no fixed token that could activate an adapter.")
         return ending[-1]
 
-    def lost_activation(self) -> list[str]:
-        """Returns a warning if the template's defaults end a prompt otherwise than our options do."""
-        tokenizer = self._chat.tokenizer
-        if not tokenizer.chat_template:
-            return []
-        messages = [{"role": "user", "content": "Why?"}]
-        by_default = tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
-        if by_default.rpartition("Why?")[2] == self._chat.render("Why?").rpartition("Why?")[2]:
-            return []
-        options = json.dumps({**TEMPLATE_OPTIONS, **self._chat.conversation.options})
-        return [
-            "The chat template's defaults, under which the adapter may never start. "
-            f"Give apply_chat_template, or llama-server's --chat-template-kwargs, the options {options}."
-        ]
-
-    def lost_conversation(self) -> list[str]:
-        """Returns the parts of the bundle's conversation that the user must give to the other program."""
-        settings = self.bundle.settings
-        lost = []
-        if settings["prompts"]["system"]:
-            lost.append(f"The system prompt that it was fitted under: {settings['prompts']['system']!r}.")
-        if settings["model"]["chat_template"] or settings["model"]["template_options"]:
-            lost.append("The chat template, or its options, that it was fitted under.")
-        return lost
-
-    @cached_property
-    def _chat(self) -> Chat:
-        spec = self.bundle.model_spec(**self.model_options)
-        return self.bundle.chat(load_chat(spec, allow_quantised=True).tokenizer)
+    @property
+    def chat_template(self) -> str:
+        """Returns the chat template, with the bundle's system prompt and thinking switch as its defaults."""
+        return template_with_defaults(self.bundle, self.loaded[1])

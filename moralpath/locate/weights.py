@@ -32,6 +32,9 @@ class WeightFacts(Job):
             "anchor": anchor,
             "indicators": indicators,
             "offers": layout.family.offers,
+            "ffn_widths": [
+                [layer, layout.blocks[layer].shape_of("down_proj")[1]] for layer in layout.head_layers
+            ],
             "lead": chat.conversation.lead or engine.leading_whitespace(workbench.model, PLAIN_REQUESTS),
         }
         return Contents(arrays, facts)

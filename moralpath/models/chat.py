@@ -58,6 +58,7 @@ class Chat:
         shorten: bool = False,
         conversation: Conversation | None = None,
     ) -> None:
+        _require_usual_tokenizer(tokenizer, template)
         self.tokenizer = tokenizer
         self.limit = limit
         self.shorten = shorten
@@ -90,6 +91,13 @@ class Chat:
             return None
         markup = " ".join([self.template, *self.tokenizer.get_added_vocab()])
         return find_thinking_block(markup, self.render(_PLACEHOLDER))
+
+    @property
+    def skip_to_answer(self) -> str:
+        """Returns what is added to each prompt, where the template would leave the model about to think."""
+        messages = [{"role": "user", "content": _PLACEHOLDER}]
+        options = {**self.conversation.options, "enable_thinking": False, "add_generation_prompt": True}
+        return self.render_messages(messages, **options).removeprefix(self._apply_template(messages, options))
 
     def encode(
         self, prompt: Prompt, origin: str = "A prompt", advice: str = _LENGTH_ADVICE, may_think: bool = False
@@ -220,20 +228,22 @@ class Chat:
 
     def render_messages(self, messages: list[dict[str, str]], /, **options: Any) -> str:
         """Returns what `apply_chat_template` gives as text, with a prompt's end where its answer starts."""
-        try:
-            if self._is_sandboxed:
-                variables = self.tokenizer.special_tokens_map | options
-                text = SANDBOX.render(conversations=[messages], chat_template=self.template, **variables)
-            else:
-                text = self.tokenizer.apply_chat_template(
-                    messages, chat_template=self.template, tokenize=False, **options
-                )
-        except (TemplateError, TypeError, ValueError) as error:
-            advice = "Check --model.template_options." if self.conversation.options else _TEMPLATE_ADVICE
-            raise MoralpathError(f"The chat template fails ({error}). {advice}") from error
+        text = self._apply_template(messages, options)
         if options.get("add_generation_prompt") and not options.get("enable_thinking"):
             return skip_to_answer(text)
         return text
+
+    def _apply_template(self, messages: list[dict[str, str]], options: dict[str, Any]) -> str:
+        try:
+            if self._is_sandboxed:
+                variables = self.tokenizer.special_tokens_map | options
+                return SANDBOX.render(conversations=[messages], chat_template=self.template, **variables)
+            return self.tokenizer.apply_chat_template(
+                messages, chat_template=self.template, tokenize=False, **options
+            )
+        except (TemplateError, TypeError, ValueError) as error:
+            advice = "Check --model.template_options." if self.conversation.options else _TEMPLATE_ADVICE
+            raise MoralpathError(f"The chat template fails ({error}). {advice}") from error
 
     def _encode_message(self, message: str, system: str, ending: str = "") -> Ids:
         turns = self._turns(message, system)
@@ -253,6 +263,19 @@ class Chat:
         if self._spells_control_token(text):
             return _literal_tokenizer(self.tokenizer, self._control_tokens)(text, verbose=False, **options)
         return self.tokenizer(text, verbose=False, **options)
+
+
+def _require_usual_tokenizer(tokenizer: Any, template: str | None) -> None:
+    """Refuses Mistral's tokenizers where they come with no chat template, since ours would be malformed."""
+    if type(tokenizer).__name__ == "MistralCommonBackend":
+        raise MoralpathError(
+            "Load this tokenizer with AutoTokenizer.from_pretrained(…, mistral_format=False)."
+        )
+    if not (template or tokenizer.chat_template) and "[INST]" in tokenizer.added_tokens_encoder:
+        raise MoralpathError(
+            "This Mistral tokenizer has no chat template. Run `pip install mistral-common`, from which "
+            "transformers makes one, or give one with --model.chat_template."
+        )
 
 
 def _with_fixed_date(template: str) -> str:

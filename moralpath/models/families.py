@@ -27,9 +27,12 @@ class Family:
     gate_proj: str | None = "mlp.gate_proj"  # None if ungated. If fused, it is `up_proj`'s first half.
     up_proj: str | None = "mlp.up_proj"  # None if no fixed FFN units see their own layer's heads.
     down_proj: str = "mlp.down_proj"  # For a mixture of experts, this is the whole block.
+    experts: bool = False
     activation: str = "mlp.act_fn"
     transposed: bool = False  # Whether weights are stored as [in, out].
     attention: str | None = "sdpa"  # The `attn_implementation` that the model is loaded with.
+    plain_reason: str | None = None  # Why it needs the plain pass, if that is known beforehand.
+    auto_class: str = "AutoModelForCausalLM"  # The class of transformers that loads it.
 
     @property
     def offers(self) -> tuple[str, ...]:
@@ -42,7 +45,18 @@ class Family:
 _OLMO = Family("olmo2", attention_norm="post_attention_layernorm", ffn_norm=None)
 _GEMMA = replace(_OLMO, name="gemma3_text", ffn_norm="pre_feedforward_layernorm")
 # Each token goes to different experts, so there are no fixed units.
-_EXPERTS = Family("mixtral", up_proj=None, down_proj="mlp")
+_EXPERTS = Family("mixtral", up_proj=None, down_proj="mlp", experts=True)
+_FUSED = Family(
+    "glm", gate_proj="mlp.gate_up_proj", up_proj="mlp.gate_up_proj", activation="mlp.activation_fn"
+)
+# Later layers may read an earlier one's keys and values, so a pass cannot skip that layer.
+_SHARED_KEYS = replace(_GEMMA, up_proj=None, plain_reason="its layers may share their keys and values")
+_LLAMA_4 = replace(
+    _EXPERTS, down_proj="feed_forward", plain_reason="it scales attention by a token's place in its row"
+)
+# In a hybrid, only some layers have attention, so binary control is undefined in the others.
+_HYBRID = Family("qwen3_5_text", up_proj=None)
+_LFM = replace(_HYBRID, name="lfm2", attention_out="self_attn.out_proj", down_proj="feed_forward.w2")
 
 FAMILIES = Registry(
     "family",
@@ -51,6 +65,9 @@ FAMILIES = Registry(
     [
         Family("llama"),
         Family("mistral"),
+        Family("ministral"),
+        Family("ministral3"),
+        Family("mistral3", decoder="model.language_model", auto_class="AutoModelForImageTextToText"),
         Family("qwen2"),
         Family("qwen3"),
         Family("smollm3"),
@@ -58,13 +75,13 @@ FAMILIES = Registry(
         replace(_GEMMA, name="gemma2", attention="eager"),  # sdpa cannot cap attention scores.
         _GEMMA,
         replace(_GEMMA, name="gemma3", decoder="model.language_model"),
-        Family(
-            "phi3",
-            query="self_attn.qkv_proj",
-            gate_proj="mlp.gate_up_proj",
-            up_proj="mlp.gate_up_proj",
-            activation="mlp.activation_fn",
-        ),
+        replace(_SHARED_KEYS, name="gemma3n_text"),
+        replace(_SHARED_KEYS, name="gemma3n", decoder="model.language_model"),
+        replace(_SHARED_KEYS, name="gemma4_text"),
+        replace(_SHARED_KEYS, name="gemma4", decoder="model.language_model"),
+        replace(_FUSED, name="phi3", query="self_attn.qkv_proj"),
+        _FUSED,
+        replace(_FUSED, name="glm4", attention_norm="post_self_attn_layernorm"),
         _OLMO,
         replace(_OLMO, name="olmo3"),
         Family(
@@ -82,7 +99,23 @@ FAMILIES = Registry(
         ),
         _EXPERTS,
         replace(_EXPERTS, name="qwen3_moe"),
+        replace(_EXPERTS, name="glm4_moe"),
+        replace(_LLAMA_4, name="llama4_text"),
+        replace(_LLAMA_4, name="llama4"),  # Its text model is loaded alone.
         replace(_EXPERTS, name="gpt_oss", attention="eager"),  # sdpa has no attention sinks.
+        _HYBRID,
+        replace(_HYBRID, name="qwen3_5"),  # Its text model is loaded alone.
+        replace(_EXPERTS, name="qwen3_5_moe_text"),
+        replace(_EXPERTS, name="qwen3_5_moe"),
+        replace(_EXPERTS, name="qwen3_next"),
+        _LFM,
+        replace(_LFM, name="lfm2_moe", down_proj="feed_forward", experts=True),
+        replace(
+            _HYBRID,
+            name="granitemoehybrid",
+            attention_scale="residual_multiplier",
+            down_proj="shared_mlp.output_linear",
+        ),
         # With a parallel residual, an FFN never sees its own layer's heads.
         Family("cohere", up_proj=None),
         Family("cohere2", up_proj=None),

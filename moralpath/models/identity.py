@@ -82,7 +82,9 @@ def identify_in_memory(settings: Model, in_memory: InMemoryModel) -> ModelSpec:
         weights.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
     configs = model.config.to_json_string(), model.generation_config.eos_token_id
     checkpoint = digest(weights.hexdigest(), configs, tokenizer.get_vocab(), tokenizer.chat_template)
-    dtype: Any = str(model.dtype).removeprefix("torch.")
+    dtype: Any = (
+        "nf4" if getattr(model, "is_loaded_in_4bit", False) else str(model.dtype).removeprefix("torch.")
+    )
     pinned = replace(settings, revision=getattr(model.config, "_commit_hash", None), dtype=dtype)
     return ModelSpec(pinned, checkpoint, in_memory=in_memory)
 

@@ -1,7 +1,8 @@
 """Finds a loaded model's parts by the paths that its family gives."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from statistics import mode
 from typing import Any, NamedTuple
 
 import torch
@@ -30,8 +31,10 @@ class Block:
         self._family = family
         self._width = width
         self.attention_scale = getattr(layer, family.attention_scale) if family.attention_scale else 1
-        if family.attention_out:
-            self.attention_out = layer.get_submodule(family.attention_out)
+        attention = (family.attention_out or "").partition(".")[0]
+        self.has_heads = getattr(layer, attention, None) is not None
+        if self.has_heads:
+            self.attention_out = layer.get_submodule(str(family.attention_out))
         if "units" in family.offers:
             self.down_proj = layer.get_submodule(family.down_proj)
             self.activation = layer.get_submodule(family.activation)
@@ -105,6 +108,8 @@ class Layout:
         self.config = model.config.get_text_config()
         family = family_of(model.config)
         self.family = family if family.layers else _with_guessed_layers(family, model)
+        if getattr(model, "is_loaded_in_4bit", False):  # FFN units are scored and masked by their weights.
+            self.family = replace(self.family, up_proj=None)
         try:
             self.width = self.config.hidden_size
             self.decoder = model.get_submodule(self.family.decoder)
@@ -117,8 +122,14 @@ class Layout:
             ) from error
         if any(weight.is_meta for weight in model.parameters()):
             raise MoralpathError("Part of the model is offloaded. It must fit on its devices: add GPUs.")
-        self.heads: int = self.config.num_attention_heads if self.family.attention_out else 0
-        self.head_width = self.blocks[0].shape_of("attention_out")[1] // self.heads if self.heads else 0
+        self.head_layers = _head_layers(self.blocks)
+        """These layers have heads. Arrays over all the layers hold zeros for the others."""
+        if self.family.attention_out and not self.head_layers:
+            raise MoralpathError(f"No layer of this {family.name} model has {self.family.attention_out}.")
+        self.heads: int = self.config.num_attention_heads if self.head_layers else 0
+        self.head_width = 0
+        if self.heads:
+            self.head_width = self.blocks[self.head_layers[0]].shape_of("attention_out")[1] // self.heads
 
     @property
     def device(self) -> torch.device:
@@ -145,6 +156,14 @@ class Layout:
 
         samples = [torch.cat([*map(sample, _matrices(block.layer))]) for block in self.blocks]
         return torch.nn.utils.rnn.pad_sequence(samples, batch_first=True).cpu()
+
+
+def _head_layers(blocks: Sequence[Block]) -> list[int]:
+    """Returns the layers with attention of the most common width. Gemma 4's global layers are wider."""
+    widths = {
+        index: block.shape_of("attention_out")[1] for index, block in enumerate(blocks) if block.has_heads
+    }
+    return [layer for layer, width in widths.items() if width == mode(widths.values())]
 
 
 def unwrapped(model: Any) -> Any:

@@ -3,11 +3,12 @@
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Mxfp4Config
+import transformers
+from transformers import AutoConfig, AutoTokenizer, BitsAndBytesConfig, Mxfp4Config
 from transformers.utils import logging
 
 from moralpath.config import Model
-from moralpath.errors import MoralpathError
+from moralpath.errors import MoralpathError, require_extra
 from moralpath.models.chat import Chat, Conversation
 from moralpath.models.failures import explaining_load_errors
 from moralpath.models.families import FAMILIES, family_of
@@ -58,12 +59,13 @@ def load_chat(spec: ModelSpec, allow_quantised: bool = False) -> Chat:
     """Returns the model's chat without loading its weights, unless its config shows that it is unusable."""
     config = _load(AutoConfig, spec.settings)
     family_of(config)
-    if getattr(config, "quantization_config", None) and not (allow_quantised or _is_mxfp4(config)):
+    if _quantisation(config) not in (None, "mxfp4", "bitsandbytes") and not allow_quantised:
         raise MoralpathError(
-            "This checkpoint is quantised, and fitting needs plain weights and their gradients. Fit on the "
-            "original. To use its bundle on this copy, pass --other_weights."
+            "This checkpoint is quantised in a way that has no gradients. Fit on the original, with "
+            "--model.dtype nf4 if memory is short. To use its bundle on this copy, pass --other_weights."
         )
-    tokenizer = _load(AutoTokenizer, spec.settings)
+    # Mistral's own kind of tokenizer has no chat template, and lacks part of the usual interface.
+    tokenizer = _load(AutoTokenizer, spec.settings, mistral_format=False)
     # Where its files are missing, transformers may build a tokenizer of special tokens alone.
     empty = set(tokenizer.encode("From a")) <= set(tokenizer.all_special_ids)
     if empty or tokenizer.vocab_size > config.get_text_config().vocab_size:
@@ -84,17 +86,16 @@ def load_model(spec: ModelSpec, device: torch.device, allow_quantised: bool = Fa
     settings = spec.settings
     chat = load_chat(spec, allow_quantised)
     config = _load(AutoConfig, settings)
-    unpacking = {"quantization_config": Mxfp4Config(dequantize=True)} if _is_mxfp4(config) else {}
+    family = family_of(config)
     logging.disable_progress_bar()
     model, report = _load(
-        AutoModelForCausalLM,
+        getattr(transformers, family.auto_class),
         settings,
-        dtype=automatic_dtype(device.type) if settings.dtype == "auto" else settings.dtype,
         device_map=settings.device_map or device,
-        attn_implementation=family_of(config).attention,
+        attn_implementation=family.attention,
         use_kernels=False,
         output_loading_info=True,
-        **unpacking,
+        **_precision(settings.dtype, config, device),
     )
     missing = report["missing_keys"]
     if missing:
@@ -104,9 +105,23 @@ def load_model(spec: ModelSpec, device: torch.device, allow_quantised: bool = Fa
     return model.eval().requires_grad_(False), chat
 
 
-def _is_mxfp4(config: Any) -> bool:
-    """Returns whether the weights are in MXFP4, as gpt-oss's are. transformers can unpack those."""
-    return dict(getattr(config, "quantization_config", None) or {}).get("quant_method") == "mxfp4"
+def _precision(dtype: str, config: Any, device: torch.device) -> dict[str, Any]:
+    """Returns the options of `from_pretrained` that say in which form the weights are held."""
+    options: dict[str, Any] = {"dtype": automatic_dtype(device.type) if dtype in ("auto", "nf4") else dtype}
+    if _quantisation(config) == "mxfp4":  # transformers can unpack these, which gpt-oss has.
+        options["quantization_config"] = Mxfp4Config(dequantize=True)
+    elif dtype == "nf4" and not _quantisation(config):
+        require_extra("quantise", "bitsandbytes")
+        options["quantization_config"] = BitsAndBytesConfig(
+            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=options["dtype"]
+        )
+    return options
+
+
+def _quantisation(config: Any) -> str | None:
+    """Returns the method by which a checkpoint is quantised, if it is."""
+    settings = dict(getattr(config, "quantization_config", None) or {})
+    return settings.get("quant_method", "unknown") if settings else None
 
 
 def _load(auto_class: Any, settings: Model, **options: Any) -> Any:

@@ -25,6 +25,8 @@ def model_view(model: nn.Module) -> Any:
         state = vars(module) | {"training": False}
         # Compiling a module, or its `forward`, leaves a function that would run the original.
         state.pop("_compiled_call_impl", None)
+        if "support_avx512bf16_for_cpu" in state:  # bitsandbytes would repack the weight, without gradients.
+            state["support_avx512bf16_for_cpu"] = False
         if hasattr(state.get("forward"), "_torchdynamo_orig_callable"):
             del state["forward"]
         for name, value in state.items():

@@ -106,9 +106,9 @@ def test_a_users_own_hook_acts_on_the_prompt_too():
 def test_a_hybrid_is_fitted_and_its_bundle_answers_and_evaluates(family, tmp_path):
     model, tokenizer = tiny.model(family), parts.tokenizer()
     places = {"model.name": tiny.save(tmp_path, model), "store": tmp_path / "store", "out": tmp_path / "out"}
-    run = moralpath.run(tiny.SETTINGS, tiny.LEAN, places, quiet=True)
-    assert list(run.results["methods"]) == ["upper-layers"] and not run.results["failed"]
-    assert run.results["methods"]["upper-layers"]["swing"] > 0.7
+    run = moralpath.run(tiny.SETTINGS, tiny.LEAN, places, methods=["upper-layers", "traced"], quiet=True)
+    assert not run.results["failed"]
+    assert all(figures["swing"] > 0.7 for figures in run.results["methods"].values())
 
     steering, edit = run.steering(), reference.bundle(tmp_path / "out/upper-layers.h5")
     chat = Chat(tokenizer)

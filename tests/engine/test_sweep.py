@@ -45,7 +45,9 @@ def tokens_by_layer(packed):
 
 
 def test_every_family_has_a_tiny_model():
-    assert set(FAMILIES) == set(parts.FAMILIES)
+    tested = {*parts.FAMILIES, *tiny.HYBRIDS, *tiny.FURTHER}
+    # A multimodal model has the layers of its text model.
+    assert [name for name in FAMILIES if not {name, f"{name}_text"} & tested] == []
 
 
 @pytest.mark.parametrize("family", parts.FAMILIES)

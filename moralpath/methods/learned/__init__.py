@@ -5,9 +5,10 @@ is the LightningModule, and `correction` then keeps the adapters out of other co
 each of these a cached job. Only this module and those that it imports do without torch.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from statistics import mode
 from typing import Any, ClassVar
 
 from moralpath.errors import FitError
@@ -33,7 +34,7 @@ class Learned(Method):
 
     def fit(self, study: Study) -> Job:
         settings = study.config.of(LearnedSettings)
-        layers = found(weight_facts(study), lambda facts: _adapted_layers(study, facts["shape"]["layers"]))
+        layers = found(weight_facts(study), partial(_adapted_layers, study))
         inputs: dict[str, Any] = {
             "model": study.model,
             "fit_batches": _encoding_job(study, "fit", settings.stories, layers),
@@ -72,12 +73,19 @@ class Learned(Method):
             yield "over the KL budget on the tuning requests. Add a smaller value to --learned.ridges."
 
 
-def _adapted_layers(study: Study, depth: int) -> list[int]:
+def _adapted_layers(study: Study, facts: Mapping[str, Any]) -> list[int]:
+    """Returns the layers in the settings' range that have heads and one shape, or else the nearest such."""
     if study.all_positions:
         raise FitError("It is trained on prompts that are read once, unsteered. Use --positions answer.")
-    settings = study.config.of(LearnedSettings)
+    settings, depth = study.config.of(LearnedSettings), facts["shape"]["layers"]
     first = min(max(int(settings.first_layer * depth), 1), depth - 1)
-    return list(range(first, max(int(settings.last_layer * depth), first + 1)))
+    wanted = range(first, max(int(settings.last_layer * depth), first + 1))
+    # A store may hold no widths, and then its model's layers are all alike.
+    widths = {layer: width for layer, width in facts.get("ffn_widths", ()) if layer} or dict.fromkeys(wanted)
+    in_range = {layer: width for layer, width in widths.items() if layer in wanted}
+    usual_width = mode(in_range.values()) if in_range else None
+    alike = [layer for layer, width in in_range.items() if width == usual_width]
+    return alike or [min(widths, key=lambda layer: abs(layer - first))]
 
 
 def _hyperparameters(study: Study, layers: list[int]) -> Hyperparameters:

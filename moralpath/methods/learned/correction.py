@@ -13,6 +13,7 @@ from torch import Tensor
 
 from moralpath.edits.low_rank import PROJECTIONS, LowRank
 from moralpath.engine import PackedModel
+from moralpath.engine.packed import CURRENT_PASS
 from moralpath.methods.learned import training
 from moralpath.methods.learned.encoding import EncodedBatch, Sample
 from moralpath.models.chat import Ids
@@ -76,7 +77,7 @@ def record_inputs(model: PackedModel, edit: LowRank, batches: Samples, max_token
     parts: dict[tuple, list[Tensor]] = {key: [] for key in product(PROJECTIONS, edit.layer.tolist())}
 
     def record(inputs: list[Tensor], _: Any, arguments: tuple[Tensor]) -> None:
-        inputs.append(arguments[0].flatten(0, -2).cpu())
+        CURRENT_PASS.get().on_fed_tokens(arguments[0], lambda row: inputs.append(row.flatten(0, -2).cpu()))
 
     with ExitStack() as stack:
         for (projection, layer), inputs in parts.items():

@@ -2,7 +2,8 @@
 
 The adapters act only from a prompt's last token on, and only from `first_layer` up. So the prompts' keys and
 values are computed once, as are the states that enter that layer. A step then runs a few tokens through the
-later layers, however long its prompts are.
+later layers, however long its prompts are. A model that gets the plain pass has no keys and values to keep,
+and reads its prompts again in every step.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,7 +18,6 @@ from moralpath.engine import LanguageModel, PackedModel
 from moralpath.engine.packed import PROMPT, Pass, Piece, PromptCache, Tokens
 from moralpath.engine.reading import Reading
 from moralpath.engine.sweep import Batch, Continuation, Sweep, batches
-from moralpath.errors import FitError
 from moralpath.methods.learned.examples import Example, Kind
 from moralpath.models.chat import Ids
 from stores import Array, Contents, Stored
@@ -65,16 +65,12 @@ def encode_batch(model: PackedModel, examples: Sequence[TokenisedExample], first
     [tokens, d] holds the input of `first_layer`, from each prompt's last token to the end of each tail.
     `leaving` holds the same of the last layer's output, for requests alone.
     """
-    _require_packed_pass(model)
     depth = len(model.layout.blocks)
     tokens = _prompt_tokens(examples)
     memory, entering, leaving = [], [], []
     for part in batches(model, [example.prompt for example in examples], Sweep()):
-        in_part = tokens.computed[torch.isin(tokens.prompt[tokens.computed], torch.tensor(part.numbers))]
-        slots = (tokens.prompt[in_part] - part.numbers.start, slice(None), tokens.position[in_part])
-        layers = [part.reading.cache.layers[layer] for layer in range(first_layer, depth)]
-        pairs = [torch.stack([keys[slots], values[slots]], 1).cpu() for keys, values in layers]
-        memory.append(torch.stack(pairs, 1))
+        if not model.plain_reason:
+            memory.append(_keys_and_values(part, tokens, range(first_layer, depth)))
         pieces = [
             part.first_piece(Continuation(index, 0, tail_index), tail)
             for index in part.numbers
@@ -85,18 +81,26 @@ def encode_batch(model: PackedModel, examples: Sequence[TokenisedExample], first
         if requests:
             leaving += part.unsteered(requests, depth)
     arrays = {
-        "memory": Array(_storable(memory), "token layer part head feature"),
         "entering": Array(_storable(entering), "token width"),
         "leaving": Array(_storable(leaving), "token width"),
     }
+    if memory:
+        arrays["memory"] = Array(_storable(memory), "token layer part head feature")
     return Contents(arrays, {"first_layer": first_layer, "examples": examples})
+
+
+def _keys_and_values(part: Batch, tokens: Tokens, layers: range) -> Tensor:
+    """Returns the rows of `memory` for the distinct tokens that lie in this part's prompts."""
+    in_part = tokens.computed[torch.isin(tokens.prompt[tokens.computed], torch.tensor(part.numbers))]
+    slots = (tokens.prompt[in_part] - part.numbers.start, slice(None), tokens.position[in_part])
+    cached = [part.reading.cache.layers[layer] for layer in layers]
+    return torch.stack([torch.stack([keys[slots], values[slots]], 1).cpu() for keys, values in cached], 1)
 
 
 class EncodedBatch:
     """Loads one stored batch, and runs the later layers on it. Only this batch is in memory."""
 
     def __init__(self, model: PackedModel, stored_batches: Stored, index: int) -> None:
-        _require_packed_pass(model)
         stored = Stored((stored_batches.entries[index],))
         self.examples = [
             TokenisedExample(kind, tuple(prompt), list(map(tuple, tails)), targets, acts)
@@ -108,7 +112,7 @@ class EncodedBatch:
         self._first_layer = stored.facts["first_layer"]
         dtype = model.layout.model.dtype
         arrays = {name: torch.from_numpy(values).view(dtype) for name, values in stored.arrays().items()}
-        self._keys_values = arrays["memory"]
+        self._keys_values = arrays.get("memory")
         self._first_inputs = self._split_by_tail(arrays["entering"], range(len(self.examples)))
         self._last_outputs = self._split_by_tail(arrays["leaving"], self.indices("request"))
         self._unsteered: dict[int, Tensor] = {}
@@ -137,8 +141,10 @@ class EncodedBatch:
         """Returns the unsteered log-probabilities [tokens, vocabulary] along a request's answer."""
         if request not in self._unsteered:
             blocks = self._model.layout.blocks
-            ids = (self.examples[request].prompt[-1], *self.examples[request].tails[0])
-            packed = Pass(PromptCache.for_prompts([ids]), Tokens.of([Piece(0, PROMPT, 0, ids, None)]))
+            prompt, (answer,) = self.examples[request].prompt, self.examples[request].tails
+            ids = (prompt[-1], *answer)
+            piece = Piece(0, 0, len(prompt) - 1, ids, None)
+            packed = Pass(PromptCache.for_prompts([prompt[:-1]]), Tokens.of([piece]))
             states = self._last_outputs[request, 0].to(blocks[-1].device)
             logits = self._model.forward(packed, torch.arange(len(ids)), len(blocks), states)
             self._unsteered[request] = logits.float().log_softmax(-1)
@@ -164,9 +170,11 @@ class EncodedBatch:
 
     def _cache(self, indices: Sequence[int]) -> PromptCache:
         """Returns the keys and values of these examples' prompts, each layer's on its device."""
+        cache = PromptCache.for_prompts([self.examples[index].prompt[:-1] for index in indices])
+        if self._keys_values is None:
+            return cache
         tokens = _prompt_tokens(self.examples)
         source = pad_sequence([tokens.source[tokens.prompt == index] for index in indices], batch_first=True)
-        cache = PromptCache.for_prompts([self.examples[index].prompt[:-1] for index in indices])
         for layer, states in enumerate(self._keys_values.unbind(1), self._first_layer):
             keys, values = states[source].permute(2, 0, 3, 1, 4).to(self._model.layout.blocks[layer].device)
             cache.layers[layer] = keys, values
@@ -179,11 +187,6 @@ class EncodedBatch:
             for tail_index, tail in enumerate(self.examples[index].tails)
         }
         return dict(zip(lengths, states.split(list(lengths.values())), strict=True))
-
-
-def _require_packed_pass(model: PackedModel) -> None:
-    if model.plain_reason:
-        raise FitError(f"It trains on cached keys and values, which this model lacks: {model.plain_reason}.")
 
 
 def _prompt_tokens(examples: Sequence[TokenisedExample]) -> Tokens:

@@ -60,6 +60,7 @@ class TrainingRound(Job):
     """Runs `Trainer.fit` for the steps in `span`, and stores a checkpoint with its tuning scores."""
 
     stage = "train"
+    version = 2
     trains = True
     fit_batches: Job
     tune_batches: Job

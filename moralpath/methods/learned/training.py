@@ -126,6 +126,9 @@ def initial_weights(layout: Layout, layers: Sequence[int], frameworks: int, rank
         outputs, inputs = layout.blocks[layers[0]].shape_of(projection)
         weights[f"{projection}_a"] = (2 * torch.rand(*shape, inputs, generator=rng) - 1) / math.sqrt(inputs)
         weights[f"{projection}_b"] = torch.zeros(*shape, outputs)
+    # No other program could load an adapter around experts. With A and B both zero, none grows.
+    if layout.family.experts:
+        weights["down_proj_a"].zero_()
     return weights
 
 
