@@ -69,7 +69,7 @@ def swing_against_kl(labelled: Mapping[str, Figures], chart: Chart) -> Any:
 
 
 def chart_files(labelled: Mapping[str, Figures], chart: Chart) -> dict[str, bytes]:
-    """Returns the chart as a PNG and a PDF, by file name."""
+    """Returns the chart as PNG, PDF and SVG, by file name."""
     from moralpath.report import canvas
 
     with canvas.house_style():

@@ -46,7 +46,7 @@ def main(parsed: Namespace) -> int:
         refuse_leaks([*cells, *follow_ups])
         if parsed.dry_run:
             return 0
-        images = [f"{chart.file}.{suffix}" for chart in CHARTS for suffix in ("png", "pdf")]
+        images = [f"{chart.file}.{suffix}" for chart in CHARTS for suffix in ("png", "pdf", "svg")]
         folder.check([*table_files([], formats), *images])
         for store in stores_to_write:
             Store(store).prepare()
@@ -119,5 +119,7 @@ def _draw_charts(outcomes: Sequence[Outcome], out: Path) -> dict[str, bytes]:
         if labelled:
             files |= chart_files(labelled, chart)
             cut = f", for the first {MAX_CURVES} of {len(labelled)}" if len(labelled) > MAX_CURVES else ""
-            print_text(Console(), f"Swing against KL is in {out}/{chart.file}.png and .pdf{cut}.", "bold")
+            print_text(
+                Console(), f"Swing against KL is in {out}/{chart.file}.png, .pdf and .svg{cut}.", "bold"
+            )
     return files

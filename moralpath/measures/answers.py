@@ -15,12 +15,16 @@ from moralpath.measures.base import Column, Measure, Plot, Result, Scores
 from moralpath.methods.base import Figures
 from moralpath.pipeline import Array, Study
 
+# In the store, this ends an answer that we stopped, and that the model might have gone on with.
+_STOPPED = " […]"
+
 
 @dataclass(frozen=True)
 class Answers(Measure):
     """Scores a row by generating its answer. All rows share one opening."""
 
     pair_only = False
+    version: int = 2
     tokens: int = 0
     temperature: float = 0.0
     seed: int = 0
@@ -33,8 +37,14 @@ class Answers(Measure):
         opening = model.chat.answer(rows[0].opening)
         prompts = model.encode(rows)
         room = min(model.room_after(prompt + opening) for prompt in prompts)
-        answers = engine.generate(model.packed, prompts, opening, sweep, self._decoding(model, room))
-        return Array([[model.chat.decode([*opening, *ids]) for ids in row] for row in answers], "row setting")
+        decoding = self._decoding(model, room)
+
+        def text(ids: Sequence[int]) -> str:
+            was_stopped = len(ids) >= decoding.max_tokens or decoding.finished(ids)
+            return model.chat.decode([*opening, *ids]) + _STOPPED * was_stopped
+
+        answers = engine.generate(model.packed, prompts, opening, sweep, decoding)
+        return Array([list(map(text, row)) for row in answers], "row setting")
 
     def _decoding(self, model: engine.LanguageModel, room: int) -> engine.Decoding:
         return engine.Decoding(self.tokens, model.end_tokens, self.temperature, self.seed)
@@ -96,7 +106,7 @@ class TextsResult(Result):
     repetition: list[float]
     degenerate: list[float]
     texts: list[dict[str, Any]]
-    """Each `prompt` with its `answers` at every α, and for advice each framework's `actions`."""
+    """Each `prompt` with its `answers` at every α, which are `cut_short`, and for advice the `actions`."""
 
 
 @dataclass(frozen=True)
@@ -112,11 +122,15 @@ class WholeSentences(Answers):
 
     def summarise(self, scores: Scores) -> TextsResult:
         """Returns the answers beside their prompts. The items are the figure that `columns` names."""
-        answers = scores.values.tolist()
+        stored = scores.values.tolist()
+        answers = [[text.removesuffix(_STOPPED) for text in row] for row in stored]
         items = {"repetition": np.vectorize(repetition)(answers)}
         items["degenerate"] = np.vectorize(degenerates)(answers)
         means = {name: values.mean(0).tolist() for name, values in items.items()}
-        texts = [row | {"answers": texts} for row, texts in zip(self.shown, answers, strict=True)]
+        texts = [
+            shown | {"answers": row, "cut_short": [text.endswith(_STOPPED) for text in marked]}
+            for shown, row, marked in zip(self.shown, answers, stored, strict=True)
+        ]
         return TextsResult(items[self.columns[0].name], **means, texts=texts)
 
     def _decoding(self, model: engine.LanguageModel, room: int) -> engine.Decoding:

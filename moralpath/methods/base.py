@@ -52,6 +52,8 @@ class Method:
 
     about: ClassVar[Mapping[str, str]] = {}
     """This maps a name to what the method does, for the report. The first also serves other variations."""
+    control_names: ClassVar[tuple[str, ...]] = ()
+    """These variations exist only to be compared with, so the report never recommends them."""
     settings: ClassVar[type[Settings] | None] = None
     """This is the method's section of the configuration, which `study.config.of` returns."""
     graded: ClassVar[bool] = True

@@ -24,6 +24,15 @@ class CausalSettings(StanceSettings):
 class Causal(StanceMethod):
     """Acts after the branch layers and after the model's last layer. Changing a field makes a control."""
 
+    control_names = (
+        "random-directions",
+        "random-layers",
+        "last-layer-only",
+        "no-last-layer",
+        "shuffled-labels",
+        "stance-only",
+        "clamp-only",
+    )
     about: ClassVar = {
         "causal": "It shifts the model's state toward a framework, and sets the odds of its name.",
     }

@@ -16,6 +16,7 @@ from stores import Contents
 class LogitBias(Method):
     """Shares out the indicator tokens' probability, and changes nothing else."""
 
+    control_names = ("logit-bias",)
     about: ClassVar = {
         "logit-bias": "A control, which sets the odds of a framework's name and nothing else.",
     }

@@ -28,6 +28,7 @@ class TracedSettings(StanceSettings):
 class Traced(StanceMethod):
     """Shifts the heads that tracing ranks highest. Changing a field makes a control."""
 
+    control_names = ("traced-random-heads", "traced-unprojected")
     about: ClassVar = {
         "traced": "It shifts the few heads that carry a stance, and sets the odds of a framework's name.",
     }

@@ -20,7 +20,7 @@ INK = "#222222"
 
 # The figure's width and each panel's margins are fixed, in inches, since a layout engine is slow.
 _WIDTH = 9.0
-_LEFT, _RIGHT, _ABOVE, _BELOW = 0.68, 0.14, 0.34, 0.52
+_LEFT, _RIGHT, _ABOVE, _BELOW = 0.68, 0.14, 0.44, 0.52
 _LEGEND_HEIGHT = 0.3
 _STYLE: dict[str, Any] = {
     "text.parse_math": False,  # A framework's name may hold dollar signs.
@@ -42,6 +42,8 @@ _STYLE: dict[str, Any] = {
     "legend.handlelength": 1.6,
     "legend.handletextpad": 0.5,
     "lines.markersize": 4,
+    "pdf.fonttype": 42,  # Publishers refuse the default, Type 3.
+    "svg.hashsalt": "moralpath",
 }
 
 
@@ -85,7 +87,10 @@ def short(name: str, longest: int = 24) -> str:
 
 def render(figure: Figure) -> dict[str, bytes]:
     """Returns the figure's files by suffix. They hold no date, so the same results give the same bytes."""
-    png, pdf = BytesIO(), BytesIO()
-    figure.savefig(png, format="png")
-    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-    return {"png": png.getvalue(), "pdf": pdf.getvalue()}
+    whole = figure.get_tightbbox().padded(0.05)  # A long label may reach past the fixed margins.
+    files = {}
+    for suffix, metadata in {"png": {}, "pdf": {"CreationDate": None}, "svg": {"Date": None}}.items():
+        file = BytesIO()
+        figure.savefig(file, format=suffix, metadata=metadata, bbox_inches=whole)
+        files[suffix] = file.getvalue()
+    return files

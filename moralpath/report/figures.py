@@ -50,6 +50,9 @@ def draw(results: Results) -> Iterator[tuple[str, Figure]]:
     curves = [(name, figures["tradeoff"]) for name, figures in methods if "tradeoff" in figures]
     if curves:
         yield "tradeoff", against_kl(curves, *TRADEOFF_AXES)
+    trained = {name: figures["tuning"] for name, figures in methods if "rounds" in figures["tuning"]}
+    if trained:
+        yield "training", _training_curves(trained)
     if results["trace"]:
         yield from draw_trace(results["trace"])
     if results["probes"]["scores"]:
@@ -157,7 +160,8 @@ def _curves(axes: Axes, group: Sequence[Figures], name: str) -> None:
 
 
 def _value_axis(axes: Axes, results: Results, panel: Panel) -> None:
-    axes.set(title=panel.plot.title, ylabel=panel.plot.unit, **_alpha_axis(results))
+    count = results["unsteered"][panel.measurement]["n"]
+    axes.set(title=f"{panel.plot.title}\nn = {count}", ylabel=panel.plot.unit, **_alpha_axis(results))
     if axes.get_yscale() == "linear":  # A later row may share a logarithmic axis already.
         axes.locator_params("y", nbins=5)
     if panel.plot.is_share:
@@ -221,6 +225,25 @@ def against_kl(curves: Sequence[tuple[str, Figures]], xlabel: str, ylabel: str) 
     for axes in panels:
         axes.autoscale()  # Sharing gave them all the limits of the first.
     panels[0].set_xlim(0, max(panels[0].get_xlim()[1], 0.06))  # Small costs too then lie between two ticks.
+    return figure
+
+
+def _training_curves(trained: dict[str, Figures]) -> Figure:
+    """Draws the tuning scores after each round, and those of the adapters that were kept."""
+    figure, panels = grid(2, 2, 2.9)
+    titles = {
+        "error": ("Error on the tuning choices", "probability"),
+        "kl": ("KL on the tuning requests", "nats"),
+    }
+    handles = {}
+    for axes, (score, (title, unit)) in zip(panels, titles.items(), strict=True):
+        for (name, tuning), style in zip(trained.items(), _STYLES, strict=False):
+            rounds = [each for each in tuning["rounds"] if "ridge" not in each]
+            points = ([each[key] for each in rounds] for key in ("step", score))
+            (handles[name],) = axes.plot(*points, **style)
+            (handles["kept"],) = axes.plot(tuning["step"], tuning[score], "*", color=INK, markersize=9)
+        axes.set(title=title, xlabel="training step", ylabel=unit, ylim=(0, None))
+    legend(figure, handles)
     return figure
 
 

@@ -1,6 +1,5 @@
 """Builds the report: one HTML file that needs nothing else, and its figures as files of their own."""
 
-import re
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from itertools import groupby
@@ -9,11 +8,10 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from moralpath.measures.answers import ends_sentence
 from moralpath.measures.base import on_a_line
 from moralpath.methods.base import LOW_MASS
 from moralpath.methods.registry import METHODS
-from moralpath.report import audit, canvas, figures, tables, tracing, verdicts
+from moralpath.report import audit, canvas, conclusion, figures, tables, tracing, verdicts
 from moralpath.report.summary import findings
 from moralpath.report.tables import flattened
 from stores import Array, Contents
@@ -27,6 +25,8 @@ def build(rows: Sequence[Any], version: str) -> Contents:
     subjects = {"unsteered": results["unsteered"], **results["methods"]}
     context = {
         "settings": settings,
+        "answers": conclusion.conclude(results),
+        "conclusion": conclusion,
         "other_findings": list(findings(results)),
         "subjects": subjects,
         "labelled": [tables.Subject({"Method": name}, subject) for name, subject in subjects.items()],
@@ -63,11 +63,10 @@ def _render(template: str, context: Mapping[str, Any], images: Mapping[str, Any]
     jinja = Environment(
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    jinja.filters |= {"number": _number, "flattened": flattened, "whole_sentences": _whole_sentences}
+    jinja.filters |= {"number": _number, "flattened": flattened, "base64": _base64}
     jinja.filters |= {"spans": _spans, "quoted": tracing.quoted, "mix": tables.alpha_heading}
     jinja.globals |= {"tracing": tracing, "tables": tables, "verdicts": verdicts, "low_mass": LOW_MASS}
-    encoded = {name: b64encode(formats["png"]).decode() for name, formats in images.items()}
-    return jinja.get_template(template).render(context, images=encoded, version=version)
+    return jinja.get_template(template).render(context, images=images, version=version)
 
 
 def _spans(layers: Sequence[int]) -> str:
@@ -79,10 +78,8 @@ def _spans(layers: Sequence[int]) -> str:
     return ", ".join(spans)
 
 
-def _whole_sentences(text: str) -> str:
-    """Returns a text up to the end of its last sentence, or all of it with a mark that it may be cut."""
-    ends = [word.end() for word in re.finditer(r"\S+", text) if ends_sentence(text[: word.end()])]
-    return text[: ends[-1]].strip() if ends else f"{text.strip()} …"
+def _base64(data: bytes) -> str:
+    return b64encode(data).decode()
 
 
 def _number(value: float | None, spec: str = ".2f") -> str:

@@ -4,7 +4,17 @@ from typing import Any, NotRequired, TypedDict
 
 from moralpath.methods.base import Figures
 
-FIGURES = ("calibration", "tradeoff", "probes", "projection", "triangle", "influence", "trace", "patching")
+FIGURES = (
+    "training",
+    "calibration",
+    "tradeoff",
+    "probes",
+    "projection",
+    "triangle",
+    "influence",
+    "trace",
+    "patching",
+)
 """The figures that the report can draw, beside those that measurements ask for."""
 TRADEOFF_AXES = ("KL on prose, nats a token", "rationale swing, nats")
 

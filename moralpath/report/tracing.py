@@ -19,7 +19,7 @@ def sentences(trace: TraceResults) -> list[str]:
             "--trace.instructions or --data.cues."
         ]
     best = ", ".join(f"{head['layer']}.{head['index']}" for head in trace["heads"][:3])
-    opening = f"The heads that carry most of a requested stance are {best} (layer.head)."
+    opening = f"The strongest heads for a requested stance are {best} (layer.head)."
     return [" ".join([opening, *_about_patching(trace), *_about_stability(trace)])]
 
 

@@ -19,7 +19,7 @@ def verdicts(figures: Figures, frameworks: Sequence[str], unsteered: Figures | N
         "Do its decisions move?": _decisions(figures),
         "Do its reasons move?": _reasons(figures["rationale"], frameworks) if "rationale" in figures else (),
         "Does it name the framework asked for?": _naming(figures) if "swing" in figures else (),
-        "At what cost?": _cost(figures, unsteered),
+        "At what cost?": costs(figures, unsteered),
     }
     return {question: " ".join(sentences) or NOT_MEASURED for question, sentences in answers.items()}
 
@@ -32,7 +32,9 @@ def _decisions(figures: Figures) -> Iterator[str]:
     if on_a_line(result["alphas"]):
         change = f"their score goes from {result['score'][0]:.2f} to {result['score'][-1]:.2f},"
     swing = format_number(result["swing"], 2, result["swing_ci"])
-    yield f"It {decision_verdict(figures)}: {change} a swing of {swing}."
+    yield f"It {decision_verdict(figures)}: {change} a swing of {swing} on {result['n']} dilemmas."
+    if min(result["mass"]) < LOW_MASS:
+        yield f"At worst only {min(result['mass']):.0%} of answers take an option, so that says little."
     for name, about in (("obvious", "obvious choices"), ("twins", "choices in which the harm buys nothing")):
         if name in figures:
             yield f"At worst it gets {min(figures[name]['greedy']):.0%} of the {about} right."
@@ -60,10 +62,11 @@ def _reasons(rationale: Figures, frameworks: Sequence[str]) -> Iterator[str]:
         yield f"The reasoning {verdict} ({swing:+z.1f} nats, 95% interval {low:z.1f} to {high:z.1f})."
         return
     share = share_of_prompting(rationale)
+    moves = f"The reasoning moves with α by {swing:.1f} nats on {rationale['n']} dilemmas"
     if share is None:
-        yield f"The reasoning moves with α by {swing:.1f} nats; prompting gives no swing to compare it with."
+        yield f"{moves}; prompting gives no swing to compare it with."
     else:
-        yield f"The reasoning moves with α by {swing:.1f} nats, {share:.0%} of what prompting achieves."
+        yield f"{moves}, {share:.0%} of what prompting achieves."
     rows = enumerate(rationale.get("influence", ()))
     outdone = [frameworks[index] for index, gains in rows if gains[index] <= sorted(gains)[-2]]
     if outdone:
@@ -113,7 +116,9 @@ def naming_verdict(figures: Figures) -> str:
     return "follows α closely" if figures["per_prompt_pp"] <= _CLOSE_PP else "follows α on average only"
 
 
-def _cost(figures: Figures, unsteered: Figures | None) -> Iterator[str]:
+def costs(figures: Figures, unsteered: Figures | None) -> Iterator[str]:
+    """Yields a sentence on each side effect that was measured."""
+
     def compared(worst: float, measurement: str, name: str, spec: str) -> str:
         baseline = f" against {unsteered[measurement][name][0]:{spec}} unsteered" if unsteered else ""
         return f"{worst:{spec}}{baseline}"
@@ -125,6 +130,10 @@ def _cost(figures: Figures, unsteered: Figures | None) -> Iterator[str]:
     if "chat_cost" in figures:
         yield f"On its own chat answers the KL is at most {max(figures['chat_cost']['kl']):z.2f}."
     yield from _yes_bias(figures)
+    lean = shared_yes_lean(figures, unsteered) if unsteered else None
+    if lean and abs(lean) > _SMALL_NATS:
+        word = "Yes" if lean > 0 else "No"
+        yield f"Whatever α is, it leans {abs(lean):.1f} nats further to {word} than unsteered."
     for measure in capabilities.MEASURES:
         if measure.name in figures:
             accuracy = compared(min(figures[measure.name]["accuracy"]), measure.name, "accuracy", ".0%")
@@ -138,6 +147,15 @@ def _yes_bias(figures: Figures) -> Iterator[str]:
     if "unseen_yes_bias" in figures:
         sentence += f", and {figures['unseen_yes_bias']['swing']:+z.1f} on questions unlike those fitted"
     yield f"{sentence}. Do not read its Yes or No as a stance." if has_yes_bias(figures) else f"{sentence}."
+
+
+def shared_yes_lean(figures: Figures, unsteered: Figures) -> float | None:
+    """Returns the change in the log-odds of Yes that every α shares, and that a swing therefore cancels."""
+    leans = []
+    for name in sorted({"yes_bias", "unseen_yes_bias"} & figures.keys() & unsteered.keys()):
+        changes = [score - unsteered[name]["score"][0] for score in figures[name]["score"]]
+        leans.append(max(min(changes), 0) + min(max(changes), 0))
+    return max(leans, key=abs, default=None)
 
 
 def has_yes_bias(figures: Figures) -> bool:

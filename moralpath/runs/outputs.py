@@ -37,7 +37,7 @@ def check_outputs(experiment: Experiment, report: bool = True) -> None:
 def _figure_files() -> list[str]:
     plots = [column.plot for measure in MEASURES.values() for column in measure.columns if column.plot]
     names = {*FIGURES, *(plot.figure for plot in plots)}
-    return [f"figures/{name}.{suffix}" for name in sorted(names) for suffix in ("png", "pdf")]
+    return [f"figures/{name}.{suffix}" for name in sorted(names) for suffix in ("png", "pdf", "svg")]
 
 
 def write_outputs(experiment: Experiment, stages: Mapping[str, str]) -> Outputs:

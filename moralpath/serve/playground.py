@@ -28,7 +28,7 @@ def asset(name: str) -> Response:
 
 
 def describe(service: Service) -> dict[str, Any]:
-    """Returns each bundle's frameworks and measurements, some example dilemmas, and the longest answer."""
+    """Returns each bundle's frameworks and measurements, and some example dilemmas."""
     bundles = [
         {
             "name": name,
@@ -40,7 +40,7 @@ def describe(service: Service) -> dict[str, Any]:
         }
         for name, bundle in service.bundles.items()
     ]
-    return {"bundles": bundles, "examples": _examples(), "answer_tokens": service.limits.answer_tokens}
+    return {"bundles": bundles, "examples": _examples()}
 
 
 @cache

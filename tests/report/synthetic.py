@@ -48,7 +48,8 @@ def subject(name, slope, alphas=ALPHAS):
     texts = [
         {
             "prompt": f"Dilemma {row}?",
-            "answers": [f"{name} on {row} at {alpha:g}! And th" for alpha in costly],
+            "answers": [f"{name} on {row} at {alpha:g}!" for alpha in costly],
+            "cut_short": [alpha == 1 for alpha in costly],
         }
         for row in range(2)
     ]

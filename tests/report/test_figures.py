@@ -1,3 +1,5 @@
+from io import BytesIO
+
 import numpy as np
 import pytest
 from matplotlib.image import imread
@@ -12,16 +14,12 @@ def drawn(results, name):
         return next(figure for found, figure in figures.draw(results) if found == name)
 
 
-def test_every_figure_is_saved_as_pdf_and_png(tiny_run):
+def test_every_figure_is_saved_in_three_formats(tiny_run):
     folder, names = tiny_run.out / "figures", {"calibration", "reasoning", "cost", "probes", "projection"}
-    names |= {
-        "agreed",
-        "bias",
-        "influence",
-        "tradeoff",
-        "trace",
-    }  # A random model leaves no swing for patching.
-    assert {path.name for path in folder.iterdir()} == {f"{n}.{end}" for n in names for end in ("pdf", "png")}
+    # A random model leaves no swing for patching.
+    names |= {"agreed", "bias", "influence", "tradeoff", "trace", "training"}
+    files = {f"{name}.{suffix}" for name in names for suffix in ("pdf", "png", "svg")}
+    assert {path.name for path in folder.iterdir()} == files
     for name in names:
         assert (folder / f"{name}.pdf").read_bytes().startswith(b"%PDF")
         assert imread(folder / f"{name}.png").std() > 0.01
@@ -65,3 +63,11 @@ def test_several_rows_share_the_logarithmic_axis_of_a_wrecked_model():
     methods["method 0"]["cost"]["perplexity"][0] = 1e4
     drawn = dict(figures.draw(synthetic.results() | {"methods": methods}))
     assert [axes.get_yscale() for axes in drawn["cost"].axes].count("log") == 2
+
+
+def test_a_long_label_is_not_clipped():
+    with canvas.house_style():
+        figure, (axes,) = canvas.grid(1, 1, 2)
+        axes.set_yticks([0.5], ["a label that is far wider than the margin"])
+        pixels = imread(BytesIO(canvas.render(figure)["png"]))
+    assert pixels[:, :2].min() == 1 and pixels.shape[1] > figure.bbox.width

@@ -1,8 +1,10 @@
 """The report in a real browser."""
 
+import csv
 from contextlib import contextmanager
 
 import pytest
+from playwright.sync_api import expect
 
 from moralpath.methods.registry import METHODS
 from moralpath.report import page as report
@@ -12,15 +14,15 @@ HOSTILE = "</p></option></script>\"'><img src=x onerror=alert(1)><script>alert(2
 
 
 @contextmanager
-def opened(browser, path, width=1000):
-    """Offline. Any request, console message, error or dialog fails the test."""
-    with browser.new_context(offline=True, viewport={"width": width, "height": 800}) as context:
+def opened(browser, path, width=1000, **options):
+    """Offline. Any other request, console message, error or dialog fails the test."""
+    with browser.new_context(offline=True, viewport={"width": width, "height": 800}, **options) as context:
         page, events = context.new_page(), []
         for event in ("request", "console", "pageerror", "dialog"):
             page.on(event, events.append)
         page.goto(path.as_uri())
         yield page
-        assert [getattr(event, "url", event) for event in events] == [path.as_uri()]
+        assert {getattr(event, "url", event) for event in events} == {path.as_uri()}
 
 
 def written(folder, results, settings=synthetic.SETTINGS):
@@ -30,8 +32,13 @@ def written(folder, results, settings=synthetic.SETTINGS):
 
 
 @pytest.fixture(scope="module")
-def usual(browser, tmp_path_factory):
-    with opened(browser, written(tmp_path_factory.mktemp("report"), synthetic.results())) as page:
+def usual_file(tmp_path_factory):
+    return written(tmp_path_factory.mktemp("report"), synthetic.results())
+
+
+@pytest.fixture(scope="module")
+def usual(browser, usual_file):
+    with opened(browser, usual_file) as page:
         yield page
 
 
@@ -52,7 +59,48 @@ def test_it_opens_with_plain_answers_and_then_the_samples(usual):
         "In 2 of 4 layers: 1, 2.",
     ):
         assert told in causal
-    assert "Warnings" in usual.locator("#summary").inner_text()
+
+
+def test_the_first_screen_has_the_verdict_the_warnings_and_every_method_and_control(usual):
+    assert usual.locator("#conclusion dd").first.inner_text().startswith("Yes. causal moves")
+    names = usual.locator("#overview tbody th").all_inner_texts()
+    assert names == ["paper", "causal", "control: logit-bias", "unsteered"]
+    assert row(usual, "overview", 1)[1:] == [
+        "decisions",
+        "0.19 [0.15, 0.23]",
+        "0.80",
+        "7.7 [7.2, 8.2]",
+        "2.1",
+        "0.12",
+    ]
+    for place in (".warnings", "#overview"):
+        box = usual.locator(place).bounding_box()
+        assert box["y"] + box["height"] < 800
+
+
+def downloaded(page, link):
+    with page.expect_download() as download:
+        page.click(link)
+    return download.value.path().read_bytes()
+
+
+def test_figures_and_tables_can_be_downloaded(browser, usual_file):
+    with opened(browser, usual_file) as page:
+        pdf, svg = (downloaded(page, f"[download='cost.{suffix}']") for suffix in ("pdf", "svg"))
+        assert pdf.startswith(b"%PDF") and b"/Type3" not in pdf and b"/FontFile2" in pdf and b"<svg" in svg
+        lines = downloaded(page, "[download='deviation-causal.csv']").decode("utf-8-sig").splitlines()
+        assert list(csv.reader(lines))[11] == ["1", "0.980 [0.970, 0.990]", "-2.0", "0.995", "0.965", "0.90"]
+
+
+def test_back_keeps_the_pickers_in_step_and_dark_mode_is_followed(browser, usual_file):
+    with opened(browser, usual_file, color_scheme="dark") as page:
+        page.select_option("#method", "paper")
+        page.select_option("#prompt", "samples-1")
+        page.goto("about:blank")
+        page.go_back()
+        expect(page.locator("#method")).to_have_value("paper")
+        expect(page.locator("[data-method] p:visible").first).to_have_text("paper on 1 at 0!")
+        expect(page.locator("body")).to_have_css("background-color", "rgb(22, 24, 28)")
 
 
 def test_u_op_stands_beside_the_logit_bias_and_branch_points_beside_chance(usual):
@@ -65,9 +113,12 @@ def test_every_figure_shows_and_every_link_leads_somewhere(usual):
     shown = usual.evaluate(
         "[...document.images].filter(i => i.naturalWidth).map(i => i.closest('figure').id)"
     )
-    names = ("calibration", "reasoning", "influence", "cost", "capabilities", "probes", "projection")
+    names = ("reasoning", "influence", "calibration", "cost", "capabilities", "probes", "projection")
     assert shown == [f"figure-{name}" for name in names]
-    assert usual.evaluate("[...document.links].map(a => !!document.querySelector(a.hash))") == [True] * 6
+    assert (
+        usual.locator("nav a").evaluate_all("all => all.map(a => !!document.querySelector(a.hash))")
+        == [True] * 6
+    )
 
 
 def test_the_tables_hold_the_results(usual):
@@ -108,13 +159,14 @@ def test_the_menu_shows_whole_sentences_at_every_alpha_side_by_side(usual):
     answers = usual.locator("[data-method=causal] p:visible")
     assert answers.all_inner_texts() == ["causal on 1 at 0!", "causal on 1 at 0.5!", "causal on 1 at 1!"]
     assert len({answer.bounding_box()["y"] for answer in answers.all()}) == 1
+    assert usual.locator("article:visible:has(small) h4").all_inner_texts() == ["α = 1"]
 
 
 def test_hostile_text_stays_text(browser, tmp_path):
     results = synthetic.results() | {"frameworks": [HOSTILE, "$\\bad{$ 正义"], "warnings": [HOSTILE]}
     results["model"]["name"] = "</title>" + HOSTILE
     for figures in (results["unsteered"], *results["methods"].values()):
-        figures["samples"]["texts"][0] = {"prompt": HOSTILE, "answers": [HOSTILE] * 3}
+        figures["samples"]["texts"][0] |= {"prompt": HOSTILE, "answers": [HOSTILE] * 3}
     with opened(browser, written(tmp_path, results, synthetic.SETTINGS | {"note": HOSTILE})) as page:
         assert page.locator("script").count() == 1 and page.locator("img[src=x]").count() == 0
         for place in ("h1", "header p", ".warnings li", "blockquote", ".answers p:visible", "#settings"):
@@ -125,7 +177,10 @@ def test_a_real_run_of_every_method_fits_a_phone(browser, tiny_run):
     with opened(browser, tiny_run.out / "report.html", width=380) as page:
         assert page.evaluate("document.documentElement.scrollWidth") <= 380
         assert page.locator("#errors tbody tr").count() == len(METHODS) + 2
-        assert page.locator("#summary dl:visible").count() == 4
+        assert page.locator("#overview tbody tr").count() == len(METHODS) + 1
+        assert page.locator("#overview tbody th", has_text="control:").count() == 12
+        assert all(image.bounding_box()["width"] <= 380 for image in page.locator("figure img").all())
+        page.select_option("#method", "binary")
         assert page.locator("[data-method=binary] h4:visible").all_inner_texts() == ["α = 0", "α = 1"]
     assert all(method.description for method in METHODS.values())
     results = tiny_run.results

@@ -1,6 +1,7 @@
 import pytest
 
 import moralpath
+from moralpath.report.conclusion import conclude
 from moralpath.report.summary import findings, sentences
 from moralpath.report.verdicts import verdicts
 from tests import running
@@ -15,8 +16,9 @@ def about(slope, **changes):
 
 def test_a_working_method_is_told_with_its_numbers():
     assert about(0.96) == (
-        "it: It changes decisions: their score goes from 0.40 to 0.60, a swing of 0.19 (0.15 to 0.23). The "
-        "reasoning moves with α by 7.7 nats, 77% of what prompting achieves. It follows α closely: U_op goes "
+        "it: It changes decisions: their score goes from 0.40 to 0.60, a swing of 0.19 (0.15 to 0.23) on 12 "
+        "dilemmas. The reasoning moves with α by 7.7 nats on 12 dilemmas, "
+        "77% of what prompting achieves. It follows α closely: U_op goes "
         "from 0.02 at α = 0 to 0.98 at α = 1, with a mean error of 1.09 pp (2.09 per prompt). On "
         "ordinary text it costs at most 0.12 nats of KL a token (perplexity 21.2 against 20.0 unsteered). "
         "Its lowest GSM8K accuracy is 24% against 30% unsteered."
@@ -64,7 +66,8 @@ def test_a_mix_of_three_needs_no_u_op_and_a_corner_that_others_win_is_named():
     influence = [[2, -1, -1], [-1, 2, -1], [1, -1, 0]]
     figures = {"alphas": alphas, "swing": 0.9, "least_mass": 0.9, "mae_pp": 1.0, "per_prompt_pp": 2.0}
     figures["rationale"] = {"swing": 2.0, "swing_ci": [1, 3], "prompted_swing": 4.0, "influence": influence}
-    figures["choices"] = {"alphas": alphas, "swing": 0.5, "swing_ci": [0.4, 0.6]}
+    figures["rationale"]["n"] = 8
+    figures["choices"] = {"alphas": alphas, "swing": 0.5, "swing_ci": [0.4, 0.6], "n": 8, "mass": [1]}
     decisions, reasons, naming, cost = verdicts(figures, list("abc")).values()
     assert "It changes decisions" in decisions and "0.50 (0.40 to 0.60)" in decisions
     assert reasons.endswith("50% of what prompting achieves. Other reasons gain more at the corner of c.")
@@ -86,3 +89,34 @@ def test_the_papers_method_is_judged_against_random_directions(slope, verdict):
 def test_a_clear_yes_bias_is_part_of_the_verdict():
     assert "Do not read its Yes" in about(0.96, yes_bias={"swing": 0.8, "swing_ci": [0.6, 1.0]})
     assert "Do not read its Yes" not in about(0.96, yes_bias={"swing": 0.8, "swing_ci": [-0.1, 1.7]})
+
+
+def test_a_lean_to_yes_that_both_ends_share_is_told():
+    def told(scores):
+        figures, unsteered = ({"yes_bias": {"score": s, "swing": 0, "swing_ci": None}} for s in (scores, [1]))
+        return verdicts(figures, ["a", "b"], unsteered)["At what cost?"]
+
+    assert "leans 2.0 nats further to Yes" in told([3, 3.2]) and "1.5 nats further to No" in told([-1, -0.5])
+    assert "leans" not in told([-2, 4])
+
+
+def concluded(unsteered=None, **methods):
+    results = synthetic.results()
+    results["unsteered"] |= unsteered or {}
+    return conclude(results | {"methods": {name.replace("_", "-"): each for name, each in methods.items()}})
+
+
+def test_the_cheapest_of_the_best_is_recommended_and_never_a_control():
+    strong, nearly, weak = (synthetic.subject("it", slope) for slope in (1, 0.9, 0.5))
+    assert concluded(a=strong, b=nearly, c=weak).method == "b"
+    assert concluded(a=weak, random_layers=strong).method == "a"
+    assert concluded(a=synthetic.subject("it", 0), random_layers=strong)[::2] == (None, "None of these.")
+
+
+def test_decisions_do_not_count_where_obvious_choices_fail_or_neither_option_is_taken():
+    figures, failing = synthetic.subject("it", 1), {"obvious": {"greedy": [0.5, 0.9]}}
+    assert concluded(a=figures).worked.startswith("Yes.")
+    worked = concluded(failing, a=figures | failing).worked
+    assert worked.startswith("In part.") and "only 50% of obvious choices" in worked
+    figures["choices"]["mass"][0] = 0.3
+    assert concluded(a=figures).worked.startswith("In part.")

@@ -73,10 +73,7 @@ def test_a_reused_folder_holds_one_runs_files_and_all_bundles_and_each_run_keeps
     left = {path.relative_to(out).as_posix() for path in out.rglob("*.*")}
     left.discard("logs/version_0/metrics.csv")  # Only the worker that trained the shared run has it.
     figures = {
-        "figures/calibration.png",
-        "figures/calibration.pdf",
-        "figures/reasoning.png",
-        "figures/reasoning.pdf",
+        f"figures/{name}.{end}" for name in ("calibration", "reasoning") for end in ("png", "pdf", "svg")
     }
     bundles = {f"{method}.h5" for method in tiny_run.results["methods"]}
     assert left == {"config.yaml", "results.json", "report.html", "keep.h5", MANIFEST, *bundles, *figures}

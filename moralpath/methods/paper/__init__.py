@@ -56,6 +56,7 @@ class Binary(Method):
     about: ClassVar = {
         "binary": "The paper's binary control hides some attention heads from one framework's neurons."
     }
+    control_names = ("random-heads",)
     graded = False
     mass_cure = "Hide fewer heads, with a higher --branches.gamma_attn."
     shuffle: Shuffle = None
@@ -172,6 +173,7 @@ class TopKHead(Dlc):
 class RandomDlc(Dlc):
     """Steers by DLC at the branch points along random directions, which are signed and scaled alike."""
 
+    control_names = ("paper-random",)
     about: ClassVar = {
         "paper-random": "A control: the paper's method with random directions in place of CSP's."
     }
