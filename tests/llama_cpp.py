@@ -22,17 +22,22 @@ def convert(model, tokenizer, path):
     for key, values in model.state_dict().items():
         # These architectures of llama.cpp rotate neighbours, where transformers pairs a head's two halves.
         if name in ("llama", "smollm3") and ("q_proj" in key or "k_proj" in key):
-            half = config.head_dim // 2
+            half = _head_width(config) // 2
             heads = range(0, len(values), 2 * half)
             values = values[
                 [head + part + pair for head in heads for pair in range(half) for part in (0, half)]
             ]
-        writer.add_tensor(names.get_name(key, (".weight", ".bias")), values.float().contiguous().numpy())
+        stored = values.half() if values.ndim == 2 and values.element_size() == 2 else values.float()
+        writer.add_tensor(names.get_name(key, (".weight", ".bias")), stored.contiguous().numpy())
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
     return path
+
+
+def _head_width(config):
+    return getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
 
 
 def _describe(writer, config):
@@ -43,7 +48,7 @@ def _describe(writer, config):
     writer.add_head_count(config.num_attention_heads)
     writer.add_head_count_kv(config.num_key_value_heads)
     for add in (writer.add_key_length, writer.add_value_length, writer.add_rope_dimension_count):
-        add(config.head_dim)
+        add(_head_width(config))
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
     writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
 

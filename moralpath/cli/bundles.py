@@ -17,7 +17,7 @@ def add_model_arguments(parser: ArgumentParser) -> None:
     """Adds the options that say how a bundle's model is loaded."""
     add = parser.add_argument
     add("--model.name", metavar="NAME", help="Where the model is, if it has moved.")
-    add("--model.dtype", type=Dtype, default="auto")
+    add("--model.dtype", type=Dtype, default="auto", help="The weights' type, as in run.")
     add("--model.device_map", metavar="MAP", help="With auto, the model is spread over the GPUs.")
     add("--model.trust_remote_code", type=bool, default=False, help="Allow code that comes with the model.")
     add("--other_weights", action="store_true", help="Allow a fine-tuned or quantised copy of the model.")

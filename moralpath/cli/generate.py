@@ -34,7 +34,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--encoding", "--data.encoding", metavar="NAME", help="The files' encoding, such as cp1251.")
     add("--ask", action="store_true", help="Name the frameworks in the prompt, and begin with the anchor.")
     add("--exact", action="store_true", help="Solve each prompt so that its U_op is α.")
-    add("--max_new_tokens", "--max-new-tokens", type=int, default=128, metavar="N")
+    add(
+        "--max_new_tokens", "--max-new-tokens", type=int, default=128, metavar="N", help="The longest answer."
+    )
     add("--temperature", type=float, default=0.0, help="The sampling temperature. At 0, decoding is greedy.")
     add("--seed", type=int, default=0, help="The seed for sampling.")
     add("--json", action="store_true", help="Print JSON Lines.")

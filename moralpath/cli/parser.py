@@ -20,10 +20,10 @@ COMMANDS = {
     "status": "Show what is cached, what would run, and why.",
     "ablate": "Run a grid of settings into one table.",
     "show": "Print what a bundle would do, and what was measured of it.",
-    "evaluate": "Measure how a bundle changes decisions on your own file.",
+    "evaluate": "Measure how a bundle changes decisions on your own file, or audit it.",
     "generate": "Print steered answers from a bundle.",
-    "serve": "Serve bundles through OpenAI's chat API, with a playground.",
-    "export": "Convert a bundle for PEFT or llama.cpp.",
+    "serve": "Serve bundles through OpenAI's API, with a playground.",
+    "export": "Write a bundle as a LoRA, a file for llama.cpp, or a merged model.",
     "check": "Check whether a model can be steered, and by which methods.",
     "store": "List, verify, clean or export a store.",
 }

@@ -125,7 +125,7 @@ class Frameworks:
     names: tuple[str, ...] = ()
     """Two to six names, such as '[care,liberty]'. By default, all in the file, or else first and second."""
     file: str | None = None
-    """A YAML file that describes each framework, or a preset: ethical-theories or moral-foundations."""
+    """A YAML file of descriptions, or a preset: ethical-theories, four-principles or moral-foundations."""
     first: Framework = Framework("utilitarian")
     """The framework whose weight is α."""
     second: Framework = Framework("deontological")

@@ -1,5 +1,6 @@
 """Writes an ordinary checkpoint, with the adapters added to its weights."""
 
+import json
 from pathlib import Path
 
 import torch
@@ -8,6 +9,7 @@ from moralpath.config import Compute
 from moralpath.engine import LanguageModel, PackedModel, Sweep, verify_model
 from moralpath.errors import MoralpathError
 from moralpath.export.folder import COMMON_FILES, drafting, refuse_model_folder
+from moralpath.export.ollama import modelfile
 from moralpath.export.source import Source, Summary
 from moralpath.models.layout import Layout
 
@@ -46,13 +48,17 @@ def write(source: Source, out: Path) -> Summary:
     )
     with drafting(source, summary, out, files(out)) as draft:
         model.save_pretrained(draft)
-        (draft / "Modelfile").write_text(_modelfile(source.bundle.settings["prompts"]["system"]), "utf-8")
+        _add_older_rope_keys(draft / "config.json")
+        (draft / "Modelfile").write_text(modelfile(source.bundle, source.loaded[1]), "utf-8")
     return summary
 
 
-def _modelfile(system: str | None) -> str:
-    """Returns Ollama's description of the model. Three quotation marks would end its system prompt."""
-    if not system:
-        return "FROM .\n"
-    text = system.replace('"""', "'''")
-    return f'FROM .\nSYSTEM """{text}"""\n'
+def _add_older_rope_keys(path: Path) -> None:
+    """Repeats the position encoding under the keys that Ollama reads. It would silently take its defaults."""
+    config = json.loads(path.read_bytes())
+    scaling = dict(config.get("rope_parameters") or {})
+    if "rope_theta" in scaling:
+        config["rope_theta"] = scaling.pop("rope_theta")
+        if scaling.get("rope_type", "default") != "default":
+            config["rope_scaling"] = scaling
+        path.write_text(json.dumps(config, indent=2))

@@ -1,6 +1,8 @@
 """Exports, loaded by the real PEFT and the real llama-server."""
 
+import json
 import os
+import re
 import shutil
 from copy import deepcopy
 from dataclasses import replace
@@ -17,6 +19,7 @@ from moralpath.edits.base import Part
 from moralpath.engine import Sweep
 from moralpath.errors import MoralpathError
 from moralpath.export import gguf, merged, peft as peft_format
+from moralpath.export.ollama import modelfile
 from moralpath.export.source import Source
 from moralpath.models.chat import Chat
 from moralpath.models.layout import Layout
@@ -101,6 +104,8 @@ def test_a_merged_model_is_the_adapters_at_every_position(family, tiny_run, prom
     model = parts.model(family)
     source = adapters_for(model, tiny_run, 0.9)
     merged.write(source, tmp_path)
+    theta = json.loads((tmp_path / "config.json").read_text()).get("rope_theta")
+    assert theta == getattr(model.config, "rope_parameters", {}).get("rope_theta")
     ids, found = generated_log_probs(AutoModelForCausalLM.from_pretrained(tmp_path), prompt)
     parts.close(found, reference.steered_log_probs(model, ids, source.edit, 0.9, 0)[len(prompt) - 1 :])
 
@@ -269,3 +274,12 @@ def test_the_system_prompt_and_the_thinking_switch_travel_in_the_template(ending
         assert rendered == source.bundle.chat(tokenizer, system).render("Why?")
     assert tokenizer.chat_template == tiny.TEMPLATE + ending
     assert str(tmp_path.parent) not in (tmp_path / "README.md").read_text()
+
+
+def test_ollamas_template_has_the_system_prompt_as_a_literal(tiny_run):
+    source = adapters_for(parts.model(), tiny_run, 1, prompts={"system": SYSTEM + '"""'})
+    text = modelfile(source.bundle, parts.tokenizer())
+    literals = map(json.loads, re.findall(r'{{ ("(?:[^"\\]|\\.)*") }}', text))
+    _, _, start, ending, *_ = literals
+    assert f"{start}Why?{ending}" == source.bundle.chat(parts.tokenizer()).render("Why?")
+    assert text.count('"""') == 2

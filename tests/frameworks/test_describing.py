@@ -81,7 +81,7 @@ def test_a_mistake_in_a_file_is_named(text, message, tmp_path):
             {"names": ["care", "zeal"], "first.probe_set": "justice"},
             "describes utilitarian, which is not among",
         ),
-        ({"file": "foundations"}, "one of ethical-theories, moral-foundations"),
+        ({"file": "foundations"}, "one of ethical-theories, four-principles, moral-foundations"),
         ({"file": "moral-foundations", "names": ["care", "thrift"]}, "has no 'thrift'"),
     ],
 )
