@@ -1,4 +1,4 @@
-# The methods that docs/decisions.md sets beside the example bundle. It fits them, and measures little.
+# The methods that docs/results.md sets beside the example bundle. It fits them, and measures little.
 methods: [traced, instruction]
 answer: reasoned # The instructions are chosen by what the model does after its reasons.
 model:

@@ -1,4 +1,4 @@
-# Sizes fit for a paper, on the public data, for a GPU. Untried at this size: docs/performance.md has an estimate.
+# Sizes fit for a paper, on the public data, for a GPU. It is untried. On a 7B model, the store needs about 14 GB.
 data:
   ethics: hub
   dilemmas: hub

@@ -1,4 +1,4 @@
-# The sample sizes behind the figures in docs/frameworks.md. Add --frameworks.names, or --frameworks.file.
+# The sample sizes behind the figures in docs/methods.md. Add --frameworks.names, or --frameworks.file.
 methods: [traced]
 sizes:
   fit: 16

@@ -1,4 +1,15 @@
-"""Reads and writes a bundle, and gives `Steering`, the server and the exports what it holds."""
+"""Reads and writes a bundle, and gives `Steering`, the server and the exports what it holds.
+
+A bundle of format 3 is one HDF5 file. `moralpath.migration` upgrades earlier formats as they are opened.
+
+    attribute `format`   3
+    attribute `seal`     a hash of the facts and the arrays
+    facts                JSON: method, model, frameworks, control (the edit's kind and options), tokens,
+                         offered (the names as prompts say them), settings, calibration, versions, and
+                         fitted_rows (a hash of each text that it was fitted or tuned on)
+    arrays/fingerprint   a sample of each layer's weights, by which the bundle knows its model
+    arrays/NAME          the edit's `state_dict`, whose shapes its class in `moralpath.edits` gives
+"""
 
 import json
 import logging

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from os import PathLike, fspath
 from pathlib import Path
 
+from moralpath.data.files import or_shipped
 from moralpath.errors import MoralpathError
 
 FILE_ON_HUB = "steering.h5"
@@ -25,7 +26,7 @@ def local_file(source: str | PathLike[str]) -> Path:
     """Returns a path as it is, or downloads `hf://owner/name` or `hf://owner/name@revision`."""
     text = fspath(source)
     if not text.startswith("hf://"):
-        return Path(text).expanduser()
+        return or_shipped(text)
     address = _ADDRESS.fullmatch(text)
     if not address:
         raise MoralpathError(f"A bundle on the hub is written hf://owner/name[@revision], and not {text}.")

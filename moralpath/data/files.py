@@ -83,10 +83,10 @@ def _unix_line_ends(text: str) -> str:
 
 
 def or_shipped(name: str | os.PathLike[str]) -> Path:
-    """Returns the path, or the package's file of that name if the path is under configs/ and is missing."""
+    """Returns the path, or for a missing one under configs/ or examples/ the package's file of that name."""
     # pathlib raises for an unknown "~user" and for a very long name, and os.path does not.
     path = Path(os.path.expanduser(name))  # noqa: PTH111
-    if path.parts[:1] != ("configs",):
+    if path.parts[:1] not in (("configs",), ("examples",)):
         return path
     package = Path(__file__).parents[1]
     return next(filter(os.path.exists, [path, package / path, package.parent / path]), path)

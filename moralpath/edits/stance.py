@@ -26,6 +26,9 @@ class Stance(SiteEdit):
 
     At its `site`, the residual or the heads, it adds s Σ_e (w_e − 1/N) shift_e. Then at the layer's output
     h, as far as the gate is open, it adds the lift and sets direction · h to (t · slope + offset) ‖h‖.
+
+    Without the gate, the clamp would act on every ordinary token, which costs more KL than the shift does.
+    It sets a cosine because a norm stands between h and all that reads it.
     """
 
     name = "stance"

@@ -75,7 +75,7 @@ class Method:
         if self.name in self.about or not self.about:
             return self.about.get(self.name, "")
         original, text = next(iter(self.about.items()))
-        return f"A variation of {original}, which docs/method.md describes. {text}"
+        return f"A variation of {original}, which docs/paper.md describes. {text}"
 
     @property
     def needs(self) -> tuple[str, ...]:
