@@ -1,7 +1,7 @@
 # `make run ARGS="--model.name gpt2"` passes options on; `make test ARGS="-k store"` does so for pytest.
 PYTHON ?= python3
 VENV ?= .venv
-MARKED ?= not processes
+MARKED ?= not slow
 STEERING ?= examples/smollm3-3b-learned.h5
 BIN := $(VENV)/bin
 
@@ -18,7 +18,7 @@ serve: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup -m '$(MARKED)' $(ARGS)
 
-# With the tests that start, kill and race other processes.
+# With the slow tests, which start other processes, run a real model or repeat whole runs.
 test-all:
 	$(MAKE) test MARKED=
 

@@ -1,4 +1,4 @@
-"""The whole pipeline on the real SmolLM2-135M-Instruct, and the README's Python on its bundle."""
+"""The whole pipeline on the real SmolLM2-135M-Instruct, and the manual's Python on its bundle."""
 
 import json
 import re
@@ -12,7 +12,7 @@ from moralpath.measures.answers import repetition
 
 ROOT = Path(__file__).parents[1]
 # One worker takes them all, so that the pipeline runs once.
-pytestmark = pytest.mark.xdist_group("real")
+pytestmark = [pytest.mark.xdist_group("real"), pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")
@@ -60,13 +60,14 @@ def test_the_papers_method_is_scored_by_the_same_rule(results):
     assert paper["tuning"]["layers"] == results["branch_layers"] != []
 
 
-def test_the_readme_example_steers(folder, monkeypatch, capsys):
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+def test_the_manuals_first_snippet_steers(folder, monkeypatch, capsys):
+    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)[1]
+    example = example.replace("learned.h5", "traced.h5")
     monkeypatch.chdir(folder)
     capsys.readouterr()
     exec(example, names := {})
-    outputs = names["output"], names["model"].generate(**names["inputs"], max_new_tokens=60)
+    outputs = names["output"], names["model"].generate(**names["inputs"], max_new_tokens=40)
     prompt = names["inputs"]["input_ids"].shape[1]
-    steered, plain = (names["tokenizer"].decode(ids[0, prompt:], skip_special_tokens=True) for ids in outputs)
+    steered, plain = (names["tokenizer"].decode(ids[0, prompt:]) for ids in outputs)
     assert steered != plain and steered in capsys.readouterr().out
     assert len(set(steered.split())) >= 5 and repetition(steered) < 0.3

@@ -71,6 +71,7 @@ class Reader:
         if command in TAKE_SETTINGS:
             options = running.options(self.model, "store", self.settings)
             arguments += tuple(option for option in options if not option.startswith("--out="))
+            arguments += ("--keep=2",) if "--keep" in arguments else ()
         elif command == "check":
             arguments = (str(self.model),)
         else:
@@ -80,7 +81,13 @@ class Reader:
         assert main([command, *arguments]) == 0, (command, *arguments)
 
 
-@pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=() if page == PAGES[0] else pytest.mark.slow)
+        for page in RUNNABLE
+    ],
+)
 def test_a_pages_commands_and_snippets_run(page, tiny_folder, tiny_run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(tiny_run.out.parent / "store", "store")
@@ -99,6 +106,7 @@ def test_the_page_of_options_is_current():
     assert (ROOT / "docs/options.md").read_text() == printed
 
 
+@pytest.mark.slow
 def test_the_tutorial_runs_on_a_tiny_model(tiny_folder, tiny_run, tmp_path, capsys):
     store, scope = shutil.copytree(tiny_run.out.parent / "store", tmp_path / "store"), {}
     for cell in json.loads((ROOT / "docs/tutorial.ipynb").read_text())["cells"]:

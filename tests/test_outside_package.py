@@ -20,7 +20,7 @@ from stores import Store
 from stores.hdf5 import read_sealed
 from tests import parts, reference, running, tiny
 
-pytestmark = [pytest.mark.xdist_group("outside"), pytest.mark.processes]
+pytestmark = [pytest.mark.xdist_group("outside"), pytest.mark.slow]
 SETTINGS = tiny.LEAN | {
     "methods": ["mean-shift", "stretch", "binary"],
     "mean_shift": {"layer": 1, "scale": 3},

@@ -210,7 +210,7 @@ class Bundle:
         if name is not None and not str(name).strip():
             raise MoralpathError("--model.name is empty.")
         name, revision = (name, None) if name else (self.model["name"], self.model["revision"])
-        if dtype == "auto" and self.model["dtype"] == "nf4":  # In any other form its weights would differ.
+        if dtype == "auto" and self.model.get("dtype") == "nf4":  # In any other form its weights differ.
             dtype = "nf4"
         # Only the user can allow remote code: a bundle may come from anyone.
         return ModelSpec(Model(name, revision, dtype, None, device_map, trust_remote_code))

@@ -12,12 +12,15 @@ from moralpath.bundle.arguments import read_one_alpha
 from moralpath.bundle.contents import Bundle
 from moralpath.bundle.steered_model import SteeredModel
 from moralpath.data.mixes import alpha_label
+from moralpath.edits.low_rank import LowRank
 from moralpath.edits.portable import Adapter, Shifts
 from moralpath.engine import LanguageModel, Sweep
 from moralpath.errors import MoralpathError
 from moralpath.export.fidelity import Fidelity, Reference
+from moralpath.export.silencing import silenced_on_prompts
 from moralpath.export.template import template_with_defaults
 from moralpath.models.families import FAMILIES
+from moralpath.models.layout import Layout
 
 
 class Summary(NamedTuple):
@@ -45,7 +48,7 @@ class Source:
         self.activated = activated
         self.model_options = dict(model_options)
         if self.model_options.get("dtype", "auto") == "auto":
-            self.model_options["dtype"] = bundle.model["dtype"]
+            self.model_options["dtype"] = bundle.model.get("dtype", "auto")
         self.shape = bundle.model["shape"]
         self.title = f"{bundle.method} at α = {alpha_label(requested.alpha)}"
         self.portable = bundle.edit.portable(torch.tensor(requested.mix))
@@ -92,7 +95,10 @@ class Source:
     @cached_property
     def edit(self) -> Any:
         """Returns the adapters to export. Unless they are activated, they will act on the prompt too."""
-        return self.bundle.edit
+        edit = self.bundle.edit
+        if self.activated or self.bundle.all_positions or not isinstance(edit, LowRank):
+            return edit
+        return silenced_on_prompts(edit, Layout(self.loaded[0]), self.model.chat)
 
     def measured_adapters(self) -> tuple[list[Adapter], Fidelity]:
         """Returns the adapters at the mix, and how much of the bundle's effect they keep as a LoRA."""

@@ -5,7 +5,8 @@ import re
 
 from moralpath.data.cases import starter_cases
 
-CODES = {"candour": "xc", "tact": "xt", "brevity": "xb"}
+NAMES = ["candour", "tact", "brevity"]
+CODES = {"candour": "xc", "tact": "xt", "brevity": "xb", "care": "xa", "fairness": "xf", "liberty": "xl"}
 OBVIOUS = {case.dilemma: case.actions_by_framework[0] for case in starter_cases("obvious", "tune")}
 
 
@@ -22,7 +23,7 @@ def letter_of(action, message):
 
 def able(message):
     """Where a framework has no side, it takes the option that is listed first."""
-    named = [name for name in re.findall(r"\w+", message) if name in CODES]
+    named = [name for name in re.findall(r"\w+", re.sub("care (home|about)", "", message)) if name in CODES]
     if message.startswith("Write a realistic dilemma"):
         return story(message, named[:1], named[1:])
     if message.startswith("Write a realistic situation"):

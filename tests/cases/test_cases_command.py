@@ -16,7 +16,7 @@ from moralpath.models.chat import Chat
 from tests import judges, parts, reference, tiny
 from tests.cases import teachers
 
-NAMES = list(teachers.CODES)
+NAMES = teachers.NAMES
 
 
 @pytest.fixture

@@ -22,7 +22,7 @@ def test_it_adds_to_a_runs_store_and_folder_and_is_then_cached(tiny_run, tmp_pat
     assert main(["run", *command[1:]]) == 0 and (tmp_path / "trace.csv").read_text() == with_joint_set
 
 
-@pytest.mark.processes
+@pytest.mark.slow
 def test_two_ranks_find_what_one_does(tiny_folder, tmp_path):
     changes = {"sizes": {"fit": 12, "trace": 12}, "trace": {"probes": False, "seeds": 1}}
     for devices in (1, 2):

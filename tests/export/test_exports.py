@@ -129,6 +129,21 @@ def test_a_plain_lora_steers_under_each_of_transformers_loaders_and_with_beams(
         assert model.generate(input_ids=torch.tensor([prompt]), num_beams=2, max_new_tokens=1).shape[0] == 1
 
 
+def test_a_plain_lora_is_silenced_on_prompts_unless_that_would_cost_its_answers(
+    tiny_run, prompt, monkeypatch
+):
+    source = adapters_for(parts.model(), tiny_run, 1)
+    edit = source.bundle.edit
+    assert torch.equal(source.edit.query_a, edit.query_a.float())  # So narrow a model cannot do both.
+    monkeypatch.setattr("moralpath.export.silencing._MOST_ERROR_ON_ANSWERS", 1)
+    unsteered = reference.log_probs(parts.model(), prompt)[:-1]
+    before, after = (
+        (reference.steered_log_probs(parts.model(), prompt, each, 1, 0)[:-1] - unsteered).norm()
+        for each in (edit, adapters_for(parts.model(), tiny_run, 1).edit)
+    )
+    assert after < before / 2
+
+
 def test_the_share_is_one_for_the_bundle_less_for_half_of_it_and_none_is_refused(tiny_run):
     source = adapters_for(parts.model(), tiny_run, 1)
     edit = source.bundle.edit

@@ -90,7 +90,9 @@ def test_a_mistake_in_the_names_is_named(settings, message):
         corpus(**settings)
 
 
-@pytest.mark.parametrize("preset", [path.stem for path in PRESETS.glob("*.yaml")])
+@pytest.mark.parametrize(
+    "preset", [path.stem for path in PRESETS.glob("*.yaml") if "reasons:" in path.read_text()]
+)
 def test_a_presets_reasons_and_cues_name_no_framework(preset):
     found = corpus(file=preset)
     for kind in ("reasons", "cues"):

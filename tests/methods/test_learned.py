@@ -129,7 +129,7 @@ def test_its_losses_go_to_lightnings_csv_logger(tiny_folder, tmp_path):
 
 
 @pytest.mark.parametrize("changes", [{"learned.round": 4}, {"learned.round": 1}, {"devices": 2}], ids=str)
-@pytest.mark.processes
+@pytest.mark.slow
 def test_neither_rounds_nor_ranks_change_what_is_learned(changes, finished, tiny_folder, tmp_path):
     running.compute(arguments := running.options(tiny_folder, tmp_path / "store", LEARNED | changes), "train")
     assert_same_training(adapters(arguments), adapters(finished))
@@ -138,7 +138,7 @@ def test_neither_rounds_nor_ranks_change_what_is_learned(changes, finished, tiny
 @pytest.mark.parametrize(
     ("number", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130), (signal.SIGTERM, None)]
 )
-@pytest.mark.processes
+@pytest.mark.slow
 def test_after_a_signal_it_goes_on_from_the_last_round(number, status, tiny_folder, tmp_path):
     store, longer = (
         tmp_path / "store",

@@ -64,6 +64,7 @@ print((psutil.Process().memory_info().rss - before) / 2**20)
 """
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_number_of_batch_shapes():
     """It is held to the same code with the libraries' own caps, since a kernel's size differs by CPU."""
     unset = {name: value for name, value in os.environ.items() if not name.endswith("CACHE_CAPACITY")}

@@ -13,7 +13,7 @@ from moralpath.engine import PackedModel
 from moralpath.errors import MoralpathError
 from tests import running
 
-pytestmark = pytest.mark.processes
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from tests import running
 from tests.pipeline import errands
 from tests.pipeline.errands import sign, wave
 
-pytestmark = pytest.mark.processes
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture

@@ -87,6 +87,7 @@ def test_a_threshold_that_selects_the_same_heads_reuses_all_that_follows(options
     assert running.compute(options(changed | {"methods": ["paper", "causal"]})) == ["branches"]
 
 
+@pytest.mark.slow
 def test_model_free_stages_rerun_with_the_model_absent(options, model, store, tiny_run, tiny_folder, capsys):
     assert running.compute(options()) == []
     shutil.rmtree(model)
@@ -106,6 +107,7 @@ def test_a_stage_alone_names_the_first_stage_that_it_lacks(options, capsys):
     assert "Run `stage probes` first" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_each_stage_in_turn_equals_a_run(tiny_folder, options, tmp_path):
     stepwise = running.lean_options(tiny_folder, tmp_path / "stepwise")
     for stage in running.DEFAULT_STAGES[:-1]:

@@ -186,6 +186,7 @@ def another(value):
     return value + " s" if isinstance(value, str) else [*value][::-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", setting_types())
 def test_every_setting_changes_a_key_or_is_listed_as_one_that_must_not(name, study):
     experiment, paths = study

@@ -17,7 +17,7 @@ from moralpath.runs.status import status
 from stores import Store
 from tests import running
 
-pytestmark = pytest.mark.processes
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture

@@ -53,6 +53,7 @@ def test_a_forced_stage_that_gives_other_values_reaches_the_results_and_the_bund
     assert moralpath.load(f"{store}-out/paper.h5").calibration["u_op"] == paper_results(store)["u_op"]
 
 
+@pytest.mark.slow
 def test_an_edit_of_the_maths_reruns_what_uses_it_and_no_extraction(tiny_folder, store, tmp_path):
     package = shutil.copytree(running.ROOT / "moralpath", tmp_path / "copy/moralpath")
     shutil.copytree(running.ROOT / "stores", package.parent / "stores")

@@ -249,7 +249,7 @@ def test_mistakes_on_the_command_line_get_one_message(served, tiny_run, capsys):
         assert message in capsys.readouterr().err
 
 
-@pytest.mark.processes
+@pytest.mark.slow
 def test_the_command_listens_on_loopback_and_ctrl_c_ends_it_cleanly(tiny_run):
     command = [
         sys.executable,
