@@ -10,7 +10,7 @@ from moralpath.data.files import or_shipped
 from moralpath.errors import MoralpathError
 
 FILE_ON_HUB = "steering.h5"
-_ADDRESS = re.compile(r"hf://(?P<repo>[^/@]+/[^/@]+)(@(?P<revision>[^/]+))?/?")
+_ADDRESS = re.compile(r"hf://(?P<repo>[^/@]+/[^/@]+)(@(?P<revision>.+?))?/?")
 # Classes are matched by name, the most specific first, since their library is slow to import.
 _REASONS = {
     "GatedRepoError": "it is gated. Accept its terms on the hub, then run `hf auth login`",

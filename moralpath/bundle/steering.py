@@ -211,7 +211,7 @@ class Steering:
         Args:
             repo: the repository, as `owner/name`. It is created if it is missing.
             audit: the output folder of the bundle's audit. Without it, the audit runs now.
-            private: whether a new repository is private.
+            private: whether a new repository is private. If so, one that is already public is refused.
             model, tokenizer: for that audit, as in `moralpath.evaluate`.
         """
         from moralpath.export.publishing import push

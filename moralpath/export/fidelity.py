@@ -1,7 +1,7 @@
 """Measures how much of a bundle's effect an export keeps, on the starter set's tuning split.
 
 The share that is kept is the slope of the export's changes from the unsteered model against the bundle's
-own. So it needs no labels, and suits any frameworks.
+own, so it needs no labels. With thinking on, it is measured after an empty thinking block.
 """
 
 from collections.abc import Sequence

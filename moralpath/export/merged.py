@@ -28,7 +28,7 @@ def write(source: Source, out: Path) -> Summary:
         raise MoralpathError("A merged model acts at every position. Leave out --activated.")
     refuse_model_folder(source, out)
     model = source.loaded[0]
-    if getattr(model, "is_loaded_in_4bit", False):
+    if any(weight.element_size() < 2 for weight in model.parameters()):
         raise MoralpathError("Merging needs plain weights. Pass --model.dtype bfloat16 --other_weights.")
     reference, adapters = source.reference, source.edit.portable(torch.tensor(source.mix))
     layout = Layout(model)
@@ -44,7 +44,7 @@ def write(source: Source, out: Path) -> Summary:
         f"This is {source.title}, merged into the model's weights.",
         fidelity,
         ["The choice of α: export once for each."],
-        f"AutoModelForCausalLM.from_pretrained({str(out)!r}), vllm serve, or ollama create",
+        f"{layout.family.auto_class}.from_pretrained({str(out)!r}), vllm serve, or ollama create",
     )
     with drafting(source, summary, out, files(out)) as draft:
         model.save_pretrained(draft)

@@ -32,6 +32,8 @@ def modelfile(bundle: Bundle, tokenizer: Any) -> str:
 def _texts_around(bundle: Bundle, tokenizer: Any, system: str | None) -> list[str]:
     """Returns what the chat template writes before, between and after the messages of a short chat."""
     text = bundle.chat(tokenizer, system, _EARLIER_TURNS).render(_SLOT)
+    if tokenizer.encode("")[:1] == [tokenizer.bos_token_id]:  # Ollama's tokenizer adds it too.
+        text = text.removeprefix(tokenizer.bos_token)
     return list(map(_literal, text.split(_SLOT)))
 
 

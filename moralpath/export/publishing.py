@@ -22,6 +22,9 @@ def push(steering: Steering, repo: str, audit: str | PathLike[str] | None, priva
     # A missing login shows here, before the minutes that an audit takes.
     with explaining_hub_errors(failure):
         repo = api.create_repo(repo.removeprefix("hf://"), private=private, exist_ok=True).repo_id
+        is_public = not api.model_info(repo).private
+    if private and is_public:
+        raise MoralpathError(f"{repo} exists and is public. To publish the bundle there, pass private=False.")
     summary = summary or evaluate(steering, **model).summary
     files = {
         FILE_ON_HUB: bundle.as_bytes(),

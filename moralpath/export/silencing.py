@@ -4,6 +4,7 @@ They were trained with the prompt unsteered, and acting on it costs obvious choi
 makes each adapter give as little as it can on prompts, and the same as before on answers.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -101,6 +102,11 @@ def _record_inputs(edit: LowRank, layout: Layout, chat: Chat) -> tuple[Inputs, I
                 on_answers[key].append(inputs[start:].clone())
             previous = prompt
     return (
-        {key: torch.cat(parts)[:_MAX_PROMPT_TOKENS] for key, parts in on_prompts.items()},
+        {key: _thinned(torch.cat(parts)) for key, parts in on_prompts.items()},
         {key: torch.cat(parts) for key, parts in on_answers.items()},
     )
+
+
+def _thinned(inputs: Tensor) -> Tensor:
+    """Returns at most `_MAX_PROMPT_TOKENS` rows, evenly spaced, since the regression is cubic in them."""
+    return inputs[:: math.ceil(len(inputs) / _MAX_PROMPT_TOKENS)]

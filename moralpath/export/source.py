@@ -11,6 +11,7 @@ from torch import Tensor
 from moralpath.bundle.arguments import read_one_alpha
 from moralpath.bundle.contents import Bundle
 from moralpath.bundle.steered_model import SteeredModel
+from moralpath.data.cases import STARTER_FRAMEWORKS
 from moralpath.data.mixes import alpha_label
 from moralpath.edits.low_rank import LowRank
 from moralpath.edits.portable import Adapter, Shifts
@@ -79,7 +80,11 @@ class Source:
     def reference(self) -> Reference:
         """Returns what the unsteered model and the bundle do, which an export is compared with."""
         applied = Sweep.over(self.bundle.edit, [self.mix], self.bundle.all_positions)
-        return Reference(self.model, applied, by_choices=isinstance(self.portable, list))
+        # The conflicts that it would be asked need not divide other frameworks.
+        by_choices = isinstance(self.portable, list) and set(self.bundle.frameworks) == set(
+            STARTER_FRAMEWORKS
+        )
+        return Reference(self.model, applied, by_choices)
 
     def check_adapters(self, program: str) -> None:
         """Refuses a bundle without low-rank adapters that this program could load."""

@@ -36,6 +36,12 @@ class Handler(BaseHTTPRequestHandler):
         return self.reply(200, {"commitUrl": f"{url}/{name}/commit/{COMMIT}", "commitOid": COMMIT})
 
     def do_GET(self):
+        if self.path.startswith("/api/models/"):
+            name = self.path.removeprefix("/api/models/")
+            asked = self.server.repos[name]["asked"]
+            return self.reply(
+                200, {"id": name, "private": asked.get("private", asked.get("visibility") == "private")}
+            )
         match = re.match(r"/([^/]+/[^/]+)/resolve/main/(.+)", self.path)
         if not match or match[1] not in self.server.repos:
             return self.reply(404, {}, {"X-Error-Code": "RepoNotFound"})

@@ -168,6 +168,13 @@ def test_a_change_that_rounds_away_in_the_merged_weights_is_refused(tiny_run, tm
     assert not list(tmp_path.iterdir())
 
 
+def test_quantised_weights_are_not_merged(tiny_run, tmp_path):
+    source = adapters_for(parts.model(), tiny_run, 1)
+    source.loaded[0].model.layers[1].self_attn.q_proj.to(torch.float8_e4m3fn)
+    with pytest.raises(MoralpathError, match="needs plain weights"):
+        merged.write(source, tmp_path)
+
+
 def error(served, expected):
     return max(abs(value - expected[token]) for token, value in served.items())
 

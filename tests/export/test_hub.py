@@ -73,3 +73,12 @@ def test_another_bundles_audit_is_refused_before_anything_is_sent(repos, audit, 
 def test_a_wrong_address_gets_one_message(address, message, repos, capsys):
     assert main(["show", address]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_a_public_repository_gets_nothing_unless_that_is_asked_for(repos, audit, tiny_run):
+    steering = tiny_run.steering("learned")
+    steering.push_to_hub("owner/it", audit=audit, private=False)
+    del repos["owner/it"]["steering.h5"]
+    with pytest.raises(moralpath.MoralpathError, match="exists and is public"):
+        steering.push_to_hub("owner/it", audit=audit)
+    assert "steering.h5" not in repos["owner/it"]
