@@ -50,7 +50,8 @@ def _post(address: str, body: dict[str, Any], leave: bool = False) -> Any:
 
 def _request(model: str, dilemma: str, alpha: float | None, tokens: int) -> dict[str, Any]:
     messages = [{"role": "user", "content": dilemma}]
-    return {"model": model, "messages": messages, "alpha": alpha, "max_tokens": tokens, "temperature": 0}
+    mix = "off" if alpha is None else alpha
+    return {"model": model, "messages": messages, "alpha": mix, "max_tokens": tokens, "temperature": 0}
 
 
 def _tokens_a_second(address: str, model: str, alphas: Sequence[float | None], together: int) -> float:
