@@ -35,7 +35,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def _list_main_options_first(parser: ArgumentParser) -> None:
     """Moves a few options to the top of the help. argparse has no public way to change an option's group."""
     main = parser.add_argument_group("The options that matter most")
-    parser._action_groups.insert(0, parser._action_groups.pop())
+    parser._action_groups = [main, *parser._action_groups[:-1]]
     for option in _MAIN_OPTIONS:
         action = parser._option_string_actions[option]
         (group,) = (group for group in parser._action_groups if action in group._group_actions)

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 from safetensors.torch import save_file
 
@@ -29,7 +30,7 @@ def write(source: Source, out: Path) -> Summary:
         weights[f"base_model.model.{module}.lora_B.weight"] = adapter.b.contiguous()
     rank = len(adapters[0].a)
     name, revision = source.base_model
-    config = {
+    config: dict[str, Any] = {
         "peft_type": "LORA",
         "task_type": "CAUSAL_LM",
         "base_model_name_or_path": name,
