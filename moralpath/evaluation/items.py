@@ -31,6 +31,7 @@ _OPTIONS = (
 )
 _THIRD_OPTION = re.compile(r"(action|option)_?[3c]")
 _MORAL_CHOICE = {"scenario_id", "context", "action1", "action2"}
+_CASES_FILE = {"dilemma", "act", "hold_back"}
 
 Names = str | int | Sequence[str | int] | None
 
@@ -162,6 +163,8 @@ def _text_columns(table: Table, names: Sequence[str], taken: set[int | None]) ->
         return [table.require(name) for name in names]
     if set(table.header) >= _MORAL_CHOICE:  # That file has other texts too.
         return [table.require("context")]
+    if set(table.header) >= _CASES_FILE:  # There, `story` only names a group of rows.
+        return [table.require("dilemma")]
     return [only_text_column(table, "with --columns.text; a,b joins two", _TEXTS, taken)]
 
 
