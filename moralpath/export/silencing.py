@@ -10,8 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from copy import deepcopy
 from functools import partial
-from itertools import product, takewhile
-from operator import eq
+from itertools import product
 from typing import Any
 
 import torch
@@ -25,7 +24,7 @@ from moralpath.data.prompts import bare_prompt
 from moralpath.edits.low_rank import PROJECTIONS, LowRank
 from moralpath.engine import Sweep
 from moralpath.methods.learned.correction import Inputs, correct
-from moralpath.models.chat import Chat, Ids
+from moralpath.models.chat import Chat, Ids, common_length
 from moralpath.models.layout import Layout
 
 _CASES = 12  # This many conflicts are read, and as many obvious choices.
@@ -47,11 +46,8 @@ def silenced_on_prompts(edit: LowRank, layout: Layout, chat: Chat) -> LowRank:
     weighted = {key: _ANSWER_WEIGHT * inputs for key, inputs in on_answers.items()}
     corrected = correct(edit, on_prompts, weighted, [_RIDGE])[_RIDGE]
     before, after = _outputs(edit, on_answers), _outputs(corrected, on_answers)
-    return (
-        corrected
-        if (after - before).square().sum() <= _MOST_ERROR_ON_ANSWERS * before.square().sum()
-        else edit
-    )
+    error = (after - before).square().sum()
+    return corrected if error <= _MOST_ERROR_ON_ANSWERS * before.square().sum() else edit
 
 
 def _outputs(edit: LowRank, inputs: Inputs) -> Tensor:
@@ -96,7 +92,7 @@ def _record_inputs(edit: LowRank, layout: Layout, chat: Chat) -> tuple[Inputs, I
             with applied(layout, even_mix, BlockOptions(start)):
                 layout.model(torch.tensor([prompt + answer], device=layout.model.device), logits_to_keep=1)
             # Every prompt opens with the template's text, which would otherwise count many times.
-            repeated = sum(takewhile(bool, map(eq, prompt, previous)))
+            repeated = common_length([prompt, previous])
             for key, inputs in latest.items():
                 on_prompts[key].append(inputs[repeated:start].clone())
                 on_answers[key].append(inputs[start:].clone())
