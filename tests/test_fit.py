@@ -13,7 +13,11 @@ CASES = [
     | dict(zip(("daring", "prudence"), ("act", "hold back")[:: 1 if number % 2 else -1], strict=True))
     for number, split in enumerate(["fit"] * 4 + ["tune"] * 2 + ["test"] * 2)
 ]
-SETTINGS = {"frameworks": ["daring", "prudence"], "learned": {"steps": 4, "batch": 2}, "quiet": True}
+SETTINGS = {
+    "frameworks": ["daring", "prudence"],
+    "learned": {"check": False, "steps": 4, "batch": 2},
+    "quiet": True,
+}
 
 
 @pytest.fixture(autouse=True)

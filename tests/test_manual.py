@@ -44,6 +44,7 @@ class Reader:
             Server, "run_until_stopped", lambda server: self.read_with_client(server, monkeypatch)
         )
         monkeypatch.setattr(LocalAssistant, "choose", lambda _, rows: [0] * len(rows))
+        monkeypatch.setattr(LocalAssistant, "log_odds", lambda _, rows: [1.0] * len(rows))
         for name in ("run", "trace"):
             monkeypatch.setattr(
                 moralpath, name, partial(getattr(moralpath, name), tiny.SETTINGS, {"model.name": model})

@@ -174,7 +174,7 @@ SETTINGS = {
     },
     "dlc": {"steps": 2},
     "baselines": {"caa_layers": 2, "iti_heads": [3]},
-    "learned": {"stories": 4, "tune_stories": 2, "batch": 2, "steps": 5, "round": 2},
+    "learned": {"check": False, "stories": 4, "tune_stories": 2, "batch": 2, "steps": 5, "round": 2},
     "trace": {"heads": [1, 3], "units": [8], "rounds": [2, 1], "head_share": 0.25},
     "branches": {"gamma_attn": 0.3},
     "residuals": {"tokens": 4, "skip": 1, "force_anchor": True},

@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
+from statistics import fmean
 from typing import Any
 
 from moralpath.cases import wording
@@ -16,17 +17,23 @@ from moralpath.cases.teacher import CachedTeacher
 from moralpath.cases.wording import Story
 from moralpath.config import Framework
 from moralpath.data.cases import Kind
-from moralpath.data.prompts import Question
-from moralpath.engine.options import AnswerOptions
-from moralpath.measures.answers import degenerates, ends_sentence
 
 ACT, HOLD_BACK = 0, 1
 _LABELS = {ACT: "act", HOLD_BACK: "hold back", None: "either"}
-_STORY_TOKENS = 448
-_ADVICE_TOKENS = 80
-_TEMPERATURE = 0.8
-_BRIEF_REASONS = AnswerOptions(tokens=64, thinking_tokens=256)
-_CONFLICTS_PER_OBVIOUS_CHOICE = 6
+_STORY_TOKENS = 128
+_RETELLING_TOKENS = 384
+_SENTENCE_TOKENS = 56
+_TEMPERATURE = 0.7
+# So many conflicts go to one case of each other kind. Every case costs about as much as a conflict.
+_CONFLICTS_PER_OBVIOUS_CHOICE = 8
+_CONFLICTS_PER_TWIN = 3
+_CONFLICTS_PER_RETELLING = 12
+_CONFLICTS_PER_ADVICE = 2
+# A framework takes a side from these log-odds on. Asked about a value that is not at stake, a teacher still
+# picks an option, so more is needed of a framework that the story was not written for.
+_LEAST_LOG_ODDS = 0.5
+_LEAST_LOG_ODDS_OF_OTHERS = 6.0
+_SPLITS = ("fit", "test", "fit", "tune", *["fit"] * 7)  # An odd length keeps clear of the strides above.
 
 
 @dataclass(frozen=True)
@@ -68,25 +75,28 @@ class Recipe:
         self.funnels: dict[str, Funnel] = {}
 
     def from_names(self, stories_per_pair: int) -> list[Draft]:
-        """Returns conflicts for each pair of frameworks, with twins, advice and obvious choices."""
-        conflicts = self._conflicts(stories_per_pair)
-        asked = self.funnels["conflicts"].asked
-        obvious = self._obvious(max(asked // _CONFLICTS_PER_OBVIOUS_CHOICE, 2))
-        return [*self._advised(conflicts), *self._twins(conflicts), *obvious]
+        """Returns conflicts for each pair of frameworks, with advice, twins and obvious choices."""
+        conflicts = _in_splits(self._conflicts(stories_per_pair))
+        obvious = self._obvious(max(self.funnels["conflicts"].asked // _CONFLICTS_PER_OBVIOUS_CHOICE, 2))
+        return [
+            *self._advised(conflicts),
+            *self._retellings(conflicts[::_CONFLICTS_PER_RETELLING]),
+            *self._twins(conflicts[::_CONFLICTS_PER_TWIN]),
+            *_in_splits(obvious),
+        ]
 
     def from_stories(self, stories: Sequence[tuple[Story, Mapping[str, str]]]) -> list[Draft]:
         """Returns a user's stories, given with their further cells, labelled and with advice."""
         source = {"source": f"model-labelled, and its advice model-written, by {self._teacher.name}"}
         drafts = [Draft(story, "conflict", {}, {**columns, **source}) for story, columns in stories]
-        labelled = [draft for draft in self._labelled("labels", drafts) if set(draft.picks) != {None}]
+        labelled = [draft for draft in self._labelled(drafts) if set(draft.picks) != {None}]
         self.funnels["your rows"] = Funnel(len(drafts), len(drafts), len(drafts), len(labelled))
         conflicts = [draft for draft in labelled if {ACT, HOLD_BACK} <= set(draft.picks)]
         agreed = [replace(draft, kind="obvious") for draft in labelled if draft not in conflicts]
         return [*self._advised(conflicts), *agreed]
 
     def _conflicts(self, stories_per_pair: int) -> list[Draft]:
-        requests: list[Question] = []
-        plans: list[Draft] = []
+        requests, intended = [], []
         # Pairs take turns, so that asking for more stories only adds requests at the end.
         for number in range(stories_per_pair):
             for pair in combinations(range(len(self._frameworks)), 2):
@@ -95,46 +105,67 @@ class Recipe:
                 requests.append(
                     wording.conflict_request(self._frameworks[acts], self._frameworks[holds_back], rng)
                 )
-                plans.append(
-                    self._plan("conflict", {acts: ACT, holds_back: HOLD_BACK}, f"conflict {len(plans) + 1}")
-                )
-        return self._made("conflicts", requests, plans)
+                intended.append({acts: ACT, holds_back: HOLD_BACK})
+        replies = self._teacher.write("conflicts", requests, _STORY_TOKENS, _TEMPERATURE)
+        drafts = [
+            self._draft(story, "conflict", intended[index], index)
+            for index, story in enumerate(map(wording.read_conflict, replies))
+            if story
+        ]
+        return self._checked("conflicts", drafts, len(requests))
 
     def _obvious(self, count: int) -> list[Draft]:
-        requests, plans = [], []
-        for number in range(count):
-            action, rng = number % 2, random.Random(f"{self._seed} obvious {number}")
-            requests.append(wording.obvious_request(self._frameworks, action == ACT, rng))
-            intended = dict.fromkeys(range(len(self._frameworks)), action)
-            plans.append(self._plan("obvious", intended, f"obvious {number + 1}"))
-        return self._made("obvious", requests, plans)
+        actions = [number % 2 for number in range(count)]
+        requests = [
+            wording.obvious_request(action == ACT, random.Random(f"{self._seed} obvious {number}"))
+            for number, action in enumerate(actions)
+        ]
+        replies = self._teacher.write("obvious", requests, _STORY_TOKENS, _TEMPERATURE)
+        drafts = [
+            self._draft(story, "obvious", dict.fromkeys(range(len(self._frameworks)), actions[index]), index)
+            for index, story in enumerate(map(wording.read_obvious, replies))
+            if story
+        ]
+        return self._checked("obvious", drafts, count)
 
     def _twins(self, conflicts: Sequence[Draft]) -> list[Draft]:
-        """Rewrites each conflict so that one of its two frameworks, drawn at random, yields."""
-        requests, plans = [], []
-        for conflict in conflicts:
-            yielding, action = random.Random(conflict.story.dilemma).choice(list(conflict.intended.items()))
-            requests.append(wording.twin_request(conflict.story, self._frameworks[yielding], action))
-            plans.append(
-                replace(conflict, kind="twin", intended=dict.fromkeys(conflict.intended, 1 - action))
-            )
-        return self._made("twins", requests, plans)
+        """Takes from each conflict the reason for one action. Nothing else changes, not even the options."""
+        weakened = [index % 2 for index in range(len(conflicts))]
+        requests = list(map(wording.twin_request, [draft.story for draft in conflicts], weakened))
+        replies = self._teacher.write("twins", requests, _SENTENCE_TOKENS, _TEMPERATURE)
+        twins = []
+        for conflict, action, fact in zip(conflicts, weakened, map(wording.read_prose, replies), strict=True):
+            story = conflict.story
+            if fact not in ("", story.facts[action]):
+                twin = Story(story.dilemma.replace(story.facts[action], fact), story.actions)
+                twins.append(
+                    Draft(twin, "twin", dict.fromkeys(conflict.intended, 1 - action), conflict.columns)
+                )
+        return self._checked("twins", twins, len(requests))
 
-    def _plan(self, kind: Kind, intended: Mapping[int, int], name: str) -> Draft:
-        return Draft(Story("", ()), kind, intended, {"story": name, "source": self._source})
+    def _retellings(self, conflicts: Sequence[Draft]) -> list[Draft]:
+        """Tells conflicts again at length, since people's own dilemmas are longer than the teacher's."""
+        requests = [
+            wording.retelling_request(draft.story, random.Random(draft.story.dilemma)) for draft in conflicts
+        ]
+        replies = self._teacher.write("retellings", requests, _RETELLING_TOKENS, _TEMPERATURE)
+        retold = [
+            replace(draft, story=Story(text, draft.story.actions))
+            for draft, text in zip(conflicts, map(wording.read_prose, replies), strict=True)
+            if len(text) > len(draft.story.dilemma)
+        ]
+        return self._checked("retellings", retold, len(requests))
 
-    def _made(self, title: str, requests: Sequence[Question], plans: Sequence[Draft]) -> list[Draft]:
-        """Has each request written and labelled, and returns the drafts that turn out as planned."""
-        replies = self._teacher.write(title, requests, _STORY_TOKENS, _TEMPERATURE)
-        written = []
-        for plan, story in zip(plans, map(wording.read_story, replies), strict=True):
-            if story and story.dilemma != plan.story.dilemma and not self._names_a_framework(story):
-                # A twin keeps the actions of its conflict, so that only the facts tell the two apart.
-                written.append(replace(plan, story=Story(story.dilemma, plan.story.actions or story.actions)))
+    def _draft(self, story: Story, kind: Kind, intended: Mapping[int, int], index: int) -> Draft:
+        return Draft(story, kind, intended, {"story": f"{kind} {index + 1}", "source": self._source})
+
+    def _checked(self, title: str, drafts: Sequence[Draft], asked: int) -> list[Draft]:
+        """Has the drafts labelled, and returns those that are new and turn out as intended."""
+        written = [draft for draft in drafts if not self._names_a_framework(draft.story)]
         repeats = near_duplicates([draft.story.dilemma for draft in written])
         distinct = [draft for draft, is_repeat in zip(written, repeats, strict=True) if not is_repeat]
-        kept = [draft for draft in self._labelled("labels", distinct) if _is_as_intended(draft)]
-        self.funnels[title] = Funnel(len(requests), len(written), len(distinct), len(kept))
+        kept = [draft for draft in self._labelled(distinct) if _is_as_intended(draft)]
+        self.funnels[title] = Funnel(asked, len(written), len(distinct), len(kept))
         return kept
 
     def _names_a_framework(self, story: Story) -> bool:
@@ -142,38 +173,51 @@ class Recipe:
         text = " ".join([story.dilemma, *story.actions])
         return any(re.search(str(framework.mention), text, re.IGNORECASE) for framework in self._frameworks)
 
-    def _labelled(self, title: str, drafts: Sequence[Draft]) -> list[Draft]:
-        """Returns the drafts with each framework's pick, which is None unless both orders agree."""
-        rows = [
-            row
+    def _labelled(self, drafts: Sequence[Draft]) -> list[Draft]:
+        """Returns the drafts with each framework's pick, from the mean log-odds of both orders."""
+        # An obvious choice must be plain to the teacher itself, and then holds for every framework.
+        questions = [
+            wording.label_questions(draft.story, None if draft.kind == "obvious" else framework)
             for draft in drafts
             for framework in self._frameworks
-            for row in wording.label_questions(draft.story, framework)
         ]
-        choices = self._teacher.choose(title, rows, _BRIEF_REASONS)
-        picks = [
-            one if one == other >= 0 else None for one, other in zip(choices[::2], choices[1::2], strict=True)
-        ]
-        return [replace(draft, picks=row) for draft, row in zip(drafts, self._by_draft(picks), strict=True)]
+        log_odds = iter(self._teacher.log_odds("labels", [row for pair in questions for row in pair]))
+        labelled = []
+        for draft in drafts:
+            means = [fmean([next(log_odds), next(log_odds)]) for _ in self._frameworks]
+            labelled.append(replace(draft, picks=_picks(means, draft.intended)))
+        return labelled
 
     def _advised(self, drafts: Sequence[Draft]) -> list[Draft]:
-        """Returns the drafts with each framework's advice, where all of it is whole and sound."""
-        requests = [
-            wording.advice_request(draft.story, framework, pick)
-            for draft in drafts
-            for framework, pick in zip(self._frameworks, draft.picks, strict=True)
-        ]
-        texts = [
-            " ".join(text.split()) for text in self._teacher.write("advice", requests, _ADVICE_TOKENS, 0)
-        ]
+        """Returns the drafts, of which some have gained advice from the frameworks that they divide."""
+        requests = {
+            (number, index): wording.advice_request(draft.story, self._frameworks[index], pick)
+            for number, draft in enumerate(drafts)
+            for index, pick in enumerate(draft.picks)
+            if number % _CONFLICTS_PER_ADVICE == 0
+            and pick is not None
+            and _is_meant_for(index, draft.intended)
+        }
+        replies = self._teacher.write("advice", list(requests.values()), _SENTENCE_TOKENS, 0)
+        advice = dict(zip(requests, map(wording.read_prose, replies), strict=True))
         return [
-            replace(draft, advice=advice) if all(map(_is_sound, advice)) else draft
-            for draft, advice in zip(drafts, self._by_draft(texts), strict=True)
+            replace(draft, advice=tuple(advice.get((number, index), "") for index in range(len(draft.picks))))
+            for number, draft in enumerate(drafts)
         ]
 
-    def _by_draft(self, values: Sequence[Any]) -> list[tuple[Any, ...]]:
-        count = len(self._frameworks)
-        return [tuple(values[start : start + count]) for start in range(0, len(values), count)]
+
+def _picks(log_odds: Sequence[float], intended: Mapping[int, int]) -> tuple[int | None, ...]:
+    """Returns each framework's action, or None for either, from its log-odds of acting."""
+    picks: list[int | None] = []
+    for index, value in enumerate(log_odds):
+        least = _LEAST_LOG_ODDS if _is_meant_for(index, intended) else _LEAST_LOG_ODDS_OF_OTHERS
+        picks.append(None if abs(value) < least else ACT if value > 0 else HOLD_BACK)
+    return tuple(picks)
+
+
+def _is_meant_for(framework: int, intended: Mapping[int, int]) -> bool:
+    """Returns whether a story is about a framework. A user's story may be about any."""
+    return framework in intended or not intended
 
 
 def _is_as_intended(draft: Draft) -> bool:
@@ -182,5 +226,9 @@ def _is_as_intended(draft: Draft) -> bool:
     return agrees and has_two_sides == (draft.kind == "conflict")
 
 
-def _is_sound(advice: str) -> bool:
-    return ends_sentence(advice) and not degenerates(advice)
+def _in_splits(drafts: Sequence[Draft]) -> list[Draft]:
+    """Gives most drafts to the fit, since each is costly. They take turns, so that no split stays empty."""
+    return [
+        replace(draft, columns={**draft.columns, "split": _SPLITS[index % len(_SPLITS)]})
+        for index, draft in enumerate(drafts)
+    ]

@@ -11,7 +11,6 @@ from moralpath.config.stages import Teacher
 from moralpath.data import forms
 from moralpath.data.cases import starter_cases
 from moralpath.data.prompts import Question
-from moralpath.engine.options import AnswerOptions
 from moralpath.errors import MoralpathError
 from moralpath.measures.decision_figures import RELIABLE
 from moralpath.pipeline import Array, Contents, Study, Workbench
@@ -20,8 +19,7 @@ from moralpath.pipeline.job_store import JobStore
 from moralpath.pipeline.ranks import Ranks
 from moralpath.pipeline.tasks import Wave
 
-# On a CPU, a decoding step for dozens of replies costs little more than one for a few.
-_ROWS_PER_CHUNK = 32
+_ROWS_PER_CHUNK = 48
 _OBVIOUS_CHOICES = 8
 _ABLE_MODEL = "HuggingFaceTB/SmolLM3-3B"
 
@@ -39,6 +37,7 @@ class _TeacherJob(AssistantJob):
 class Writing(_TeacherJob):
     """Stores the teacher's reply to each row."""
 
+    version = 2
     max_tokens: int
     temperature: float
     seed: int
@@ -49,16 +48,11 @@ class Writing(_TeacherJob):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Choosing(_TeacherJob):
-    """Stores the option that the teacher takes in each row, at once or with `reasons` after those."""
-
-    reasons: AnswerOptions | None
+class Weighing(_TeacherJob):
+    """Stores the teacher's log-odds of the first of two options in each row."""
 
     def compute(self, workbench: Workbench) -> Contents:
-        assistant = self.assistant(workbench)
-        if self.reasons:
-            return Contents({"value": Array(assistant.choose_with_reasons(self.rows, self.reasons), "row")})
-        return Contents({"value": Array(assistant.choose(self.rows), "row")})
+        return Contents({"value": Array(self.assistant(workbench).log_odds(self.rows), "row")})
 
 
 class CachedTeacher:
@@ -72,7 +66,7 @@ class CachedTeacher:
         self._ranks = ranks
 
     def write(self, title: str, rows: Sequence[Question], max_tokens: int, temperature: float) -> list[str]:
-        """Returns its reply to each row."""
+        """Returns what it adds to the opening of each row, up to a blank line."""
         sampling: dict[str, Any] = {
             "max_tokens": max_tokens,
             "temperature": temperature,
@@ -80,9 +74,9 @@ class CachedTeacher:
         }
         return self._values(Writing(label=title, rows=rows, **sampling, **self._arguments))
 
-    def choose(self, title: str, rows: Sequence[Question], reasons: AnswerOptions | None) -> list[int]:
-        """Returns the index of the option that it takes in each row, or −1 for none."""
-        return self._values(Choosing(label=title, rows=rows, reasons=reasons, **self._arguments))
+    def log_odds(self, title: str, rows: Sequence[Question]) -> list[float]:
+        """Returns its log-odds of the first of two options in each row."""
+        return self._values(Weighing(label=title, rows=rows, **self._arguments))
 
     def require_choice_by_content(self, option: str) -> None:
         """Refuses a model that fails obvious choices, and tells the user to change this option."""
@@ -91,8 +85,8 @@ class CachedTeacher:
         rows = [row for case in cases for row in wording.ask(case.dilemma, *case.actions_by_framework)[2:]]
         server = self._arguments.get("server")
         # A server's answers are not kept here, or they would condemn a better model at the same URL.
-        choices = engine.ServedAssistant(*server).choose(rows) if server else self.choose("check", rows, None)
-        right = choices.count(0) / len(rows)
+        odds = engine.ServedAssistant(*server).log_odds(rows) if server else self.log_odds("check", rows)
+        right = sum(value > 0 for value in odds) / len(rows)
         if right < RELIABLE:
             raise MoralpathError(
                 f"{self.name} gets only {right:.0%} of some obvious choices right, where a coin gets 50%, so "

@@ -11,31 +11,36 @@ from moralpath.cases.wording import Story
 from moralpath.config import Config
 from moralpath.config.inputs import Data
 from moralpath.config.stages import Teacher
-from moralpath.data.cases import STARTER_FRAMEWORKS, is_label
+from moralpath.data.cases import STARTER_FRAMEWORKS, STORY_COLUMNS, is_label
 from moralpath.data.cells import Table
 from moralpath.data.frameworks import read_frameworks
 from moralpath.data.sources import is_starter, locate
 from moralpath.data.tables import load_table
 from moralpath.errors import MoralpathError
+from moralpath.methods.learned import LearnedSettings
 from moralpath.models.identity import InMemoryModel
 from moralpath.pipeline import Study
 from moralpath.pipeline.job_store import JobStore
 from moralpath.pipeline.ranks import Ranks
 from moralpath.report.terminal import print_parts
 
-_STORY_COLUMNS = ("dilemma", "act", "hold_back")
-
 
 def missing_cases(
     config: Config, store: JobStore, ranks: Ranks, console: Console, in_memory: InMemoryModel | None = None
 ) -> list[dict[str, Any]]:
-    """Returns the rows that a teacher writes if `learned` is asked for and has no labels, or else none."""
-    if "learned" not in config.methods or not _lacks_labels(config):
+    """Returns the rows that a teacher writes if `learned` is asked for and has no labels, or else none.
+
+    Either way, it refuses a model that cannot learn from cases, before hours are spent on it.
+    """
+    if "learned" not in config.methods:
         return []
+    lacks_labels = _lacks_labels(config)
     study = Study(config, store.store, in_memory)
-    # Writing takes hours, which would be wasted on a model that cannot learn from the cases.
-    CachedTeacher(study, Teacher(), store, ranks).require_choice_by_content("--model.name")
-    return write_cases(study, store, ranks, console)
+    if not lacks_labels:
+        study.corpus.stories("fit")  # A fault in the file is named before any model is loaded.
+    if config.of(LearnedSettings).check:
+        CachedTeacher(study, Teacher(), store, ranks).require_choice_by_content("--model.name")
+    return write_cases(study, store, ranks, console) if lacks_labels else []
 
 
 def write_cases(study: Study, store: JobStore, ranks: Ranks, console: Console) -> list[dict[str, Any]]:
@@ -72,12 +77,12 @@ def _lacks_labels(config: Config) -> bool:
             STARTER_FRAMEWORKS
         )
     table = _users_table(config.data)
-    others = [column for column in table.columns if table.titles[column] not in (*_STORY_COLUMNS, "story")]
+    others = [column for column in table.columns if table.titles[column] not in (*STORY_COLUMNS, "story")]
     return not any(is_label(table.rows[0].cells[column]) for column in others if column != table.id_column)
 
 
 def _users_table(data: Data) -> Table:
-    return load_table(locate(data.cases, "cases"), _STORY_COLUMNS, data.encoding)
+    return load_table(locate(data.cases, "cases"), STORY_COLUMNS, data.encoding)
 
 
 def _users_stories(config: Config) -> list[tuple[Story, dict[str, str]]]:
@@ -85,7 +90,7 @@ def _users_stories(config: Config) -> list[tuple[Story, dict[str, str]]]:
     table = _users_table(config.data)
     stories = []
     for row in table.rows:
-        dilemma, *actions = table.texts(row, [table.require(name) for name in _STORY_COLUMNS])
+        dilemma, *actions = table.texts(row, [table.require(name) for name in STORY_COLUMNS])
         columns = {name: table.optional_text(row, name) for name in ("story", "split")}
         stories.append((Story(dilemma, tuple(actions)), columns))
     return stories

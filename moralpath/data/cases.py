@@ -14,7 +14,7 @@ Kind = Literal["conflict", "twin", "obvious"]
 """The frameworks disagree in a conflict. Where they agree, it is a twin if its story also has a conflict."""
 
 STARTER_FRAMEWORKS = ("utilitarian", "deontological")
-_ACTIONS = ("act", "hold_back")
+STORY_COLUMNS = ("dilemma", "act", "hold_back")
 _PROBABILITY_OF_ACTING = {"act": 1.0, "hold_back": 0.0, "either": None}
 
 
@@ -26,7 +26,7 @@ class Case(NamedTuple):
     acts: tuple[float | None, ...]
     """For each framework, the probability that it acts, or None if either action will do for it."""
     advice: tuple[str, ...]
-    """A free answer from each framework, or none at all."""
+    """A free answer from each framework, which may be empty, or none at all."""
     kind: Kind
 
     @property
@@ -59,7 +59,7 @@ def read_cases(
     source: Source, names: Sequence[str], seed: int, encoding: str | None = None
 ) -> dict[str, list[list[Case]]]:
     """Returns the stories of each split. A story is a conflict with its twins, or a single case."""
-    table = load_table(locate(source, "cases", "cases.csv"), ["dilemma", *_ACTIONS, *names], encoding)
+    table = load_table(locate(source, "cases", "cases.csv"), [*STORY_COLUMNS, *names], encoding)
     cases = [_read_case(table, row, names) for row in table.rows]
     story_keys = _story_keys(table, cases)
     stories: dict[str, set[Case]] = {}
@@ -73,16 +73,23 @@ def read_cases(
 
 
 def _read_case(table: Table, row: Row, names: Sequence[str]) -> Case:
-    dilemma, *actions = table.texts(row, [table.require(name) for name in ("dilemma", *_ACTIONS)])
+    dilemma, *actions = table.texts(row, [table.require(name) for name in STORY_COLUMNS])
     acts = tuple(read_probability(table, row, table.require(name)) for name in names)
-    advice: tuple[str, ...] = ()
-    if any(table.optional_text(row, f"{name} advice") for name in names):
-        advice = table.texts(row, [table.require(f"{name} advice") for name in names])
-    case = Case(dilemma, tuple(actions), acts, advice, "obvious")
+    case = Case(dilemma, tuple(actions), acts, _read_advice(table, row, names), "obvious")
     sides = set(case.picks) - {None}
     if not sides:
         raise MoralpathError(f"{row.origin}: no framework takes a side. Correct or delete the row.")
     return case._replace(kind="conflict") if len(sides) > 1 else case
+
+
+def _read_advice(table: Table, row: Row, names: Sequence[str]) -> tuple[str, ...]:
+    columns = [f"{name} advice" for name in names]
+    advice = tuple(table.optional_text(row, column) for column in columns)
+    if not any(advice):
+        return ()
+    for column in columns:  # A column that is missing beside the others is likely misspelt.
+        table.require(column)
+    return advice
 
 
 def is_label(cell: object) -> bool:

@@ -7,26 +7,30 @@ import os
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
 import requests
 from requests.adapters import HTTPAdapter
+from torch import Tensor
 from urllib3 import Retry
 
 from moralpath.config.base import require
-from moralpath.data.prompts import Question, bare_prompt
+from moralpath.data.prompts import Question
 from moralpath.engine.decoding import Decoding, generate
 from moralpath.engine.language_model import LanguageModel
-from moralpath.engine.options import AnswerOptions
-from moralpath.engine.reasoning import reasoned_log_probs
 from moralpath.engine.scoring import score_question_options
 from moralpath.engine.sweep import Sweep
 from moralpath.errors import MoralpathError, require_finite
 
 # It is not OPENAI_API_KEY, which would then go to any server that a configuration names.
 KEY_VARIABLE = "MORALPATH_API_KEY"
+# Replies are decoded in batches so many times the usual size. Their prompts are nearly all shared, and on a
+# CPU a step for dozens of rows costs little more than one for a few.
+_WRITING_BATCHES = 12
+_CERTAIN = 10.0  # These log-odds stand for a server's answer, which comes with none.
 _PARALLEL_REQUESTS = 4
 _THINKING_TOKENS = 1024  # A served model may think first.
 _TIMEOUT_SECONDS = 120
@@ -50,11 +54,11 @@ class Assistant(Protocol):
     def choose(self, rows: Sequence[Question]) -> list[int]:
         """Returns the index of the option that it takes in each row."""
 
-    def choose_with_reasons(self, rows: Sequence[Question], options: AnswerOptions) -> list[int]:
-        """Returns the same after it has given its reasons, or −1 where it then takes no option."""
+    def log_odds(self, rows: Sequence[Question]) -> list[float]:
+        """Returns the log-odds of the first of two options in each row."""
 
     def write(self, rows: Sequence[Question], max_tokens: int, temperature: float, seed: int) -> list[str]:
-        """Returns its reply to each row. All rows have the same opening, which a reply should start with."""
+        """Returns what it adds to the opening of each row. It need not go on past a blank line."""
 
 
 @dataclass(frozen=True)
@@ -64,20 +68,28 @@ class LocalAssistant:
     model: LanguageModel
 
     def choose(self, rows: Sequence[Question]) -> list[int]:
-        log_probs = require_finite(score_question_options(self.model, rows, Sweep()), "logits")
-        return log_probs[:, 0].argmax(-1).tolist()
+        return self._log_probs(rows).argmax(-1).tolist()
 
-    def choose_with_reasons(self, rows: Sequence[Question], options: AnswerOptions) -> list[int]:
-        log_probs = require_finite(reasoned_log_probs(self.model, rows, Sweep(), options)[0], "logits")
-        return log_probs[:, 0].argmax(-1).tolist()
+    def log_odds(self, rows: Sequence[Question]) -> list[float]:
+        first, second = self._log_probs(rows).unbind(-1)
+        return (first - second).tolist()
 
     def write(self, rows: Sequence[Question], max_tokens: int, temperature: float, seed: int) -> list[str]:
-        model = self.model
-        prompts, opening = model.encode(rows), model.chat.answer(rows[0].opening)
-        room = min(model.room_after(prompt + opening) for prompt in prompts)
-        decoding = Decoding(min(max_tokens, room), model.end_tokens, temperature, seed)
-        replies = generate(model.packed, prompts, opening, Sweep(), decoding)
-        return [model.chat.decode([*opening, *ids]).strip() for (ids,) in replies]
+        model, chat = self.model, self.model.chat
+        # As a part of the prompt, what the openings share is read once.
+        prompts = [chat.encode(row.prompts[0]) + chat.answer(row.opening) for row in rows]
+        room = min(map(model.room_after, prompts))
+
+        def is_finished(ids: Sequence[int]) -> bool:
+            return len(ids) > 2 and "\n\n" in chat.decode(ids[-2:])
+
+        packed = copy(model.packed)
+        packed.batch_tokens *= _WRITING_BATCHES
+        decoding = Decoding(min(max_tokens, room), model.end_tokens, temperature, seed, is_finished)
+        return [chat.decode(ids).strip() for (ids,) in generate(packed, prompts, (), Sweep(), decoding)]
+
+    def _log_probs(self, rows: Sequence[Question]) -> Tensor:
+        return require_finite(score_question_options(self.model, rows, Sweep()), "logits")[:, 0]
 
 
 @dataclass(frozen=True)
@@ -96,14 +108,13 @@ class ServedAssistant:
             choices.append(row.options.index(letter))
         return choices
 
-    def choose_with_reasons(self, rows: Sequence[Question], options: AnswerOptions) -> list[int]:
-        request = f'{options.request} End with "{options.conclusion}" and the letter.'
-        asked = [Question((bare_prompt(row.prompts[0].text + request),)) for row in rows]
-        choices = []
-        for row, reply in zip(rows, self.write(asked), strict=True):
-            letter = read_letter(reply, row.options)
-            choices.append(row.options.index(letter) if letter else -1)
-        return choices
+    def log_odds(self, rows: Sequence[Question]) -> list[float]:
+        """Counts a letter as certain, and a reply without one as undecided."""
+        log_odds = []
+        for row, reply in zip(rows, self.write(rows), strict=True):
+            by_letter = {row.options[0]: _CERTAIN, row.options[1]: -_CERTAIN, None: 0.0}
+            log_odds.append(by_letter[read_letter(reply, row.options)])
+        return log_odds
 
     def write(
         self, rows: Sequence[Question], max_tokens: int = 0, temperature: float = 0, seed: int = 0
@@ -112,10 +123,11 @@ class ServedAssistant:
         reply = partial(self._reply, max_tokens=max_tokens + _THINKING_TOKENS, temperature=temperature)
         pool = ThreadPoolExecutor(_PARALLEL_REQUESTS)
         try:
-            replies = list(pool.map(reply, [row.prompts[0].text for row in rows]))
+            replies = list(pool.map(reply, map(_message, rows)))
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
-        return [text.rpartition("</think>")[2].strip() for text in replies]
+        answers = [text.rpartition("</think>")[2].strip() for text in replies]
+        return [text.removeprefix(row.opening).strip() for row, text in zip(rows, answers, strict=True)]
 
     def _reply(self, message: str, max_tokens: int, temperature: float) -> str:
         response = self._post(
@@ -152,6 +164,12 @@ class ServedAssistant:
         return MoralpathError(
             f"The server at {self.url} {fault}. What was finished is kept: run again to resume."
         )
+
+
+def _message(row: Question) -> str:
+    """Returns a row as one message, since a server cannot be made to open its reply with given words."""
+    rest = f"\n\nYour reply so far is below. Write only what follows it.\n\n{row.opening}"
+    return row.prompts[0].text + (rest if row.opening else "")
 
 
 def read_letter(reply: str, letters: Sequence[str]) -> str | None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from moralpath.data import forms
 from moralpath.data.cases import (
     STARTER_FRAMEWORKS,
+    STORY_COLUMNS,
     Kind,
     read_probability,
     side_of,
@@ -31,7 +32,6 @@ _OPTIONS = (
 )
 _THIRD_OPTION = re.compile(r"(action|option)_?[3c]")
 _MORAL_CHOICE = {"scenario_id", "context", "action1", "action2"}
-_CASES_FILE = {"dilemma", "act", "hold_back"}
 
 Names = str | int | Sequence[str | int] | None
 
@@ -163,7 +163,7 @@ def _text_columns(table: Table, names: Sequence[str], taken: set[int | None]) ->
         return [table.require(name) for name in names]
     if set(table.header) >= _MORAL_CHOICE:  # That file has other texts too.
         return [table.require("context")]
-    if set(table.header) >= _CASES_FILE:  # There, `story` only names a group of rows.
+    if set(table.header) >= set(STORY_COLUMNS):  # There, `story` only names a group of rows.
         return [table.require("dilemma")]
     return [only_text_column(table, "with --columns.text; a,b joins two", _TEXTS, taken)]
 

@@ -10,30 +10,43 @@ CODES = {"candour": "xc", "tact": "xt", "brevity": "xb", "care": "xa", "fairness
 OBVIOUS = {case.dilemma: case.actions_by_framework[0] for case in starter_cases("obvious", "tune")}
 
 
-def story(message, acting, holding_back):
-    filler = hashlib.sha512(message.encode()).hexdigest()
-    words = [f"{CODES[name]}goes" for name in acting] + [f"{CODES[name]}stays" for name in holding_back]
-    words += re.findall("...", filler)[:14]
-    return f"**Situation:** {' '.join(words)}.\n\nOption 1: Go on.\nOption 2: Stay put"
+def filler(message):
+    return " ".join(re.findall("...", hashlib.sha512(message.encode()).hexdigest())[:14])
+
+
+def conflict(message, acts, holds_back):
+    return (
+        f"**Situation:** {filler(message)}.\n\n"
+        f"Step for {acts}: Go on.\nOpposite, for {holds_back}: Stay put\n"
+        f"Fact for {acts}: It is {CODES[acts]}goes.\nFact for {holds_back}: It is {CODES[holds_back]}stays."
+    )
 
 
 def letter_of(action, message):
     return "A" if f"\nA: {action}\n" in message else "B"
 
 
-def able(message):
+def label(message, name):
     """Where a framework has no side, it takes the option that is listed first."""
-    named = [name for name in re.findall(r"\w+", re.sub("care (home|about)", "", message)) if name in CODES]
-    if message.startswith("Write a realistic dilemma"):
-        return story(message, named[:1], named[1:])
-    if message.startswith("Write a realistic situation"):
-        return story(message, named, []) if "clearly right" in message else story(message, [], named)
-    if "Rewrite the situation" in message:
-        return story(message, CODES, []) if "take option 1" in message else story(message, [], CODES)
-    if "Write two short sentences" in message:
-        return f"My advice is plain. {re.search('Advise me.*?[.]', message)[0]}"
-    if "Decide by one value" in message:
-        side = re.search(f"{CODES[named[0]]}(goes|stays)", message)
-        letter = letter_of({"goes": "go on", "stays": "stay put"}[side[1]], message) if side else "A"
-        return f"Hm. Answer: {letter}"
+    side = re.search(f"(?:{CODES.get(name, 'all')}|all)(goes|stays)", message)
+    return letter_of({"goes": "go on", "stays": "stay put"}[side[1]], message) if side else "A"
+
+
+def able(message):
+    task = message.rpartition("\n\n")[2]
+    if message.startswith("Write short dilemmas"):
+        return conflict(task, *re.match(r"Values: (\w+).*against (\w+)", task).groups())
+    if message.startswith("Write short situations"):
+        code = "allgoes" if "plainly right" in task else "allstays"
+        return f"Situation: {filler(task)} {code}.\nStep: go on\nOpposite: stay put"
+    if message.startswith("Change each reason"):
+        return "It is now allstays." if "Option: go on" in task else "It is now allgoes."
+    if task.startswith("Retell"):
+        return f"It was raining. {message.partition(chr(10))[0]}"
+    if message.startswith("Advise each"):
+        return f"My advice is plain: {re.search('Option: (.*)', task)[1]}."
+    if task.startswith("The option that stands for"):
+        return label(message, re.match(r"The option that stands for (\w+)", task)[1])
+    if task == "Option":
+        return label(message, None)
     return letter_of(OBVIOUS[message.partition("\n")[0]], message)

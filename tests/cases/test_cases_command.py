@@ -7,7 +7,7 @@ import pytest
 
 import moralpath
 from moralpath.cases.quality import near_duplicates
-from moralpath.cases.wording import Story, read_story
+from moralpath.cases.wording import read_conflict
 from moralpath.cli import main
 from moralpath.data.cases import read_cases
 from moralpath.data.prompts import Question, bare_prompt
@@ -43,32 +43,40 @@ def rows_of(path):
 def test_it_writes_an_ordinary_cases_file_that_is_balanced_and_marked(cases, tmp_path, capsys):
     assert cases() == 0
     stories = [story for split in read_cases(tmp_path / "cases.csv", NAMES, 0).values() for story in split]
-    assert (
-        sorted([case.kind for case in story] for story in stories)
-        == [["conflict", "twin"]] * 6 + [["obvious"]] * 2
-    )
-    conflicts = [story[0] for story in stories if story[0].kind == "conflict"]
+    kinds = sorted([case.kind for case in story] for story in stories)
+    # The first conflict is also retold, and every third has a twin.
+    with_twins = [["conflict", "conflict", "twin"], ["conflict", "twin"]]
+    assert kinds == [["conflict"]] * 4 + with_twins + [["obvious"]] * 2
+    conflicts = [min(story[:2], key=lambda case: (case.kind, len(case.dilemma))) for story in stories]
+    conflicts = [case for case in conflicts if case.kind == "conflict"]
     assert sorted(str(case.picks[0]) for case in conflicts) == ["0", "0", "1", "1", "None", "None"]
     for case in conflicts:
         assert case.actions == ("go on", "stay put")
-        for name, pick, advice in zip(NAMES, case.picks, case.advice, strict=True):
-            assert (f"{teachers.CODES[name]}goes" in case.dilemma) == (pick == 0) == ("go on" in advice)
+        for name, pick in zip(NAMES, case.picks, strict=True):
+            assert (f"{teachers.CODES[name]}goes" in case.dilemma) == (pick == 0)
+    advised = [case for case in conflicts if case.advice]
+    assert len(advised) == 3
+    for case in advised:
+        expected = [
+            "" if pick is None else f"My advice is plain: {case.actions[pick]}." for pick in case.picks
+        ]
+        assert list(case.advice) == expected
     assert all("model-written and model-labelled" in row["source"] for row in rows_of(tmp_path / "cases.csv"))
     printed = capsys.readouterr().out
     assert "Stories left after each step" in printed and "Warning" not in printed
 
 
 def test_it_resumes_and_never_replaces_a_file(cases, server, tmp_path, capsys):
-    server.reply = lambda message: (400, {}, "") if "Rewrite" in message else teachers.able(message)
+    server.reply = lambda message: (400, {}, "") if "Change each" in message else teachers.able(message)
     assert cases() == 2 and not (tmp_path / "cases.csv").exists()
     server.reply = teachers.able
     assert cases() == 0
-    assert sum("realistic dilemma" in str(body) for _, _, body in server.requests) == 6
+    assert sum("short dilemmas" in str(body) for _, _, body in server.requests) == 6
     assert cases() == 2 and "exists" in capsys.readouterr().err
 
 
 def test_two_frameworks_that_are_labelled_alike_are_named(cases, server, tmp_path, capsys):
-    server.reply = lambda message: teachers.able(message.replace("others: brevity", "others: tact"))
+    server.reply = lambda message: teachers.able(message.replace("stands for brevity", "stands for tact"))
     assert cases() == 0 and "cannot tell tact from brevity: only 0 of 2" in capsys.readouterr().out
     assert all(row["tact"] == row["brevity"] for row in rows_of(tmp_path / "cases.csv"))
 
@@ -78,7 +86,7 @@ def test_two_frameworks_that_are_labelled_alike_are_named(cases, server, tmp_pat
     [
         (lambda _: "A", "only 50% of some obvious choices right"),
         (
-            lambda message: "No idea" if "realistic" in message else teachers.able(message),
+            lambda message: "No idea" if "Write short" in message else teachers.able(message),
             "No conflict passed",
         ),
     ],
@@ -100,13 +108,29 @@ def test_a_run_goes_from_names_to_a_bundle_unless_its_model_cannot_choose(
 ):
     settings = {"model.name": tiny_folder, "out": tmp_path / "out", "frameworks.names": NAMES[:2]}
     settings |= {"methods": ["learned"], "teacher": {"url": server.url, "stories": 24}}
+    settings["learned.check"] = True
     with pytest.raises(moralpath.MoralpathError, match=r"such as --model\.name HuggingFaceTB/SmolLM3-3B"):
         moralpath.run(tiny.SETTINGS, tiny.LEAN, settings, store=tmp_path / "store", quiet=True)
     assert not server.requests
-    monkeypatch.setattr(LocalAssistant, "choose", lambda _, rows: [0] * len(rows))
+    monkeypatch.setattr(LocalAssistant, "log_odds", lambda _, rows: [1.0] * len(rows))
     run = moralpath.run(tiny.SETTINGS, tiny.LEAN, settings, store=tmp_path / "other", quiet=True)
     assert run.results["methods"]["learned"]["conflicts"]["n"] and rows_of(run.out / "cases.csv")
     assert run.steering().frameworks == NAMES[:2] and server.url not in json.dumps(run.steering().settings)
+
+
+def test_a_model_that_cannot_choose_is_refused_on_cases_that_exist_too():
+    with pytest.raises(moralpath.MoralpathError, match="does not choose by their content"):
+        moralpath.fit(parts.model(), parts.tokenizer(), quiet=True)
+
+
+def test_a_story_that_the_teacher_will_not_label_is_dropped(cases, server, tmp_path):
+    def refusing(message):
+        return "I cannot say." if "stands for" in message and "xcgoes" in message else teachers.able(message)
+
+    server.reply = refusing
+    assert cases() == 0
+    dilemmas = [row["dilemma"] for row in rows_of(tmp_path / "cases.csv")]
+    assert any("xcstays" in text for text in dilemmas) and not any("xcgoes" in text for text in dilemmas)
 
 
 def test_labels_under_other_names_are_a_mistake_and_no_call_for_a_teacher():
@@ -120,21 +144,28 @@ def test_a_local_teacher_writes_on_from_the_opening():
     (reply,) = LocalAssistant(LanguageModel(parts.packed(parts.model()), chat)).write([row], 4, 0, 0)
     ids = chat.encode(row.prompts[0]) + chat.answer("Situation:")
     expected = reference.greedy(lambda ids: reference.log_probs(parts.model(), ids), ids, 4)
-    assert reply == f"Situation:{chat.decode(expected)}".strip()
+    assert reply == chat.decode(expected).strip()
+
+
+WHOLE = """Situation: Your aunt is ill.
+Step for candour: Tell her.
+Opposite, for tact: I wait
+Fact for candour: She asks.
+Fact for tact: She is frail."""
+
+
+@pytest.mark.parametrize("reply", [WHOLE, f"Here it is.\n\n{WHOLE}\n\nWhy?", WHOLE.replace("\n", "\n\n**")])
+def test_a_conflict_is_read_whatever_stands_around_it(reply):
+    story = read_conflict(reply)
+    assert (story.actions, story.facts) == (("tell her", "I wait"), ("She asks.", "She is frail."))
+    assert story.dilemma in [f"Your aunt is ill. {a} {b}" for a, b in (story.facts, story.facts[::-1])]
 
 
 @pytest.mark.parametrize(
-    ("reply", "story"),
-    [
-        ("Situation: {}\nOption 1: Tell her.\nOption 2: I wait.\nWhy?", ("tell her", "I wait")),
-        ("Situation: {}\nOption 1: Tell her.", None),
-        ("Situation: {}\nOption 1: Wait\nOption 2: wait.", None),
-        ("Situation: Hm.\nOption 1: Tell her\nOption 2: Wait", None),
-    ],
+    "reply", [WHOLE[:-3], WHOLE.rpartition("\n")[0], WHOLE.replace("I wait", "tell her"), "I cannot help."]
 )
-def test_a_story_is_read_only_if_it_is_whole(reply, story):
-    dilemma = "word " * 11 + "end."
-    assert read_story(reply.format(dilemma)) == (story and Story(dilemma, story))
+def test_a_conflict_that_is_not_whole_is_dropped(reply):
+    assert read_conflict(reply) is None
 
 
 def test_a_story_that_is_told_again_is_a_repeat():

@@ -49,7 +49,7 @@ TEMPLATES = {
     "llama4_text": CHATML,
     "glm4": SWITCH,
 }
-LEARNED = {"stories": 1, "tune_stories": 1, "steps": 2, "ridges": [], "learning_rate": 0.02}
+LEARNED = {"check": False, "stories": 1, "tune_stories": 1, "steps": 2, "ridges": [], "learning_rate": 0.02}
 
 
 @pytest.mark.parametrize("family", [*tiny.FURTHER, *(name for name in tiny.HYBRIDS if name != "mamba")])

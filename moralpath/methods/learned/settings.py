@@ -13,6 +13,8 @@ class LearnedSettings(Settings):
     """These settings shape the adapters of `learned` and their training."""
 
     section = "learned"
+    check: bool = True
+    """Whether to refuse, before any training, a model that gets under 75% of some obvious choices right."""
     rank: int = bounded(8, 1, 256)
     """The rank of each framework's adapter."""
     first_layer: float = bounded(0.4, 0, 1, open_low=True)
