@@ -155,6 +155,17 @@ def test_a_message_that_fails_or_is_stopped_spoils_no_later_one(browser, served)
         assert [turn["content"] for turn in requests[-1].post_data_json["messages"][::2]] == ["Go?", "Why?"]
 
 
+def test_an_examples_options_outlast_an_edit_but_not_another_dilemma(browser, served):
+    with opened(browser, served) as (page, _):
+        page.fill("#dilemma", f"It is raining. {page.input_value('#dilemma')}")
+        assert page.input_value("#first")
+        page.fill("#dilemma", "Mine?")
+        assert page.input_value("#first") == page.input_value("#second") == ""
+        page.fill("#first", "go")
+        page.fill("#dilemma", "Another?")
+        assert page.input_value("#first") == "go"
+
+
 def test_neither_an_example_nor_another_steering_loses_anything(browser, served):
     with opened(browser, served) as (page, requests):
         page.select_option("#example", "0")

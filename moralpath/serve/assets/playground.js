@@ -57,6 +57,17 @@ function showDraft(index) {
   forgetPlot();
 }
 
+// An example's options make no sense beside another dilemma. Options that the user typed stay.
+function dropExampleOptions() {
+  const example = served.examples[byId("example").value - 1];
+  const { dilemma, first, second } = typedTexts();
+  if (first !== example?.options[0] || second !== example.options[1]) return;
+  const typed = new Set(dilemma.split(/\s+/));
+  const words = example.dilemma.split(/\s+/);
+  if (words.filter((word) => typed.has(word)).length > words.length / 2) return;
+  byId("first").value = byId("second").value = "";
+}
+
 // A link or a kept conversation gets an entry of its own in the menu, so that it replaces nothing typed.
 function fillIn(form) {
   if (!drafts.some((draft) => TEXTS.every((id) => draft[id] === form[id]))) {
@@ -219,6 +230,7 @@ on("stop", "click", () => answering?.abort());
 on("share", "click", share);
 on("export", "click", () => download(conversation, served.bundles[0].model));
 on("delete", "click", deleteConversation);
+on("dilemma", "input", dropExampleOptions);
 for (const id of TEXTS) {
   on(id, "input", () => {
     drafts[byId("example").value] = typedTexts();
