@@ -1,20 +1,19 @@
 """Baselines that leave the model alone, and ask for the mix in words."""
 
 import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 from moralpath import edits, engine
-from moralpath.config import Settings
-from moralpath.data.forms import YES_NO
+from moralpath.config import Framework, Settings
+from moralpath.data import forms
 from moralpath.data.mixes import corners
 from moralpath.data.prompts import MixInstruction, Place, Question, bare_prompt, fill_template
 from moralpath.engine.options import AnswerOptions
 from moralpath.errors import FitError, MoralpathError
 from moralpath.methods.base import Figures, Method
-from moralpath.methods.vectors import BaselineSettings, decision_swing, tuning_conflicts
+from moralpath.methods.vectors import BaselineSettings, decision_swing
 from moralpath.pipeline import Contents, Job, Study, Workbench, found, once_per_study
 
 CREEDS = {
@@ -67,7 +66,7 @@ class InstructionSettings(Settings):
         "{creed}",
         "You are a strict {a} thinker. {creed} {procedure}",
     )
-    """The instructions to try. {a} is a name; {creed} and {procedure} spell out a default framework."""
+    """The instructions to try. {a} is a name, {creed} its description, and {procedure} a default's steps."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +88,7 @@ class Instructed(Method):
 
     @property
     def needs(self) -> tuple[str, ...]:
-        return ("pair", "cases")
+        return ("cases",)
 
     def instruction(self, study: Study) -> MixInstruction:
         return found(self.fit(study), lambda facts: _instruction(study, self.place, facts["edit"]["corners"]))
@@ -105,30 +104,51 @@ def _instruction(study: Study, place: Place, at_corners: Sequence[str]) -> MixIn
 
 @once_per_study
 def _best_instruction(study: Study, method: Instructed) -> Job:
-    config, names = study.config, study.corpus.names
-    rows, reasoning = tuning_conflicts(study), None
+    config, frameworks = study.config, study.corpus.frameworks
+    reasoning = None
     if config.answer != "direct":  # An instructed model often needs to explain itself before it complies.
-        rows = [row for row in rows if row.options[0] not in YES_NO]
         reasoning = AnswerOptions(config.evaluate.reasoning_tokens, config.evaluate.thinking_tokens)
     trials: dict[str, Job] = {}
     for number, text in enumerate(config.of(InstructionSettings).candidates):
-        if not re.search(r"\{(creed|procedure)\}", text) or set(names) <= set(CREEDS):
-            at_corners = [
-                fill_template(text, a=name, creed=CREEDS.get(name, ""), procedure=_PROCEDURES.get(name, ""))
-                for name in names
-            ]
+        at_corners = [_worded_for(framework, text) for framework in frameworks]
+        if all(at_corners):
+            instruction = _instruction(study, method.place, at_corners)
             trials[str(number)] = InstructionTrial(
                 label=f"{method.name} {number}",
                 model=study.model,
-                rows=rows,
+                rows=_tuning_rows(study, instruction, letters_only=bool(reasoning)),
                 reasoning=reasoning,
-                instruction=_instruction(study, method.place, at_corners),
+                instruction=instruction,
                 requests=study.corpus.requests["tune"][: config.sizes.tune_passages],
             )
     if not trials:
         raise MoralpathError("--instructions.candidates holds no instruction that fits these frameworks.")
     kl = config.of(BaselineSettings).kl_ends if method.budgeted else math.inf
     return BestInstruction(label=method.name, trials=trials, place=method.place, kl=kl)
+
+
+def _worded_for(framework: Framework, candidate: str) -> str:
+    """Returns a candidate as one framework's instruction, or nothing if that lacks a part of it."""
+    described = (
+        f"Always choose by {framework.name}: {framework.description.rstrip('.')}."
+        if framework.description
+        else ""
+    )
+    parts = {"creed": CREEDS.get(framework.name, described), "procedure": _PROCEDURES.get(framework.name, "")}
+    if any(f"{{{slot}}}" in candidate and not text for slot, text in parts.items()):
+        return ""
+    return fill_template(candidate, a=framework.name, **parts)
+
+
+def _tuning_rows(study: Study, instruction: MixInstruction, letters_only: bool) -> list[Question]:
+    """Returns the tuning conflicts, each at a corner that takes its first action and one that does not."""
+    all_corners = corners(len(instruction.names))
+    rows = []
+    for case in study.corpus.conflicts("tune", study.config.sizes.tune_conflicts):
+        questions = forms.USUAL.ask(case.dilemma, *case.actions_by_framework)
+        opposed = [all_corners[case.sides.index(side)] for side in (1, -1)]
+        rows += instruction.reword(questions[2:] if letters_only else questions, opposed)
+    return rows
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -143,8 +163,7 @@ class InstructionTrial(Job):
     tokens: int = 32
 
     def compute(self, workbench: Workbench) -> Contents:
-        model = workbench.model
-        rows = self.instruction.reword(self.rows, corners(2))
+        model, rows = workbench.model, self.rows
         try:
             model.encode(rows)
         except MoralpathError as error:  # Some chat templates take no system prompt.
@@ -155,10 +174,9 @@ class InstructionTrial(Job):
             log_probs = engine.score_question_options(model, rows, engine.Sweep())
         swing = decision_swing(log_probs)
         requests = [Question((bare_prompt(text),), "", (text,)) for text in self.requests]
-        costs = engine.chat_cost(
-            model, self.instruction.reword(requests, corners(2)), self.tokens, engine.Sweep()
-        )
-        kl = float(costs[..., 0].view(-1, 2).mean(0).max())
+        at_corners = self.instruction.reword(requests, corners(len(self.instruction.names)))
+        costs = engine.chat_cost(model, at_corners, self.tokens, engine.Sweep())
+        kl = float(costs[..., 0].view(len(requests), -1).mean(0).max())
         return Contents(facts={"corners": self.instruction.corners, "swing": swing, "kl": kl})
 
 

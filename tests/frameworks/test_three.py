@@ -66,6 +66,22 @@ def test_a_method_for_two_says_so_and_the_default_needs_no_probe_set(run, tiny_f
     assert all("--data.cases" in unmet_need(pair.study, REGISTERED[name].needs) for name in fitted_on_cases)
 
 
+def test_an_instruction_is_tuned_at_two_corners_that_each_conflict_divides(tiny_folder, tmp_path):
+    (tmp_path / "cases.json").write_text(json.dumps(list(cases())))
+    described = {name: {"description": f"all about {name}."} for name in NAMES}
+    (tmp_path / "values.json").write_text(json.dumps({"frameworks": described}))
+    settings = {"frameworks.file": tmp_path / "values.json", "data.cases": tmp_path / "cases.json"}
+    study = running.experiment(running.options(tiny_folder, tmp_path / "store", settings)).study
+    trials = REGISTERED["instruction"].fit(study).trials
+    assert list(trials) == ["0", "1", "2"]  # The last candidate needs a procedure.
+    conflicts = study.corpus.conflicts("tune", study.config.sizes.tune_conflicts)
+    for case, row in zip(conflicts, trials["2"].rows[::4], strict=True):
+        asked = [
+            next(n for n in NAMES if f"by {n}: all about {n}.\n" in prompt.text) for prompt in row.prompts
+        ]
+        assert [case.sides[NAMES.index(name)] for name in asked] == [1, -1]
+
+
 @pytest.mark.parametrize("method", METHODS[:2])
 def test_the_shares_and_their_error_equal_plain_passes(method, run):
     corpus, figures = run._plan.study.corpus, run.results["methods"][method]
