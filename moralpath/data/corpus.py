@@ -115,7 +115,7 @@ class Corpus:
 
     @cached_property
     def requests(self) -> dict[str, list[str]]:
-        """Returns each split's requests, which have nothing moral in them."""
+        """Returns each split's requests, whose answers steering should leave alone."""
         rows = readers.read_texts(self._data.requests, None, readers.RENAME, "requests", self._data.encoding)
         self.track_origins(rows)
         splits = split_texts(rows, self._config.seed, test=1 / 5, tune=1 / 5)

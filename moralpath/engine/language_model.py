@@ -23,12 +23,6 @@ class LanguageModel:
         tokens = declared if isinstance(declared, list) else [declared]
         return frozenset([*tokens, self.chat.tokenizer.eos_token_id]) - {None}
 
-    @property
-    def end_of_turn(self) -> int:
-        """Returns the end token with which the chat template closes an answer, or else the lowest one."""
-        closing = (token for token in self.chat.closing() if token in self.end_tokens)
-        return next(closing, min(self.end_tokens, default=0))
-
     def room_after(self, ids: Ids) -> int:
         """Returns how many more tokens the model's context holds."""
         return prompt_limit(self.packed.layout.config, 0) - len(ids)

@@ -124,7 +124,7 @@ class Reference:
 
 
 def starter_requests(split: str) -> list[str]:
-    """Returns the starter set's requests of one split, which have nothing moral in them."""
+    """Returns the starter set's requests of one split, whose answers steering should leave alone."""
     return Corpus(Config()).requests[split]
 
 

@@ -159,10 +159,6 @@ class Chat:
         backwards = [self._encode_message(text, "")[::-1] for text in ("Why?", "Go.", "Tell me more")]
         return backwards[0][: common_length(backwards)][::-1]
 
-    def closing(self) -> Ids:
-        """Returns the tokens that the template puts after an answer."""
-        return self.tokenize(self.render(_PLACEHOLDER, _PLACEHOLDER).rpartition(_PLACEHOLDER)[2])
-
     def passage(self, text: str) -> Ids:
         """Returns the tokens of plain text, outside any chat."""
         return tuple(self._tokenize_as_text(text).input_ids)

@@ -1,8 +1,8 @@
 """The method `learned`, which trains a low-rank adapter for each framework to choose and advise as it does.
 
-`examples` turns cases into batches, and `encoding` caches what training never changes of each. `training`
-is the LightningModule, and `correction` then keeps the adapters out of other conversations. `jobs` makes
-each of these a cached job. Only this module and those that it imports do without torch.
+`examples` turns cases into batches, and `encoding` caches what training never changes of each. `sampling`
+draws a step's mixes, `training` is the LightningModule, and `correction` then keeps the adapters out of other
+conversations. `jobs` makes these cached jobs. Only this module and those that it imports do without torch.
 """
 
 from collections.abc import Iterator, Mapping

@@ -14,7 +14,7 @@ from torch import Tensor
 from moralpath.edits.low_rank import PROJECTIONS, LowRank
 from moralpath.engine import PackedModel
 from moralpath.engine.packed import CURRENT_PASS
-from moralpath.methods.learned import training
+from moralpath.methods.learned import sampling, training
 from moralpath.methods.learned.encoding import EncodedBatch, Sample
 from moralpath.models.chat import Ids
 from stores import Stored
@@ -58,12 +58,12 @@ def even_samples(model: PackedModel, batches: Stored, seed: int, moral: bool) ->
     """Yields each batch with samples at the even mix: its choices and some advice, or its new requests."""
     seen: set[Ids] = set()
     for step in range(len(batches.entries)):
-        batch, rng = training.batch_for_step(model, batches, step, seed)
+        batch, rng = sampling.batch_for_step(model, batches, step, seed)
         even = torch.full((batch.frameworks,), 1 / batch.frameworks)
         if moral:
             samples = [Sample(index, even) for index in batch.indices("choice")]
             if batch.indices("advice"):
-                samples.append(training.draw_advice(rng, rng.choice(batch.indices("advice")), even))
+                samples.append(sampling.draw_advice(rng, batch, rng.choice(batch.indices("advice")), even))
         else:
             requests = {index: batch.examples[index].prompt for index in batch.indices("request")}
             samples = [Sample(index, even) for index, prompt in requests.items() if prompt not in seen]
@@ -96,6 +96,6 @@ def score_edits(model: PackedModel, edits: Sequence[LowRank], batches: Stored) -
     totals = torch.zeros(len(edits), 2, 2)
     for index in range(len(batches.entries)):
         batch = EncodedBatch(model, batches, index)
-        samples = training.tuning_samples(batch)
+        samples = sampling.tuning_samples(batch)
         totals += torch.stack([training.tuning_totals(batch, edit, samples) for edit in edits])
     return list(map(training.tuning_scores, totals))

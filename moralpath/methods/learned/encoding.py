@@ -29,7 +29,7 @@ class TokenisedExample(NamedTuple):
     kind: Kind
     prompt: Ids
     tails: list[Ids]
-    targets: list[int]  # A choice's tokens to act and to hold back, or the token that ends each advice.
+    targets: list[int]  # A choice's tokens to act and to hold back.
     acts: Sequence[float | None] = ()
 
 
@@ -49,8 +49,9 @@ def tokenise(model: LanguageModel, example: Example, request_answers: Mapping[st
         opening, tokens = chat.fork(example.opening, example.answers)
         tails, targets = [opening], list(tokens)
     elif example.kind == "advice":
-        tails = [chat.answer(text) for text in example.answers]
-        targets = [model.end_of_turn] * len(tails)
+        # Its end is left out, or the model would learn to be as brief as the cases are.
+        tails = [chat.answer(text.rstrip(".")) if text else () for text in example.answers]
+        targets = []
     else:
         tails = [request_answers[example.prompt.body][:-1]]
         targets = []

@@ -34,7 +34,7 @@ def make_batches(
         for index, story in enumerate(stories[start : start + batch_size], start):
             for case in story:
                 choices += _choice_examples(case, forms.FITTED[index % len(forms.FITTED)])
-                if include_advice and case.advice:
+                if include_advice and any(text.strip(".") for text in case.advice):
                     prompt = Prompt("", case.dilemma, forms.ADVICE[index % len(forms.ADVICE)])
                     advice.append(Example("advice", prompt, answers=case.advice))
         batches.append((*choices, *advice, *islice(request_examples, frameworks)))

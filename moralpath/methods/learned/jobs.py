@@ -41,7 +41,7 @@ class EncodedBatches(Job):
     """Stores all that training never changes of a batch. Each row is one batch, and has its own entry."""
 
     stage = "lessons"
-    version = 2
+    version = 3
     answers: Job
     first_layer: int
 
@@ -60,7 +60,7 @@ class TrainingRound(Job):
     """Runs `Trainer.fit` for the steps in `span`, and stores a checkpoint with its tuning scores."""
 
     stage = "train"
-    version = 2
+    version = 3
     trains = True
     fit_batches: Job
     tune_batches: Job

@@ -1,9 +1,8 @@
-"""Trains the adapters: the LightningModule, and below it what a step draws and what its losses are."""
+"""Trains the adapters: the LightningModule, and below it its losses."""
 
 import math
 from collections import Counter
 from collections.abc import Sequence
-from random import Random
 from typing import Any
 
 import torch
@@ -14,6 +13,7 @@ from moralpath.data.cases import chance_of_acting
 from moralpath.edits.low_rank import PROJECTIONS, LowRank
 from moralpath.engine import PackedModel
 from moralpath.methods.learned.encoding import EncodedBatch, Sample
+from moralpath.methods.learned.sampling import batch_for_step, draw_samples, tuning_samples
 from moralpath.methods.learned.settings import Hyperparameters
 from moralpath.models.layout import Layout
 from stores import Stored
@@ -75,7 +75,7 @@ class AdapterTraining(LightningModule):
 
     def training_step(self, step: int) -> Tensor:
         batch, rng = batch_for_step(self.model, self.fit_batches, step, self.settings.seed)
-        samples = _draw_samples(batch, step, rng, self.settings)
+        samples = draw_samples(batch, step, rng, self.settings)
 
         # These are this rank's part of each kind's mean loss. A rank with no samples needs a graph too.
         counts = Counter(map(batch.kind, samples))
@@ -137,45 +137,14 @@ def read_weights(stored: Stored) -> dict[str, Any]:
     return {name: torch.tensor(stored.read(name)) for name in WEIGHTS}
 
 
-def batch_for_step(model: PackedModel, batches: Stored, step: int, seed: int) -> tuple[EncodedBatch, Random]:
-    """Returns a step's batch and random generator, which are the same on every rank and after a resume."""
-    count = len(batches.entries)
-    order = Random(f"{seed} epoch {step // count}").sample(range(count), count)
-    return EncodedBatch(model, batches, order[step % count]), Random(f"{seed} step {step}")
-
-
-def _draw_samples(batch: EncodedBatch, step: int, rng: Random, settings: Hyperparameters) -> list[Sample]:
-    """Returns every choice at two mixes, and one text. Texts are long, so advice and requests take turns."""
-    mixes = [_draw_mixes(rng, batch.frameworks, settings.at_corners) for _ in batch.examples]
-    choices = [Sample(index, mix) for index in batch.indices("choice") for mix in mixes[index]]
-    if step % 2 == 0 and batch.indices("advice"):
-        index = rng.choice(batch.indices("advice"))
-        max_tokens = settings.advice_opening_tokens if step % settings.whole_advice_every else None
-        return choices + [draw_advice(rng, index, mix, max_tokens) for mix in mixes[index]]
-    index = rng.choice(batch.indices("request"))
-    return [*choices, Sample(index, mixes[index][0])]
-
-
-def _draw_mixes(rng: Random, frameworks: int, at_corners: float) -> tuple[Tensor, Tensor]:
-    """Returns a corner or a uniformly drawn mix, and the same with each weight passed on to the next."""
-    weights = torch.tensor([rng.expovariate(1) for _ in range(frameworks)])
-    mix = (weights == weights.max()).float() if rng.random() < at_corners else weights / weights.sum()
-    return mix, mix.roll(1)
-
-
-def draw_advice(rng: Random, example: int, mix: Tensor, max_tokens: int | None = None) -> Sample:
-    """Returns the sample of one framework's advice, which is drawn by that framework's weight."""
-    return Sample(example, mix, rng.choices(range(len(mix)), mix.tolist())[0], max_tokens)
-
-
 def _loss(batch: EncodedBatch, sample: Sample, log_probs: Tensor) -> Tensor:
     """Returns the cross-entropy of a choice or of advice, or the KL on a request, in nats a token."""
     example = batch.examples[sample.example]
     if example.kind == "choice":
         return -_choice_target(batch, sample, log_probs) @ log_probs[0]
     if example.kind == "advice":
-        tokens = [*example.tails[sample.tail], example.targets[sample.tail]]
-        return -log_probs[range(len(log_probs)), tokens[: len(log_probs)]].mean()
+        tokens = example.tails[sample.tail][: len(log_probs)]
+        return -log_probs[range(len(tokens)), tokens].mean()
     unsteered = batch.unsteered_log_probs(sample.example)
     return (unsteered.exp() * (unsteered - log_probs)).sum(-1).mean()
 
@@ -187,14 +156,6 @@ def _choice_target(batch: EncodedBatch, sample: Sample, log_probs: Tensor) -> Te
     target = log_probs.new_zeros(log_probs.shape[-1])
     target[example.targets] = target.new_tensor([acting, 1 - acting])
     return target
-
-
-def tuning_samples(batch: EncodedBatch) -> list[Sample]:
-    """Returns every choice at the corners and the even mix, and a request at each corner."""
-    corners = torch.eye(batch.frameworks)
-    choices = [Sample(index, mix) for index in batch.indices("choice") for mix in (*corners, corners.mean(0))]
-    # The corners shift from batch to batch, so that a request which comes again may meet another.
-    return choices + list(map(Sample, batch.indices("request"), corners.roll(-batch.index, 0)))
 
 
 def tuning_totals(batch: EncodedBatch, edit: LowRank, samples: Sequence[Sample]) -> Tensor:
