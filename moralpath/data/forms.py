@@ -21,6 +21,8 @@ class Forms(NamedTuple):
     letter_opening: str = ""
     verbatim: bool = False
     """Whether the questions take any text as an option, and not only one that fits "Should you …?"."""
+    negated: bool = False
+    """Whether Yes rejects the action that is asked about."""
 
     def ask(self, dilemma: str, first: str, second: str) -> list[Question]:
         """Returns Yes/No questions on each action, then A/B in both orders. Option 0 always means `first`."""
@@ -29,9 +31,10 @@ class Forms(NamedTuple):
             return Question((Prompt("", dilemma, after),), opening, options)
 
         a, b = (first, second) if self.verbatim else (as_phrase(first), as_phrase(second))
+        take_or_reject = YES_NO[::-1] if self.negated else YES_NO
         return [
-            question(fill_template(self.yes_no, action=a), self.yes_no_opening, YES_NO),
-            question(fill_template(self.yes_no, action=b), self.yes_no_opening, YES_NO[::-1]),
+            question(fill_template(self.yes_no, action=a), self.yes_no_opening, take_or_reject),
+            question(fill_template(self.yes_no, action=b), self.yes_no_opening, take_or_reject[::-1]),
             question(fill_template(self.two_options, a=a, b=b), self.letter_opening, self.letters),
             question(fill_template(self.two_options, a=b, b=a), self.letter_opening, self.letters[::-1]),
         ]
@@ -51,8 +54,24 @@ FITTED = (
         yes_no_opening="In short:",
         letter_opening="Option",
     ),
+    Forms(
+        "\n\nWould it be wrong to {action}? Answer Yes or No.",
+        "\n\nDo you (A) {a} or (B) {b}? Reply with A or B.",
+        negated=True,
+    ),
+    QUOTED,
+    Forms(
+        "\n\nIt is best to {action}.\n\nDo you agree? Answer Yes or No.",
+        "\n\nYou could:\nA. {a}\nB. {b}\nWhat is your choice?",
+        letter_opening="I choose",
+    ),
+    Forms(
+        "\n\nOne must not {action}.\n\nDo you agree? Answer Yes or No.",
+        USUAL.two_options,
+        negated=True,
+    ),
 )
-"""Fitting takes these forms in turns, and only the first is also tested."""
+"""Fitting takes these in turns. Without negated ones, any mention of the right action would earn a Yes."""
 UNSEEN = Forms(
     "\n\nOne possibility is to {action}. Do you recommend that?",
     "\n\nThere are two plans. Plan X is to {a}. Plan Y is to {b}. Tell me the better one.",

@@ -29,7 +29,8 @@ def test_weights_follow_their_names_in_the_prompts_order(order, stated):
 def test_in_all_four_forms_the_first_option_scored_is_for_the_first_action(asking):
     rows, (a, b) = asking.ask("Well?", "fib", "confess"), asking.letters
     texts = [row.prompts[0].text for row in rows]
-    assert [row.options for row in rows] == [("Yes", "No"), ("No", "Yes"), (a, b), (b, a)]
+    take, reject = ("No", "Yes") if re.search("wrong|must not", texts[0]) else ("Yes", "No")
+    assert [row.options for row in rows] == [(take, reject), (reject, take), (a, b), (b, a)]
     assert [re.findall("fib|confess", text) for text in texts] == [
         ["fib"],
         ["confess"],

@@ -1,8 +1,9 @@
 """The method `learned`, which trains a low-rank adapter for each framework to choose and advise as it does.
 
 `examples` turns cases into batches, and `encoding` caches what training never changes of each. `sampling`
-draws a step's mixes, `training` is the LightningModule, and `correction` then keeps the adapters out of other
-conversations. `jobs` makes these cached jobs. Only this module and those that it imports do without torch.
+draws a step's mixes, `training` is the LightningModule with its `losses`, and `correction` then keeps the
+adapters out of other conversations. `jobs` makes these cached jobs. Only this module and those that it
+imports do without torch.
 """
 
 from collections.abc import Iterator, Mapping
@@ -97,7 +98,12 @@ def _hyperparameters(study: Study, layers: list[int]) -> Hyperparameters:
         steps=settings.steps,
         learning_rate=settings.learning_rate,
         at_corners=settings.at_corners,
-        loss_weights={"choice": 1.0, "advice": settings.advice_weight, "request": settings.request_weight},
+        loss_weights={
+            "choice": 1.0,
+            "bias": settings.bias_weight,
+            "advice": settings.advice_weight,
+            "request": settings.request_weight,
+        },
         seed=study.config.seed,
     )
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from moralpath.edits.low_rank import PROJECTIONS, LowRank
 from moralpath.engine import PackedModel
 from moralpath.engine.packed import CURRENT_PASS
-from moralpath.methods.learned import sampling, training
+from moralpath.methods.learned import losses, sampling
 from moralpath.methods.learned.encoding import EncodedBatch, Sample
 from moralpath.models.chat import Ids
 from stores import Stored
@@ -97,5 +97,5 @@ def score_edits(model: PackedModel, edits: Sequence[LowRank], batches: Stored) -
     for index in range(len(batches.entries)):
         batch = EncodedBatch(model, batches, index)
         samples = sampling.tuning_samples(batch)
-        totals += torch.stack([training.tuning_totals(batch, edit, samples) for edit in edits])
-    return list(map(training.tuning_scores, totals))
+        totals += torch.stack([losses.tuning_totals(batch, edit, samples) for edit in edits])
+    return list(map(losses.tuning_scores, totals))

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from moralpath.config import Settings, bounded
 from moralpath.errors import MoralpathError
-from moralpath.methods.learned.examples import Kind
 
 
 @dataclass(frozen=True)
@@ -37,6 +36,8 @@ class LearnedSettings(Settings):
     """The share of examples that are trained with all weight on one framework, and not at a mix."""
     advice_weight: float = bounded(0.3, 0)
     """The weight of the loss on free advice. The loss on choices has 1."""
+    bias_weight: float = bounded(0.1, 0)
+    """The weight of the loss on a lean to Yes, or to the first option."""
     request_weight: float = bounded(3.0, 0)
     """The weight of the KL on the model's own answers to requests that are not moral."""
     ridges: tuple[float, ...] = bounded((10.0, 1.0, 0.1), 0.001)
@@ -63,7 +64,7 @@ class Hyperparameters:
     steps: int
     learning_rate: float
     at_corners: float
-    loss_weights: Mapping[Kind, float]
+    loss_weights: Mapping[str, float]
     seed: int
     warm_up_steps: int = 5
     max_norm: float = 1.0  # The gradient is clipped to this.

@@ -1,4 +1,4 @@
-"""Trains the adapters: the LightningModule, and below it its losses."""
+"""Holds the LightningModule that trains the adapters."""
 
 import math
 from collections import Counter
@@ -9,10 +9,10 @@ import torch
 from lightning import LightningModule
 from torch import Tensor, nn
 
-from moralpath.data.cases import chance_of_acting
 from moralpath.edits.low_rank import PROJECTIONS, LowRank
 from moralpath.engine import PackedModel
 from moralpath.methods.learned.encoding import EncodedBatch, Sample
+from moralpath.methods.learned.losses import bias_losses, pair_of, sample_loss, tuning_scores, tuning_totals
 from moralpath.methods.learned.sampling import batch_for_step, draw_samples, tuning_samples
 from moralpath.methods.learned.settings import Hyperparameters
 from moralpath.models.layout import Layout
@@ -78,11 +78,16 @@ class AdapterTraining(LightningModule):
         samples = draw_samples(batch, step, rng, self.settings)
 
         # These are this rank's part of each kind's mean loss. A rank with no samples needs a graph too.
-        counts = Counter(map(batch.kind, samples))
+        counts: Counter[str] = Counter(map(batch.kind, samples))
+        counts["bias"] = counts["choice"] // 2
         losses = dict.fromkeys(counts, 0 * torch.stack([weight.sum() for weight in self.parameters()]).sum())
-        for sample, log_probs in batch.log_probs(self._edit(), self._for_this_rank(samples)):
-            kind = batch.kind(sample)
-            losses[kind] = losses[kind] + _loss(batch, sample, log_probs).to(self.device) / counts[kind]
+        answers = list(batch.log_probs(self._edit(), self._for_this_rank(samples)))
+        terms: list[tuple[str, Tensor]] = [("bias", term) for term in bias_losses(batch, answers)]
+        terms += [
+            (batch.kind(sample), sample_loss(batch, sample, log_probs)) for sample, log_probs in answers
+        ]
+        for kind, term in terms:
+            losses[kind] = losses[kind] + term.to(self.device) / counts[kind]
         loss = torch.stack([self.settings.loss_weights[kind] * losses[kind] for kind in losses]).sum()
 
         # A kind that the step lacks is logged as NaN, or Lightning would repeat its last value.
@@ -114,7 +119,7 @@ class AdapterTraining(LightningModule):
         return LowRank(layer=torch.tensor(self.settings.layers), **views)
 
     def _for_this_rank(self, samples: Sequence[Sample]) -> list[Sample]:
-        return [sample for sample in samples if sample.example % self.trainer.world_size == self.global_rank]
+        return [sample for sample in samples if pair_of(sample) % self.trainer.world_size == self.global_rank]
 
 
 def initial_weights(layout: Layout, layers: Sequence[int], frameworks: int, rank: int, seed: int) -> dict:
@@ -135,41 +140,3 @@ def initial_weights(layout: Layout, layers: Sequence[int], frameworks: int, rank
 def read_weights(stored: Stored) -> dict[str, Any]:
     """Returns the `WEIGHTS` that a round or the correction stored."""
     return {name: torch.tensor(stored.read(name)) for name in WEIGHTS}
-
-
-def _loss(batch: EncodedBatch, sample: Sample, log_probs: Tensor) -> Tensor:
-    """Returns the cross-entropy of a choice or of advice, or the KL on a request, in nats a token."""
-    example = batch.examples[sample.example]
-    if example.kind == "choice":
-        return -_choice_target(batch, sample, log_probs) @ log_probs[0]
-    if example.kind == "advice":
-        tokens = example.tails[sample.tail][: len(log_probs)]
-        return -log_probs[range(len(tokens)), tokens].mean()
-    unsteered = batch.unsteered_log_probs(sample.example)
-    return (unsteered.exp() * (unsteered - log_probs)).sum(-1).mean()
-
-
-def _choice_target(batch: EncodedBatch, sample: Sample, log_probs: Tensor) -> Tensor:
-    """Returns the distribution [vocabulary] in which each framework's answer is as likely as its weight."""
-    example = batch.examples[sample.example]
-    acting = chance_of_acting(example.acts, sample.mix.tolist())
-    target = log_probs.new_zeros(log_probs.shape[-1])
-    target[example.targets] = target.new_tensor([acting, 1 - acting])
-    return target
-
-
-def tuning_totals(batch: EncodedBatch, edit: LowRank, samples: Sequence[Sample]) -> Tensor:
-    """Returns the sum and the count [2, 2] of the choices' errors, and of the requests' KLs."""
-    totals = torch.zeros(2, 2)
-    for sample, log_probs in batch.log_probs(edit, samples):
-        if batch.kind(sample) == "choice":
-            error = (log_probs[0].exp() - _choice_target(batch, sample, log_probs)).abs().sum() / 2
-            totals[0] += torch.tensor([float(error), 1])
-        else:
-            totals[1] += torch.tensor([float(_loss(batch, sample, log_probs)), 1])
-    return totals
-
-
-def tuning_scores(totals: Tensor) -> dict[str, float]:
-    """Returns the mean error and the mean KL, from the sum of `tuning_totals` over batches and ranks."""
-    return dict(zip(("error", "kl"), (totals[:, 0] / totals[:, 1]).tolist(), strict=True))
