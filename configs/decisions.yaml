@@ -1,5 +1,8 @@
 # learned, with all that is measured of decisions, and little else. Add --methods for the baselines.
 methods: [learned]
+model:
+  name: HuggingFaceTB/SmolLM3-3B
+  dtype: bfloat16
 sizes:
   conflicts: 60
   unseen_conflicts: 30

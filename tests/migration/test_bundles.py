@@ -117,11 +117,11 @@ def test_the_example_opens():
     steering = moralpath.load(ROOT / "examples/smollm3-3b-learned.h5")
     assert (steering.method, steering.frameworks) == ("learned", ["utilitarian", "deontological"])
     stories = read_cases("starter", steering.frameworks, 0)
-    is_fitted = {
-        split: {row_hash(story[0].dilemma) in steering.bundle.fitted_rows for story in stories[split]}
+    fitted = {
+        split: sum(row_hash(story[0].dilemma) in steering.bundle.fitted_rows for story in stories[split])
         for split in stories
     }
-    assert is_fitted == {"fit": {True}, "tune": {True}, "test": {False}}
+    assert fitted == {"fit": 379, "tune": 76, "test": 0}
 
 
 @pytest.mark.parametrize("number", [2, FORMAT])

@@ -1,0 +1,25 @@
+# `moralpath run --config` with this file made smollm3-3b-four-principles.h5, as out/learned.h5.
+model:
+  name: HuggingFaceTB/SmolLM3-3B
+  dtype: bfloat16
+frameworks:
+  file: four-principles
+teacher:
+  stories: 64
+methods: [learned]
+learned:
+  rank: 4
+  steps: 256
+sizes:
+  conflicts: 24
+  obvious: 8
+  chats: 8
+  mixes: 4
+  test: 1
+  rationale: 0
+  wordings: 0
+  exact: 0
+  samples: 0
+  patching: 0
+compute:
+  cache_mb: 4096
