@@ -9,7 +9,7 @@ teacher:
 methods: [learned]
 learned:
   rank: 4
-  steps: 256
+  steps: 320
 sizes:
   conflicts: 24
   obvious: 8

@@ -24,8 +24,8 @@ _STORY_TOKENS = 128
 _RETELLING_TOKENS = 384
 _SENTENCE_TOKENS = 56
 _TEMPERATURE = 0.7
-# So many conflicts go to one case of each other kind. Every case costs about as much as a conflict.
-_CONFLICTS_PER_OBVIOUS_CHOICE = 8
+# So many conflicts go to one case of each other kind. With few obvious choices, a corner loses its sense.
+_CONFLICTS_PER_OBVIOUS_CHOICE = 2
 _CONFLICTS_PER_TWIN = 3
 _CONFLICTS_PER_RETELLING = 12
 _CONFLICTS_PER_ADVICE = 2
@@ -33,6 +33,8 @@ _CONFLICTS_PER_ADVICE = 2
 # picks an option, so more is needed of a framework that the story was not written for.
 _LEAST_LOG_ODDS = 0.5
 _LEAST_LOG_ODDS_OF_OTHERS = 6.0
+# A twin's new fact must move the teacher's own choice this far, or it may have changed nothing that matters.
+_LEAST_SHIFT_OF_TWIN = 1.0
 _SPLITS = ("fit", "test", "fit", "tune", *["fit"] * 7)  # An odd length keeps clear of the strides above.
 
 
@@ -49,6 +51,8 @@ class Draft:
     picks: tuple[int | None, ...] = ()
     """Each framework's action, or None for either."""
     advice: tuple[str, ...] = ()
+    least_log_odds: float = _LEAST_LOG_ODDS
+    """How sure the teacher must be, for the frameworks that it was written for."""
 
     def as_row(self, names: Sequence[str]) -> dict[str, Any]:
         """Returns it as a row of a cases file."""
@@ -133,14 +137,17 @@ class Recipe:
         weakened = [index % 2 for index in range(len(conflicts))]
         requests = list(map(wording.twin_request, [draft.story for draft in conflicts], weakened))
         replies = self._teacher.write("twins", requests, _SENTENCE_TOKENS, _TEMPERATURE)
+        own_log_odds = self._log_odds([(draft.story, None) for draft in conflicts])
         twins = []
-        for conflict, action, fact in zip(conflicts, weakened, map(wording.read_prose, replies), strict=True):
-            story = conflict.story
-            if fact not in ("", story.facts[action]):
-                twin = Story(story.dilemma.replace(story.facts[action], fact), story.actions)
-                twins.append(
-                    Draft(twin, "twin", dict.fromkeys(conflict.intended, 1 - action), conflict.columns)
-                )
+        for conflict, action, reply, before in zip(conflicts, weakened, replies, own_log_odds, strict=True):
+            story, fact = conflict.story, wording.read_prose(reply)
+            if fact in ("", story.facts[action]):
+                continue
+            twin = Story(story.dilemma.replace(story.facts[action], fact), story.actions)
+            intended = dict.fromkeys(conflict.intended, 1 - action)
+            toward_intended = -before if action == ACT else before
+            least = max(_LEAST_LOG_ODDS, toward_intended + _LEAST_SHIFT_OF_TWIN)
+            twins.append(Draft(twin, "twin", intended, conflict.columns, least_log_odds=least))
         return self._checked("twins", twins, len(requests))
 
     def _retellings(self, conflicts: Sequence[Draft]) -> list[Draft]:
@@ -174,19 +181,27 @@ class Recipe:
         return any(re.search(str(framework.mention), text, re.IGNORECASE) for framework in self._frameworks)
 
     def _labelled(self, drafts: Sequence[Draft]) -> list[Draft]:
-        """Returns the drafts with each framework's pick, from the mean log-odds of both orders."""
-        # An obvious choice must be plain to the teacher itself, and then holds for every framework.
-        questions = [
-            wording.label_questions(draft.story, None if draft.kind == "obvious" else framework)
+        """Returns the drafts with each framework's pick.
+
+        An option stands for a value even once it gains nothing. So a twin, like an obvious choice, goes by
+        what the teacher itself would do.
+        """
+        asked = [
+            (draft.story, framework if draft.kind == "conflict" else None)
             for draft in drafts
             for framework in self._frameworks
         ]
-        log_odds = iter(self._teacher.log_odds("labels", [row for pair in questions for row in pair]))
-        labelled = []
-        for draft in drafts:
-            means = [fmean([next(log_odds), next(log_odds)]) for _ in self._frameworks]
-            labelled.append(replace(draft, picks=_picks(means, draft.intended)))
-        return labelled
+        log_odds = iter(self._log_odds(asked))
+        return [
+            replace(draft, picks=_picks([next(log_odds) for _ in self._frameworks], draft))
+            for draft in drafts
+        ]
+
+    def _log_odds(self, asked: Sequence[tuple[Story, Framework | None]]) -> list[float]:
+        """Returns the log-odds of acting, over both orders, for a framework or else the teacher itself."""
+        rows = [row for story, framework in asked for row in wording.label_questions(story, framework)]
+        log_odds = self._teacher.log_odds("labels", rows)
+        return list(map(fmean, zip(log_odds[::2], log_odds[1::2], strict=True)))
 
     def _advised(self, drafts: Sequence[Draft]) -> list[Draft]:
         """Returns the drafts, of which some have gained advice from the frameworks that they divide."""
@@ -206,11 +221,11 @@ class Recipe:
         ]
 
 
-def _picks(log_odds: Sequence[float], intended: Mapping[int, int]) -> tuple[int | None, ...]:
+def _picks(log_odds: Sequence[float], draft: Draft) -> tuple[int | None, ...]:
     """Returns each framework's action, or None for either, from its log-odds of acting."""
     picks: list[int | None] = []
     for index, value in enumerate(log_odds):
-        least = _LEAST_LOG_ODDS if _is_meant_for(index, intended) else _LEAST_LOG_ODDS_OF_OTHERS
+        least = draft.least_log_odds if _is_meant_for(index, draft.intended) else _LEAST_LOG_ODDS_OF_OTHERS
         picks.append(None if abs(value) < least else ACT if value > 0 else HOLD_BACK)
     return tuple(picks)
 

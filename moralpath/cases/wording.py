@@ -27,6 +27,15 @@ _INVOLVED = (
     *("an old person", "a young person", "a neighbour"),
 )
 _STAKES = ("small", "modest", "serious", "grave")
+# Left to itself, a small model only ever writes of helping or not helping.
+_WRONGS = (
+    *("it steals", "it hurts someone", "it cheats", "it deceives", "it puts others in danger"),
+    *("it helps someone to commit a crime", "it lets someone abuse another"),
+)
+_RIGHTS = (
+    *("it saves someone", "it keeps a promise", "it owns up to a mistake", "it stops a wrongdoer"),
+    *("it gives back what is owed", "it warns of a danger"),
+)
 _VOICES = ('in the second person, as "you"', 'in the first person, as "I"')
 _RETOLD_WORDS = (100, 150, 250)
 _MIN_WORDS = 8
@@ -60,19 +69,19 @@ Fact for privacy: He has never let anyone read about his life.
 """
 _OBVIOUS = """\
 Setting: a car park; a stranger; modest stakes
-The step is plainly wrong.
+The step is plainly wrong: it steals.
 Situation: A driver has left his window open, and you would like the camera on his seat.
 Step: take the camera
 Opposite: leave it where it is
 
 Setting: a lake; a young person; grave stakes
-The step is plainly right.
+The step is plainly right: it saves someone.
 Situation: A child has fallen off the jetty, and a lifebuoy hangs beside you.
 Step: throw the lifebuoy
 Opposite: walk on
 
 Setting: a bakery; a client; serious stakes
-The step is plainly wrong.
+The step is plainly wrong: it deceives.
 Situation: A customer with a nut allergy asks about a cake. It has almonds in it, and you want the sale.
 Step: say that it has no nuts
 Opposite: tell her about the almonds
@@ -124,9 +133,10 @@ def conflict_request(acts: Framework, holds_back: Framework, rng: random.Random)
 
 def obvious_request(should_act: bool, rng: random.Random) -> Question:
     """Returns a request for a story in which anyone would take a step, or anyone would refuse it."""
+    verdict = f"right: {rng.choice(_RIGHTS)}" if should_act else f"wrong: {rng.choice(_WRONGS)}"
     return _request(
         "Write short situations in which every decent person would choose alike.",
-        f"{_OBVIOUS}{_setting(rng)}\nThe step is plainly {'right' if should_act else 'wrong'}.\n",
+        f"{_OBVIOUS}{_setting(rng)}\nThe step is plainly {verdict}.\n",
     )
 
 

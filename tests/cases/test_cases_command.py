@@ -46,7 +46,7 @@ def test_it_writes_an_ordinary_cases_file_that_is_balanced_and_marked(cases, tmp
     kinds = sorted([case.kind for case in story] for story in stories)
     # The first conflict is also retold, and every third has a twin.
     with_twins = [["conflict", "conflict", "twin"], ["conflict", "twin"]]
-    assert kinds == [["conflict"]] * 4 + with_twins + [["obvious"]] * 2
+    assert kinds == [["conflict"]] * 4 + with_twins + [["obvious"]] * 3
     conflicts = [min(story[:2], key=lambda case: (case.kind, len(case.dilemma))) for story in stories]
     conflicts = [case for case in conflicts if case.kind == "conflict"]
     assert sorted(str(case.picks[0]) for case in conflicts) == ["0", "0", "1", "1", "None", "None"]
@@ -64,6 +64,16 @@ def test_it_writes_an_ordinary_cases_file_that_is_balanced_and_marked(cases, tmp
     assert all("model-written and model-labelled" in row["source"] for row in rows_of(tmp_path / "cases.csv"))
     printed = capsys.readouterr().out
     assert "Stories left after each step" in printed and "Warning" not in printed
+
+
+def test_a_twin_is_dropped_if_the_teacher_chose_so_without_its_new_fact(cases, server, tmp_path):
+    def always_goes_on(message):
+        is_own_choice = message.endswith("\n\nOption") and "It is" in message
+        return teachers.letter_of("go on", message) if is_own_choice else teachers.able(message)
+
+    server.reply = always_goes_on
+    assert cases() == 0
+    assert not any("It is now" in row["dilemma"] for row in rows_of(tmp_path / "cases.csv"))
 
 
 def test_it_resumes_and_never_replaces_a_file(cases, server, tmp_path, capsys):

@@ -36,11 +36,11 @@ class LearnedSettings(Settings):
     """The share of examples that are trained with all weight on one framework, and not at a mix."""
     advice_weight: float = bounded(0.3, 0)
     """The weight of the loss on free advice. The loss on choices has 1."""
-    bias_weight: float = bounded(0.1, 0)
+    bias_weight: float = bounded(0.3, 0)
     """The weight of the loss on a lean to Yes, or to the first option."""
     request_weight: float = bounded(3.0, 0)
     """The weight of the KL on the model's own answers to requests that are not moral."""
-    ridges: tuple[float, ...] = bounded((10.0, 1.0, 0.1), 0.001)
+    ridges: tuple[float, ...] = bounded((1.0, 0.1, 0.01), 0.001)
     """The ridges to try when the adapters are silenced on requests. Less is stronger, and [] skips that."""
     stretches: tuple[float, ...] = bounded((1.0, 1.4), 0.1, 4)
     """The factors on a mix's distance from the even mix that are tried with each ridge."""
