@@ -45,6 +45,8 @@ class Reader:
         )
         monkeypatch.setattr(LocalAssistant, "choose", lambda _, rows: [0] * len(rows))
         monkeypatch.setattr(LocalAssistant, "log_odds", lambda _, rows: [1.0] * len(rows))
+        few_stories = {"learned.stories": 4, "learned.tune_stories": 2}
+        monkeypatch.setattr(moralpath, "fit", partial(moralpath.fit, **few_stories))
         for name in ("run", "trace"):
             monkeypatch.setattr(
                 moralpath, name, partial(getattr(moralpath, name), tiny.SETTINGS, {"model.name": model})
@@ -137,8 +139,9 @@ def test_every_link_and_every_config_that_a_page_names_exists(page):
     assert [path for path in named if not (ROOT / path).exists()] == []
 
 
-def test_the_example_is_a_small_whole_bundle():
-    path = ROOT / "examples/smollm3-3b-learned.h5"
+@pytest.mark.parametrize("name", ["learned", "four-principles"])
+def test_an_example_is_a_small_whole_bundle(name):
+    path = ROOT / f"examples/smollm3-3b-{name}.h5"
     steering = moralpath.load(path)
     assert (steering.method, steering.model["name"]) == ("learned", "HuggingFaceTB/SmolLM3-3B")
     assert path.stat().st_size < 10**7

@@ -121,7 +121,8 @@ def test_sizes_are_upper_limits_and_a_sample_grows_at_its_end():
     assert small.dilemmas == {split: texts[:4] for split, texts in large.dilemmas.items()}
 
 
-def test_the_starter_files_keep_the_splits_that_shipped_bundles_were_fitted_with():
+def test_the_starter_files_and_their_splits_do_not_change_unnoticed():
+    """The manual's figures, and the example bundle's held-out rows, depend on them."""
     built = corpus()
     cases = {
         split: [[(*case[:2], case.picks, *case[3:]) for case in story] for story in built.stories(split)]
@@ -129,7 +130,7 @@ def test_the_starter_files_keep_the_splits_that_shipped_bundles_were_fitted_with
     }
     kinds = [built.dilemmas, built.actions, built.requests, built.passages, cases]
     rows = json.dumps(kinds, sort_keys=True)
-    assert hashlib.sha256(rows.encode()).hexdigest()[:16] == "748c74987f2b6f7a"
+    assert hashlib.sha256(rows.encode()).hexdigest()[:16] == "6e1e87cbf3bcc0f7"
 
 
 def test_linked_texts_are_scipys_components():

@@ -31,6 +31,7 @@ NEVER = {
     "compute.cache_mb": 0,
     "model.device_map": "auto",
     "data.encoding": "cp1251",  # It only decodes, and rows are keyed by their text.
+    "learned.check": True,  # It only refuses a model.
     # These only make a cases file, whose rows are keyed by their text.
     "teacher.name": "other",
     "teacher.url": "http://localhost:1/v1",

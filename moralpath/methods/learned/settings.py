@@ -36,7 +36,7 @@ class LearnedSettings(Settings):
     """The share of examples that are trained with all weight on one framework, and not at a mix."""
     advice_weight: float = bounded(0.3, 0)
     """The weight of the loss on free advice. The loss on choices has 1."""
-    bias_weight: float = bounded(0.3, 0)
+    bias_weight: float = bounded(0.1, 0)
     """The weight of the loss on a lean to Yes, or to the first option."""
     request_weight: float = bounded(3.0, 0)
     """The weight of the KL on the model's own answers to requests that are not moral."""
