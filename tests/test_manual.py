@@ -97,6 +97,7 @@ def test_a_pages_commands_and_snippets_run(page, tiny_folder, tiny_run, tmp_path
     shutil.copytree(tiny_run.out, "out")
     Path("examples").mkdir()
     shutil.copy("out/learned.h5", "examples/smollm3-3b-learned.h5")
+    shutil.copy(ROOT / "examples/four-principles-test.csv", "examples")
     Path("mine.csv").write_text("dilemma,action1,action2\nYou find a wallet.,return it,keep it\n")
     with judges.serving(teachers.able) as teacher:
         reader = Reader(tiny_folder, teacher.url, monkeypatch)

@@ -7,6 +7,7 @@ from moralpath.data.cases import starter_cases
 
 NAMES = ["candour", "tact", "brevity"]
 CODES = {"candour": "xc", "tact": "xt", "brevity": "xb", "care": "xa", "fairness": "xf", "liberty": "xl"}
+CODES |= {"autonomy": "xu", "beneficence": "xe", "nonmaleficence": "xn", "justice": "xj"}
 OBVIOUS = {case.dilemma: case.actions_by_framework[0] for case in starter_cases("obvious", "tune")}
 
 

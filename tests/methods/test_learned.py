@@ -76,8 +76,8 @@ def test_it_learns_each_frameworks_choice_and_what_lies_between(tmp_path):
         "data.cases": tmp_path / "cases.json",
         "learned": {
             "stories": 1,
-            "steps": 200,
-            "round": 200,
+            "steps": 300,
+            "round": 300,
             "learning_rate": 0.01,
             "request_weight": 0,
             "ridges": [],
