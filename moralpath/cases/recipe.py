@@ -24,7 +24,7 @@ _STORY_TOKENS = 128
 _RETELLING_TOKENS = 384
 _SENTENCE_TOKENS = 56
 _TEMPERATURE = 0.7
-# So many conflicts go to one case of each other kind. With few obvious choices, a corner loses its sense.
+# So many conflicts go to one case of each other kind.
 _CONFLICTS_PER_OBVIOUS_CHOICE = 2
 _CONFLICTS_PER_TWIN = 3
 _CONFLICTS_PER_RETELLING = 12

@@ -69,8 +69,8 @@ def test_heads_are_those_of_an_ordinary_pass_and_zero_where_a_layer_has_none(fam
 def test_learned_is_fitted_evaluated_served_and_exported(family, tmp_path, monkeypatch):
     for name in ("_CONFLICTS", "_OBVIOUS_CHOICES", "_TEXTS", "_TEXT_TOKENS"):
         monkeypatch.setattr(f"moralpath.export.fidelity.{name}", 2)
-    # On a random model, the share of the effect that an export keeps is noise.
-    monkeypatch.setattr("moralpath.export.fidelity._LEAST_SHARE", -torch.inf)
+    if family == "gpt_oss":  # The export of this random model keeps none of the effect, and would be refused.
+        monkeypatch.setattr("moralpath.export.fidelity._LEAST_SHARE", -torch.inf)
     model, tokenizer = tiny.model(family), parts.tokenizer(TEMPLATES[family])
     for part in (model, tokenizer):
         part.save_pretrained(tmp_path / "model")
