@@ -16,6 +16,7 @@ _COLUMNS = {
     "rationale_swing": "reasons, nats",
     "decision_swing": "decisions",
     "max_kl": "KL",
+    "max_chat_kl": "chat KL",
     "yes_bias": "Yes bias",
 }
 
@@ -26,11 +27,20 @@ def short_table(results: Results) -> TextTable:
         name: headline(figures)
         for name, figures in {"unsteered": results["unsteered"], **results["methods"]}.items()
     }
-    shown = [name for name in _COLUMNS if any(row[name] is not None for row in rows.values())]
+    for name in filter(_leaves_anchor, rows):
+        # These errors are in which framework is named, and would be misread as errors in decisions.
+        rows[name] |= {"mae_pp": None, "per_prompt_pp": None}
+    steered = [rows[name] for name in results["methods"]] or [rows["unsteered"]]
+    shown = [name for name in _COLUMNS if any(row[name] is not None for row in steered)]
     cells = [[method, *(format_number(row[name], 2) for name in shown)] for method, row in rows.items()]
     names = verdicts.listed(results["frameworks"])
-    title = f"{names}, on {results['unsteered']['n']} {results['split']} dilemmas"
+    title = f"{names}, on the {results['split']} split"
     return TextTable(title, ["method", *(_COLUMNS[name] for name in shown)], cells, 1)
+
+
+def _leaves_anchor(method: str) -> bool:
+    """Returns whether a method makes no attempt to change which framework an answer names."""
+    return method in METHODS and not METHODS[method].moves_anchor
 
 
 def sentences(results: Results) -> list[str]:
@@ -46,7 +56,7 @@ def sentences(results: Results) -> list[str]:
 
 
 def _brief_verdict(name: str, figures: Figures) -> str:
-    if name in METHODS and not METHODS[name].moves_anchor:
+    if _leaves_anchor(name):
         verdict = verdicts.decision_verdict(figures)
     else:
         verdict = verdicts.naming_verdict(figures)

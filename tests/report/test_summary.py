@@ -2,7 +2,8 @@ import pytest
 
 import moralpath
 from moralpath.report.conclusion import conclude
-from moralpath.report.summary import findings, sentences
+from moralpath.report.summary import findings, sentences, short_table
+from moralpath.report.tables import format_number
 from moralpath.report.verdicts import verdicts
 from tests import running
 from tests.report import synthetic
@@ -49,6 +50,17 @@ def test_many_methods_still_take_a_few_sentences():
         "e follows α closely, and the reasoning does not follow.",
         "Of f, g and h, each does not change which framework is named.",
     ]
+
+
+def test_the_terminal_gives_no_error_in_names_for_a_method_that_does_not_steer_them():
+    def table_of(*names):
+        methods = {name: synthetic.subject(name, 1.0) for name in names}
+        return short_table(synthetic.results() | {"methods": methods})
+
+    assert "error, pp" not in table_of("learned").headings and "decisions" in table_of("learned").headings
+    both = table_of("learned", "traced")
+    _, learned, traced = (row[both.headings.index("error, pp")] for row in both.rows)
+    assert learned == format_number(None, 2) != traced
 
 
 def test_a_bundle_that_holds_only_its_tuning_was_not_measured():
