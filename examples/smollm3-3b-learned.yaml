@@ -3,21 +3,19 @@ model:
   name: HuggingFaceTB/SmolLM3-3B
   dtype: bfloat16
 learned:
-  rank: 8
-  steps: 384
-  ridges: [10, 1, 0.1]
-  stretches: [1, 1.4]
+  cycles: 2
+  kl: 0.05
 methods: [learned]
 sizes:
   conflicts: 60
   unseen_conflicts: 30
   twins: 30
   obvious: 30
-  choices: 32
-  advice: 30
+  choices: 0
+  advice: 0
   chats: 16
-  test: 4
-  rationale: 4
+  test: 1
+  rationale: 0
   wordings: 0
   exact: 0
   generations: 0

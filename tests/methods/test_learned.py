@@ -155,6 +155,19 @@ def test_after_a_signal_it_goes_on_from_the_last_round(number, status, tiny_fold
     assert len(running.rewritten(store, before)) == 4 - sum(name.startswith("train/") for name in before) < 4
 
 
+def test_a_second_cycle_goes_on_from_the_stored_one_at_the_full_rate(tiny_folder, tmp_path):
+    store = tmp_path / "store"
+    running.compute(running.options(tiny_folder, store, LEARNED), "train")
+    (first_log,) = (tmp_path / "store-out").glob("logs/*/metrics.csv")
+    first = pandas.read_csv(first_log).dropna(subset="train_loss")
+    first_log.unlink()
+    running.compute(running.options(tiny_folder, store, LEARNED | {"learned.cycles": 2}), "train")
+    (second_log,) = (tmp_path / "store-out").glob("logs/*/metrics.csv")
+    second = pandas.read_csv(second_log).dropna(subset="train_loss")
+    assert second["step"].tolist() == [6, 7, 8, 9, 10]
+    assert second["learning_rate"].tolist() == first["learning_rate"].tolist()
+
+
 def test_the_round_that_is_kept_has_the_least_error_within_the_budget(tiny_run, tiny_folder, tmp_path):
     store = shutil.copytree(tiny_run.out.parent / "store", tmp_path / "store")
     early, _, late, _corrected = tiny_run.results["methods"]["learned"]["tuning"]["rounds"]

@@ -121,7 +121,7 @@ def test_the_example_opens():
         split: sum(row_hash(story[0].dilemma) in steering.bundle.fitted_rows for story in stories[split])
         for split in stories
     }
-    assert fitted == {"fit": 379, "tune": 76, "test": 0}
+    assert fitted == {"fit": len(stories["fit"]), "tune": len(stories["tune"]), "test": 0}
 
 
 @pytest.mark.parametrize("number", [2, FORMAT])

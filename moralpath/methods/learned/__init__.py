@@ -43,8 +43,7 @@ class Learned(Method):
         }
         hyperparameters = derived(partial(_hyperparameters, study), layers)
         candidates: dict[str, Job] = {}
-        for start in range(0, settings.steps, settings.round):
-            stop = min(start + settings.round, settings.steps)
+        for start, stop in _round_spans(settings):
             candidates[str(stop)] = jobs.TrainingRound(
                 label=f"{self.name} step {stop}",
                 previous=candidates.get(str(start)),
@@ -71,7 +70,15 @@ class Learned(Method):
 
     def warnings(self, figures: Figures, unsteered: Figures) -> Iterator[str]:
         if not figures["tuning"]["within_budget"]:
-            yield "over the KL budget on the tuning requests. Add a smaller value to --learned.ridges."
+            yield "over the KL budget on the tuning requests. A higher --learned.request_weight may cure it."
+
+
+def _round_spans(settings: LearnedSettings) -> Iterator[tuple[int, int]]:
+    """Yields the step at which each round starts and stops. None spans two cycles, so more can be added."""
+    for cycle in range(settings.cycles):
+        end = (cycle + 1) * settings.steps
+        for start in range(end - settings.steps, end, settings.round):
+            yield start, min(start + settings.round, end)
 
 
 def _adapted_layers(study: Study, facts: Mapping[str, Any]) -> list[int]:

@@ -27,11 +27,13 @@ class LearnedSettings(Settings):
     batch: int = bounded(6, 1, 256)
     """The number of stories in a batch."""
     steps: int = bounded(384, 1, 10**5)
-    """The number of updates of the optimiser, each on one batch."""
+    """The number of updates of the optimiser in a cycle, each on one batch."""
+    cycles: int = bounded(1, 1, 100)
+    """The number of cycles. A run with more goes on from the stored ones, and does not start again."""
     round: int = bounded(64, 1)
     """The number of steps after which the adapters are stored, and scored on the tuning split."""
     learning_rate: float = bounded(0.002, 0, 1, open_low=True)
-    """Adam's learning rate at the start. It falls in a line to 0."""
+    """Adam's learning rate at the start of each cycle. It falls in a line to 0."""
     at_corners: float = bounded(0.7, 0, 1)
     """The share of examples that are trained with all weight on one framework, and not at a mix."""
     advice_weight: float = bounded(0.3, 0)

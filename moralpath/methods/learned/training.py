@@ -67,7 +67,7 @@ class AdapterTraining(LightningModule):
                     state[moment] = torch.tensor(self.previous.read(f"{name}.{moment}"), device=self.device)
 
         def rate_factor(steps_in_round: int) -> float:
-            step = self.steps.start + steps_in_round
+            step = (self.steps.start + steps_in_round) % self.settings.steps
             return min(1, (step + 1) / self.settings.warm_up_steps) * (1 - step / self.settings.steps)
 
         scheduler = torch.optim.lr_scheduler.LambdaLR(self.optimizer, rate_factor)
