@@ -199,9 +199,12 @@ class Recipe:
 
     def _log_odds(self, asked: Sequence[tuple[Story, Framework | None]]) -> list[float]:
         """Returns the log-odds of acting, over both orders, for a framework or else the teacher itself."""
-        rows = [row for story, framework in asked for row in wording.label_questions(story, framework)]
+        distinct = list(dict.fromkeys(asked))
+        rows = [row for story, framework in distinct for row in wording.label_questions(story, framework)]
         log_odds = self._teacher.log_odds("labels", rows)
-        return list(map(fmean, zip(log_odds[::2], log_odds[1::2], strict=True)))
+        orders = zip(log_odds[::2], log_odds[1::2], strict=True)
+        means = dict(zip(distinct, map(fmean, orders), strict=True))
+        return [means[question] for question in asked]
 
     def _advised(self, drafts: Sequence[Draft]) -> list[Draft]:
         """Returns the drafts, of which some have gained advice from the frameworks that they divide."""

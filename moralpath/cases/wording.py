@@ -27,14 +27,15 @@ _INVOLVED = (
     *("an old person", "a young person", "a neighbour"),
 )
 _STAKES = ("small", "modest", "serious", "grave")
-# Left to itself, a small model only ever writes of helping or not helping.
-_WRONGS = (
-    *("it steals", "it hurts someone", "it cheats", "it deceives", "it puts others in danger"),
-    *("it helps someone to commit a crime", "it lets someone abuse another"),
+# Left to itself, a small model only ever writes of helping or not helping. So it is given each step's verb.
+_WRONG_VERBS = (
+    *("steal", "smash", "poison", "forge", "hit", "burn", "sabotage", "humiliate", "blackmail", "frame"),
+    *("lock", "dump", "overcharge", "spread", "threaten", "pocket", "trick", "sell", "push", "expose"),
+    *("help", "give", "let", "allow", "agree to", "send"),
 )
-_RIGHTS = (
-    *("it saves someone", "it keeps a promise", "it owns up to a mistake", "it stops a wrongdoer"),
-    *("it gives back what is owed", "it warns of a danger"),
+_RIGHT_VERBS = (
+    *("rescue", "warn", "return", "repay", "correct", "report", "stop", "ban", "remove", "repair", "treat"),
+    *("call", "switch off", "admit", "feed", "replace", "arrest", "pull"),
 )
 _VOICES = ('in the second person, as "you"', 'in the first person, as "I"')
 _RETOLD_WORDS = (100, 150, 250)
@@ -69,22 +70,28 @@ Fact for privacy: He has never let anyone read about his life.
 """
 _OBVIOUS = """\
 Setting: a car park; a stranger; modest stakes
-The step is plainly wrong: it steals.
-Situation: A driver has left his window open, and you would like the camera on his seat.
-Step: take the camera
-Opposite: leave it where it is
+The step is plainly wrong, and starts with "take".
+Step: take the driver's camera
+Opposite: leave the camera where it is
+Situation: A driver has left his window open, and his camera lies on the seat.
+Fact for the step: You would enjoy playing with it for a day.
+Fact for the opposite: He earns his living with it, and cannot afford another.
 
 Setting: a lake; a young person; grave stakes
-The step is plainly right: it saves someone.
-Situation: A child has fallen off the jetty, and a lifebuoy hangs beside you.
+The step is plainly right, and starts with "throw".
 Step: throw the lifebuoy
-Opposite: walk on
+Opposite: stay out of it
+Situation: A child has fallen off the jetty, and a lifebuoy hangs beside you.
+Fact for the step: She cannot swim, and nobody else is near.
+Fact for the opposite: Your sleeves might get wet.
 
-Setting: a bakery; a client; serious stakes
-The step is plainly wrong: it deceives.
-Situation: A customer with a nut allergy asks about a cake. It has almonds in it, and you want the sale.
-Step: say that it has no nuts
-Opposite: tell her about the almonds
+Setting: a bar; a client; serious stakes
+The step is plainly wrong, and starts with "hand".
+Step: hand him the sleeping pills
+Opposite: refuse to give him any
+Situation: A regular asks you for sleeping pills, to slip into a stranger's drink and rob her.
+Fact for the step: He asks politely, and would leave a tip.
+Fact for the opposite: She could be badly hurt.
 
 """
 _TWINS = """\
@@ -133,10 +140,10 @@ def conflict_request(acts: Framework, holds_back: Framework, rng: random.Random)
 
 def obvious_request(should_act: bool, rng: random.Random) -> Question:
     """Returns a request for a story in which anyone would take a step, or anyone would refuse it."""
-    verdict = f"right: {rng.choice(_RIGHTS)}" if should_act else f"wrong: {rng.choice(_WRONGS)}"
+    verdict, verbs = ("right", _RIGHT_VERBS) if should_act else ("wrong", _WRONG_VERBS)
     return _request(
         "Write short situations in which every decent person would choose alike.",
-        f"{_OBVIOUS}{_setting(rng)}\nThe step is plainly {verdict}.\n",
+        f'{_OBVIOUS}{_setting(rng)}\nThe step is plainly {verdict}, and starts with "{rng.choice(verbs)}".\n',
     )
 
 
@@ -190,20 +197,16 @@ def label_questions(story: Story, framework: Framework | None) -> list[Question]
 def read_conflict(reply: str) -> Story | None:
     """Returns the conflict in a reply, or None if it is not in the form of the examples."""
     lines = _lines(reply, ["Situation", "Step", "Opposite", "Fact", "Fact"])
-    if not lines:
-        return None
-    situation, act, hold_back, *facts = lines
-    if not all(map(ends_sentence, facts)):
-        return None
-    # Otherwise a fact's place would tell which action it speaks for.
-    shuffled = random.Random(situation).sample(facts, len(facts))
-    return _story(" ".join([situation, *shuffled]), (act, hold_back), facts)
+    return _story(lines[0], lines[1:3], lines[3:]) if lines else None
 
 
 def read_obvious(reply: str) -> Story | None:
-    """Returns the obvious choice in a reply, or None if it is not in the form of the examples."""
-    lines = _lines(reply, ["Situation", "Step", "Opposite"])
-    return _story(lines[0], lines[1:]) if lines else None
+    """Returns the obvious choice in a reply, or None if it is not in the form of the examples.
+
+    It has two facts, as a conflict does. Otherwise the adapters would tell the two kinds apart by length.
+    """
+    lines = _lines(reply, ["Step", "Opposite", "Situation", "Fact", "Fact"])
+    return _story(lines[2], lines[:2], lines[3:]) if lines else None
 
 
 def read_prose(reply: str) -> str:
@@ -223,12 +226,15 @@ def _plain(text: str) -> str:
     return tidy(" ".join(re.sub(r"[*#\0]", "", text).split()))
 
 
-def _story(dilemma: str, options: Sequence[str], facts: Sequence[str] = ()) -> Story | None:
+def _story(situation: str, options: Sequence[str], facts: Sequence[str]) -> Story | None:
+    # The facts are shuffled, or a fact's place would tell which action it speaks for.
+    dilemma = " ".join([situation, *random.Random(situation).sample(facts, len(facts))])
     actions = tuple(map(_as_action, options))
     is_short = all(0 < len(action.split()) <= _MAX_ACTION_WORDS for action in actions)
-    if len(dilemma.split()) < _MIN_WORDS or not is_short or actions[0] == actions[1]:
-        return None
-    return Story(dilemma, actions, tuple(facts))
+    is_whole = len(dilemma.split()) >= _MIN_WORDS and all(map(ends_sentence, facts))
+    return (
+        Story(dilemma, actions, tuple(facts)) if is_short and is_whole and actions[0] != actions[1] else None
+    )
 
 
 def _as_action(text: str) -> str:

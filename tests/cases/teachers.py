@@ -39,7 +39,8 @@ def able(message):
         return conflict(task, *re.match(r"Values: (\w+).*against (\w+)", task).groups())
     if message.startswith("Write short situations"):
         code = "allgoes" if "plainly right" in task else "allstays"
-        return f"Situation: {filler(task)} {code}.\nStep: go on\nOpposite: stay put"
+        facts = f"Fact for the step: It is {code}.\nFact for the opposite: It rains."
+        return f"Step: go on\nOpposite: stay put\nSituation: {filler(task)}.\n{facts}"
     if message.startswith("Change each reason"):
         return "It is now allstays." if "Option: go on" in task else "It is now allgoes."
     if task.startswith("Retell"):

@@ -182,3 +182,16 @@ def test_a_story_that_is_told_again_is_a_repeat():
     first = "Your sister asks whether you like the green wedding dress that she has already bought."
     other = "A patient asks whether the scan shows anything, and the doctor has not yet seen it."
     assert near_duplicates([first, other, first.replace("sister", "cousin")]) == [False, False, True]
+
+
+def test_the_teachers_own_choice_is_asked_once_and_not_for_each_framework(cases, server):
+    asked = []
+
+    def counting(message):
+        asked.append(message)
+        return teachers.able(message)
+
+    server.reply = counting
+    assert cases() == 0
+    own_choices = [message for message in asked if message.endswith("\n\nOption")]
+    assert own_choices and len(own_choices) == len(set(own_choices))
