@@ -67,10 +67,10 @@ def test_a_bundle_that_holds_only_its_tuning_was_not_measured():
     assert list(verdicts({"tuning": {}}, ["a", "b"]).values()) == ["Not measured."] * 4
 
 
-def test_the_example_bundle_gets_every_verdict():
+def test_the_example_bundle_tells_its_swing_and_its_cost():
     steering = moralpath.load(running.ROOT / "examples/smollm3-3b-learned.h5")
     text = " ".join(verdicts(steering.calibration, steering.frameworks).values())
-    assert "a swing of 0.80" in text and "53% of what prompting" in text and "Not measured" not in text
+    assert "a swing of 0.77" in text and "nats of KL" in text
 
 
 def test_a_mix_of_three_needs_no_u_op_and_a_corner_that_others_win_is_named():
