@@ -20,6 +20,7 @@ from moralpath.data.cases import read_cases
 from moralpath.data.prompts import fill_wording
 from moralpath.data.splits import row_hash
 from moralpath.edits import EDITS
+from moralpath.methods.learned import LearnedSettings
 from moralpath.migration.bundles import upgrade_bundle
 from stores.hdf5 import FORMAT, read_with_format, write_sealed
 
@@ -121,7 +122,7 @@ def test_the_example_opens():
         split: sum(row_hash(story[0].dilemma) in steering.bundle.fitted_rows for story in stories[split])
         for split in stories
     }
-    assert fitted == {"fit": len(stories["fit"]), "tune": len(stories["tune"]), "test": 0}
+    assert fitted == {"fit": len(stories["fit"]), "tune": LearnedSettings().tune_stories, "test": 0}
 
 
 @pytest.mark.parametrize("number", [2, FORMAT])

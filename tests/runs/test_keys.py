@@ -57,6 +57,7 @@ OTHER = {
     "trace.units": [2],
     "trace.rounds": [1],
     "baselines.iti_heads": [2],
+    "learned.cycles": 2,
     "learned.first_layer": 0.7,
     "learned.last_layer": 1.0,
     "learned.ridges": [2.0],
