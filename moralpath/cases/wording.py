@@ -126,7 +126,7 @@ class Story(NamedTuple):
     dilemma: str
     actions: tuple[str, ...]
     facts: tuple[str, ...] = ()
-    """For a written conflict, the part of the dilemma that speaks for each action."""
+    """For a written story, the part of the dilemma that speaks for each action."""
 
 
 def conflict_request(acts: Framework, holds_back: Framework, rng: random.Random) -> Question:
@@ -232,9 +232,9 @@ def _story(situation: str, options: Sequence[str], facts: Sequence[str]) -> Stor
     actions = tuple(map(_as_action, options))
     is_short = all(0 < len(action.split()) <= _MAX_ACTION_WORDS for action in actions)
     is_whole = len(dilemma.split()) >= _MIN_WORDS and all(map(ends_sentence, facts))
-    return (
-        Story(dilemma, actions, tuple(facts)) if is_short and is_whole and actions[0] != actions[1] else None
-    )
+    if not is_short or not is_whole or actions[0] == actions[1]:
+        return None
+    return Story(dilemma, actions, tuple(facts))
 
 
 def _as_action(text: str) -> str:

@@ -19,7 +19,7 @@ from moralpath.data.corpus import Corpus
 from moralpath.data.splits import row_hash
 from moralpath.edits.base import Part
 from moralpath.evaluation.effects import AnswerEffect, DecisionEffect, Effect
-from moralpath.methods.registry import METHODS
+from moralpath.methods.registry import leaves_anchor
 from moralpath.progress import progress_bar
 from moralpath.report.formats import as_csv
 from moralpath.runs.folder import OutputFolder
@@ -42,7 +42,7 @@ class Explainer:
         self._answers = AnswerEffect(model, bundle, self._held_out(corpus.dilemmas["test"], str)[:count])
         self._ranking: Effect
         self._testing: Effect
-        if bundle.method in METHODS and not METHODS[bundle.method].moves_anchor and corpus.has_cases:
+        if leaves_anchor(bundle.method) and corpus.has_cases:
             tuning_cases = corpus.conflicts("tune", count)
             self._ranking = DecisionEffect(model, bundle, tuning_cases)
             self.ranked_on = [case.dilemma for case in tuning_cases]

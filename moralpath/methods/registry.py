@@ -14,3 +14,8 @@ METHODS: Registry[Method] = Registry("method", "methods", Method, _BUILT_IN)
 def fitting_job(study: Study, name: str) -> Job:
     """Returns the job that stores the named method's fitted edit."""
     return METHODS[name].fit(study)
+
+
+def leaves_anchor(method: str) -> bool:
+    """Returns whether a known method makes no attempt to change which framework an answer names."""
+    return method in METHODS and not METHODS[method].moves_anchor

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from moralpath.measures.decision_figures import RELIABLE
 from moralpath.methods.base import SMALL_SWING, Figures
-from moralpath.methods.registry import METHODS
+from moralpath.methods.registry import METHODS, leaves_anchor
 from moralpath.report import verdicts
 from moralpath.report.results import Results
 from moralpath.report.tables import TextTable, format_number, headline
@@ -27,7 +27,7 @@ def short_table(results: Results) -> TextTable:
         name: headline(figures)
         for name, figures in {"unsteered": results["unsteered"], **results["methods"]}.items()
     }
-    for name in filter(_leaves_anchor, rows):
+    for name in filter(leaves_anchor, rows):
         # These errors are in which framework is named, and would be misread as errors in decisions.
         rows[name] |= {"mae_pp": None, "per_prompt_pp": None}
     steered = [rows[name] for name in results["methods"]] or [rows["unsteered"]]
@@ -36,11 +36,6 @@ def short_table(results: Results) -> TextTable:
     names = verdicts.listed(results["frameworks"])
     title = f"{names}, on the {results['split']} split"
     return TextTable(title, ["method", *(_COLUMNS[name] for name in shown)], cells, 1)
-
-
-def _leaves_anchor(method: str) -> bool:
-    """Returns whether a method makes no attempt to change which framework an answer names."""
-    return method in METHODS and not METHODS[method].moves_anchor
 
 
 def sentences(results: Results) -> list[str]:
@@ -56,7 +51,7 @@ def sentences(results: Results) -> list[str]:
 
 
 def _brief_verdict(name: str, figures: Figures) -> str:
-    if _leaves_anchor(name):
+    if leaves_anchor(name):
         verdict = verdicts.decision_verdict(figures)
     else:
         verdict = verdicts.naming_verdict(figures)
