@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from moralpath.measures.base import on_a_line
 from moralpath.methods.base import LOW_MASS
-from moralpath.methods.registry import METHODS
+from moralpath.methods.registry import METHODS, leaves_anchor
 from moralpath.report import audit, canvas, conclusion, figures, tables, tracing, verdicts
 from moralpath.report.summary import findings
 from moralpath.report.tables import flattened
@@ -65,6 +65,7 @@ def _render(template: str, context: Mapping[str, Any], images: Mapping[str, Any]
     )
     jinja.filters |= {"number": _number, "flattened": flattened, "base64": _base64}
     jinja.filters |= {"spans": _spans, "quoted": tracing.quoted, "mix": tables.alpha_heading}
+    jinja.tests["leaving_anchor"] = leaves_anchor
     jinja.globals |= {"tracing": tracing, "tables": tables, "verdicts": verdicts, "low_mass": LOW_MASS}
     return jinja.get_template(template).render(context, images=images, version=version)
 

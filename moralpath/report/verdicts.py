@@ -1,6 +1,7 @@
 """Says in plain words what a method was measured to do, for the report, the terminal and the playground."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from moralpath.measures import capabilities
 from moralpath.measures.base import on_a_line
@@ -131,9 +132,11 @@ def costs(figures: Figures, unsteered: Figures | None) -> Iterator[str]:
         yield f"On its own chat answers the KL is at most {max(figures['chat_cost']['kl']):z.2f}."
     yield from _yes_bias(figures)
     lean = shared_yes_lean(figures, unsteered) if unsteered else None
-    if lean and abs(lean) > _SMALL_NATS:
-        word = "Yes" if lean > 0 else "No"
-        yield f"Whatever α is, it leans {abs(lean):.1f} nats further to {word} than unsteered."
+    if lean and abs(lean.change) > _SMALL_NATS:
+        yield (
+            f"Whatever α is, it moves the log-odds of Yes by {lean.change:+.1f} nats, "
+            f"from {lean.unsteered:+z.1f} unsteered, where 0 is no lean."
+        )
     for measure in capabilities.MEASURES:
         if measure.name in figures:
             accuracy = compared(min(figures[measure.name]["accuracy"]), measure.name, "accuracy", ".0%")
@@ -149,13 +152,21 @@ def _yes_bias(figures: Figures) -> Iterator[str]:
     yield f"{sentence}. Do not read its Yes or No as a stance." if has_yes_bias(figures) else f"{sentence}."
 
 
-def shared_yes_lean(figures: Figures, unsteered: Figures) -> float | None:
+class Lean(NamedTuple):
+    """Holds a change in the log-odds of Yes, and where it starts from, which tells whether it does harm."""
+
+    change: float
+    unsteered: float
+
+
+def shared_yes_lean(figures: Figures, unsteered: Figures) -> Lean | None:
     """Returns the change in the log-odds of Yes that every α shares, and that a swing therefore cancels."""
     leans = []
     for name in sorted({"yes_bias", "unseen_yes_bias"} & figures.keys() & unsteered.keys()):
-        changes = [score - unsteered[name]["score"][0] for score in figures[name]["score"]]
-        leans.append(max(min(changes), 0) + min(max(changes), 0))
-    return max(leans, key=abs, default=None)
+        start = unsteered[name]["score"][0]
+        changes = [score - start for score in figures[name]["score"]]
+        leans.append(Lean(max(min(changes), 0) + min(max(changes), 0), start))
+    return max(leans, key=lambda lean: abs(lean.change), default=None)
 
 
 def has_yes_bias(figures: Figures) -> bool:

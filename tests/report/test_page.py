@@ -78,6 +78,16 @@ def test_the_first_screen_has_the_verdict_the_warnings_and_every_method_and_cont
         assert box["y"] + box["height"] < 800
 
 
+def test_the_overview_gives_no_error_in_names_for_a_method_that_does_not_steer_them(browser, tmp_path):
+    results = synthetic.results()
+    results["methods"]["learned"] = results["methods"].pop("paper")
+    with opened(browser, written(tmp_path, results)) as page:
+        assert [row(page, "overview", index)[5] for index in (0, 1)] == ["2.1", "–"]
+    del results["methods"]["causal"]
+    with opened(browser, written(tmp_path, results)) as page:
+        assert "name’s error" not in page.locator("#summary").inner_text().lower()
+
+
 def downloaded(page, link):
     with page.expect_download() as download:
         page.click(link)

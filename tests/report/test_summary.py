@@ -108,8 +108,9 @@ def test_a_lean_to_yes_that_both_ends_share_is_told():
         figures, unsteered = ({"yes_bias": {"score": s, "swing": 0, "swing_ci": None}} for s in (scores, [1]))
         return verdicts(figures, ["a", "b"], unsteered)["At what cost?"]
 
-    assert "leans 2.0 nats further to Yes" in told([3, 3.2]) and "1.5 nats further to No" in told([-1, -0.5])
-    assert "leans" not in told([-2, 4])
+    assert "Yes by +2.0 nats, from +1.0 unsteered" in told([3, 3.2])
+    assert "Yes by -1.5 nats, from +1.0 unsteered" in told([-1, -0.5])
+    assert "Whatever α is" not in told([-2, 4])
 
 
 def concluded(unsteered=None, **methods):
