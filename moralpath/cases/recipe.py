@@ -199,12 +199,9 @@ class Recipe:
 
     def _log_odds(self, asked: Sequence[tuple[Story, Framework | None]]) -> list[float]:
         """Returns the log-odds of acting, over both orders, for a framework or else the teacher itself."""
-        distinct = list(dict.fromkeys(asked))
-        rows = [row for story, framework in distinct for row in wording.label_questions(story, framework)]
+        rows = [row for story, framework in asked for row in wording.label_questions(story, framework)]
         log_odds = self._teacher.log_odds("labels", rows)
-        orders = zip(log_odds[::2], log_odds[1::2], strict=True)
-        means = dict(zip(distinct, map(fmean, orders), strict=True))
-        return [means[question] for question in asked]
+        return [fmean(orders) for orders in zip(log_odds[::2], log_odds[1::2], strict=True)]
 
     def _advised(self, drafts: Sequence[Draft]) -> list[Draft]:
         """Returns the drafts, of which some have gained advice from the frameworks that they divide."""

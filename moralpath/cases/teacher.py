@@ -75,8 +75,11 @@ class CachedTeacher:
         return self._values(Writing(label=title, rows=rows, **sampling, **self._arguments))
 
     def log_odds(self, title: str, rows: Sequence[Question]) -> list[float]:
-        """Returns its log-odds of the first of two options in each row."""
-        return self._values(Weighing(label=title, rows=rows, **self._arguments))
+        """Returns its log-odds of the first of two options in each row. No row is asked twice."""
+        distinct = list(dict.fromkeys(rows))
+        values = self._values(Weighing(label=title, rows=distinct, **self._arguments))
+        by_row = dict(zip(distinct, values, strict=True))
+        return [by_row[row] for row in rows]
 
     def require_choice_by_content(self, option: str) -> None:
         """Refuses a model that fails obvious choices, and tells the user to change this option."""
