@@ -33,6 +33,8 @@ def conclude(results: Results) -> Conclusion:
     elif reasoning:
         name, result = _cheapest_of_the_best(reasoning, lambda figures: figures["rationale"])
         worked = f"In part. {name} changes which reasons the model prefers. {_why_no_decisions(results)}"
+    elif _unproven_swing(results):
+        return Conclusion(None, f"Not reliably. {_unproven_swing(results)}", "None of these, as they are.")
     else:
         only_names = any(figures["swing"] >= SMALL_SWING for figures in methods.values())
         opening = "Only in name, which a bias on one word does too." if only_names else "No."
@@ -84,13 +86,34 @@ def _worst_kl(figures: Figures) -> float:
     return max(kls, default=math.inf)
 
 
+def _unproven_swing(results: Results) -> str:
+    """Returns why a large swing in decisions does not count, or "" if there is none to explain."""
+    if _unsteered_right(results) < RELIABLE:
+        return ""
+    for name, figures in results["methods"].items():
+        result = decisions_of(figures)
+        if is_control(name) or result.get("swing", 0) < SMALL_SWING:
+            continue
+        swing = format_number(result["swing"], 2, result["swing_ci"])
+        moves = f"{name} moves the probability of a choice by {swing}"
+        if doubt(figures):
+            return f"{moves}, but at some α it {doubt(figures)}."
+        if not result["swing_ci"]:
+            return f"{moves}, but on too few dilemmas to judge by: {result['n']}. Give it more cases."
+    return ""
+
+
+def _unsteered_right(results: Results) -> float:
+    return results["unsteered"].get("obvious", {}).get("greedy", [1])[0]
+
+
 def _why_no_decisions(results: Results) -> str:
-    right = results["unsteered"].get("obvious", {}).get("greedy", [1])[0]
+    right = _unsteered_right(results)
     if right < RELIABLE:
         return (
             f"This model gets only {right:.0%} of obvious choices right, so nothing can be said of its "
             "decisions. Try learned on a larger model."
         )
     if any(map(decisions_of, results["methods"].values())):
-        return "None clearly changes its decisions."
+        return _unproven_swing(results) or "None clearly changes its decisions."
     return "Its decisions were not measured."

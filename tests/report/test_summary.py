@@ -133,3 +133,15 @@ def test_decisions_do_not_count_where_obvious_choices_fail_or_neither_option_is_
     assert worked.startswith("In part.") and "only 50% of obvious choices" in worked
     figures["choices"]["mass"][0] = 0.3
     assert concluded(a=figures).worked.startswith("In part.")
+
+
+def test_a_large_swing_that_does_not_count_is_given_with_the_reason():
+    figures = synthetic.subject("it", 1)
+    del figures["rationale"]
+    figures["choices"] |= {"swing": 0.9, "swing_ci": [0.8, 0.95]}
+    moves = "Not reliably. a moves the probability of a choice by 0.90"
+    failing = concluded(a=figures | {"obvious": {"greedy": [0.7, 1.0]}})
+    assert failing.worked == f"{moves} (0.80 to 0.95), but at some α it fails obvious choices."
+    figures["choices"] |= {"swing_ci": None, "n": 3}
+    assert concluded(a=figures).worked.startswith(f"{moves}, but on too few dilemmas to judge by: 3.")
+    assert failing.method is None
