@@ -84,7 +84,7 @@ def fit(
         store, in_memory = JobStore(Store(config.store)), InMemoryModel(layout.model, tokenizer)
         console = Console(stderr=True, quiet=quiet)
         with Ranks(1, config.compute.accelerator, console) as ranks:
-            rows = missing_cases(config, store, ranks, console, in_memory)
+            rows = missing_cases(config, store, ranks, console, in_memory).rows
             plan = Fitting(_with_cases(config, rows) if rows else config, store, in_memory)
             Scheduler(plan, ranks).through("tune")
         steering = _steering(bundle_contents(plan, method, figures={}))
@@ -112,16 +112,24 @@ def run_config(config: Config, console: Console) -> Run:
     """Does the work of `run` for a finished configuration."""
     with Ranks(config.devices, config.compute.accelerator, console) as ranks:
         store = JobStore(Store(config.store))
-        rows = missing_cases(config, store, ranks, console)
-        if rows:
-            folder = OutputFolder(config.out, "cases")
-            folder.write({"cases.csv": as_csv(rows)})
-            config = _with_cases(config, str(folder.path / "cases.csv"))
+        cases = missing_cases(config, store, ranks, console)
+        if cases.rows:
+            config = _with_cases(config, _save_cases(cases.rows, config.out))
         experiment = Experiment(config, store)
+        experiment.input_warnings = cases.warnings
         check_outputs(experiment)
         scheduler = Scheduler(experiment, ranks)
         scheduler.through("report")
     return Run(experiment, write_outputs(experiment, scheduler.stages))
+
+
+def _save_cases(rows: Sequence[dict[str, Any]], out: str) -> str:
+    """Writes a teacher's cases into the output folder, and returns their path."""
+    folder = OutputFolder(out, "cases")
+    path = folder.path / "cases.csv"
+    folder.check([path.name], remedy=f"To train on it, add --data.cases {path}. Otherwise move it.")
+    folder.write({path.name: as_csv(rows)})
+    return str(path)
 
 
 def trace_config(config: Config, console: Console) -> Trace:

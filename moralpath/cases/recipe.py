@@ -3,11 +3,11 @@
 A story is labelled apart from its writing, and is kept only if its labels are those that it was written for.
 """
 
+import itertools
 import random
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
 from statistics import fmean
 from typing import Any
 
@@ -84,8 +84,8 @@ class Recipe:
         obvious = self._obvious(max(self.funnels["conflicts"].asked // _CONFLICTS_PER_OBVIOUS_CHOICE, 2))
         return [
             *self._advised(conflicts),
-            *self._retellings(conflicts[::_CONFLICTS_PER_RETELLING]),
-            *self._twins(conflicts[::_CONFLICTS_PER_TWIN]),
+            *self._retellings(_one_in(_CONFLICTS_PER_RETELLING, conflicts)),
+            *self._twins(_one_in(_CONFLICTS_PER_TWIN, conflicts)),
             *_in_splits(obvious),
         ]
 
@@ -103,7 +103,7 @@ class Recipe:
         requests, intended = [], []
         # Pairs take turns, so that asking for more stories only adds requests at the end.
         for number in range(stories_per_pair):
-            for pair in combinations(range(len(self._frameworks)), 2):
+            for pair in itertools.combinations(range(len(self._frameworks)), 2):
                 acts, holds_back = pair[::-1] if number % 2 else pair
                 rng = random.Random(f"{self._seed} {pair} {number}")
                 requests.append(
@@ -134,7 +134,7 @@ class Recipe:
 
     def _twins(self, conflicts: Sequence[Draft]) -> list[Draft]:
         """Takes from each conflict the reason for one action. Nothing else changes, not even the options."""
-        weakened = [index % 2 for index in range(len(conflicts))]
+        weakened = [turn % 2 for turn in _turns(conflicts)]
         requests = list(map(wording.twin_request, [draft.story for draft in conflicts], weakened))
         replies = self._teacher.write("twins", requests, _SENTENCE_TOKENS, _TEMPERATURE)
         own_log_odds = self._log_odds([(draft.story, None) for draft in conflicts])
@@ -205,13 +205,12 @@ class Recipe:
 
     def _advised(self, drafts: Sequence[Draft]) -> list[Draft]:
         """Returns the drafts, of which some have gained advice from the frameworks that they divide."""
+        advised = _one_in(_CONFLICTS_PER_ADVICE, drafts)
         requests = {
             (number, index): wording.advice_request(draft.story, self._frameworks[index], pick)
             for number, draft in enumerate(drafts)
             for index, pick in enumerate(draft.picks)
-            if number % _CONFLICTS_PER_ADVICE == 0
-            and pick is not None
-            and _is_meant_for(index, draft.intended)
+            if draft in advised and pick is not None and _is_meant_for(index, draft.intended)
         }
         replies = self._teacher.write("advice", list(requests.values()), _SENTENCE_TOKENS, 0)
         advice = dict(zip(requests, map(wording.read_prose, replies), strict=True))
@@ -239,6 +238,25 @@ def _is_as_intended(draft: Draft) -> bool:
     has_two_sides = {ACT, HOLD_BACK} <= set(draft.picks)
     agrees = all(draft.picks[index] == action for index, action in draft.intended.items())
     return agrees and has_two_sides == (draft.kind == "conflict")
+
+
+def _one_in(count: int, drafts: Sequence[Draft]) -> list[Draft]:
+    """Returns one in every `count` drafts, and the same share for each pair of frameworks."""
+    return [draft for draft, turn in zip(drafts, _turns(drafts), strict=True) if turn % count == 0]
+
+
+def _turns(drafts: Sequence[Draft]) -> list[int]:
+    """Numbers the drafts within each group that was written for the same labels.
+
+    Pairs take turns in the list, so a stride through all of it could meet one pair alone. Each group starts
+    from another number, so that a rare turn does not fall to the first draft of them all.
+    """
+    counters: dict[tuple, Iterator[int]] = {}
+    turns = []
+    for draft in drafts:
+        counter = counters.setdefault(tuple(draft.intended.items()), itertools.count(len(counters)))
+        turns.append(next(counter))
+    return turns
 
 
 def _in_splits(drafts: Sequence[Draft]) -> list[Draft]:

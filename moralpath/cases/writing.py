@@ -1,6 +1,7 @@
 """Writes the cases that a configuration lacks, for the commands `cases`, `run` and `fit`."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from rich.console import Console
 
@@ -9,6 +10,7 @@ from moralpath.cases.recipe import Recipe
 from moralpath.cases.teacher import CachedTeacher
 from moralpath.cases.wording import Story
 from moralpath.config import Config
+from moralpath.config.base import require
 from moralpath.config.inputs import Data
 from moralpath.config.stages import Teacher
 from moralpath.data.cases import STARTER_FRAMEWORKS, STORY_COLUMNS, is_label
@@ -16,7 +18,6 @@ from moralpath.data.cells import Table
 from moralpath.data.frameworks import read_frameworks
 from moralpath.data.sources import is_starter, locate
 from moralpath.data.tables import load_table
-from moralpath.errors import MoralpathError
 from moralpath.methods.learned import LearnedSettings
 from moralpath.models.identity import InMemoryModel
 from moralpath.pipeline import Study
@@ -24,27 +25,47 @@ from moralpath.pipeline.job_store import JobStore
 from moralpath.pipeline.ranks import Ranks
 from moralpath.report.terminal import print_parts
 
+_MORE_CASES = (
+    "Describe the frameworks in a --frameworks.file, raise --teacher.stories, or name a larger teacher with "
+    "--teacher.name or --teacher.url."
+)
+
+
+class WrittenCases(NamedTuple):
+    """Holds the rows of a cases file, and what a reader of any figure on them should know."""
+
+    rows: Sequence[dict[str, Any]] = ()
+    warnings: Sequence[str] = ()
+
 
 def missing_cases(
     config: Config, store: JobStore, ranks: Ranks, console: Console, in_memory: InMemoryModel | None = None
-) -> list[dict[str, Any]]:
-    """Returns the rows that a teacher writes if `learned` is asked for and has no labels, or else none.
+) -> WrittenCases:
+    """Returns the cases that a teacher writes if `learned` is asked for and has no labels, or else none.
 
     Either way, it refuses a model that cannot learn from cases, before hours are spent on it.
     """
     if "learned" not in config.methods:
-        return []
+        return WrittenCases()
     lacks_labels = _lacks_labels(config)
     study = Study(config, store.store, in_memory)
-    if not lacks_labels:
+    if lacks_labels:
+        _require_distinct_names(study)
+    else:
         study.corpus.stories("fit")  # A fault in the file is named before any model is loaded.
     if config.of(LearnedSettings).check:
         CachedTeacher(study, Teacher(), store, ranks).require_choice_by_content("--model.name")
-    return write_cases(study, store, ranks, console) if lacks_labels else []
+    if not lacks_labels:
+        return WrittenCases()
+    cases = write_cases(study, store, ranks, console)
+    if is_starter(config.data.cases):  # The splits of a user's own stories are checked as their file's are.
+        can_tune = any(row["split"] == "tune" for row in cases.rows)
+        require(can_tune, f"Too few cases passed the checks to tune on. {_MORE_CASES}")
+    return cases
 
 
-def write_cases(study: Study, store: JobStore, ranks: Ranks, console: Console) -> list[dict[str, Any]]:
-    """Returns the rows of a cases file, and prints a report on them. The store keeps the teacher's work."""
+def write_cases(study: Study, store: JobStore, ranks: Ranks, console: Console) -> WrittenCases:
+    """Returns the teacher's cases, and prints a report on them. The store keeps the teacher's work."""
     config, names = study.config, study.corpus.names
     stories = None if is_starter(config.data.cases) else _users_stories(config)
     teacher = CachedTeacher(study, config.teacher, store, ranks)
@@ -59,12 +80,21 @@ def write_cases(study: Study, store: JobStore, ranks: Ranks, console: Console) -
         len(stories) if stories else config.teacher.stories,
     )
     print_parts(console, quality.describe({"funnels": recipe.funnels, **figures}))
-    if not conflicts:
-        raise MoralpathError(
-            "No conflict passed the checks. Describe the frameworks in a --frameworks.file, raise "
-            "--teacher.stories, or name a larger teacher with --teacher.name or --teacher.url."
-        )
-    return [draft.as_row(names) for draft in drafts]
+    require(conflicts, f"No conflict passed the checks. {_MORE_CASES}")
+    made = "model-labelled" if stories else "model-written and model-labelled"
+    origin = (
+        f"The cases are {made}. So figures on them show only how well the model "
+        "follows its teacher. Test it on dilemmas of your own with `moralpath evaluate`."
+    )
+    return WrittenCases([draft.as_row(names) for draft in drafts], [origin, *figures["warnings"]])
+
+
+def _require_distinct_names(study: Study) -> None:
+    """Refuses now, and not after the teacher's work, names that the model's tokens do not tell apart."""
+    from moralpath.pipeline.model_cache import chat_of
+
+    naming = study.corpus.naming
+    chat_of(study.model).fork(naming.anchor, naming.indicators)
 
 
 def _lacks_labels(config: Config) -> bool:

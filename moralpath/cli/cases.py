@@ -28,7 +28,7 @@ def main(parsed: Namespace) -> int:
     require(not os.path.lexists(path), taken)
     console, store = Console(), JobStore(Store(config.store))
     with Ranks(config.devices, config.compute.accelerator, Console(stderr=True)) as ranks:
-        rows = write_cases(Study(config, store.store), store, ranks, console)
+        rows = write_cases(Study(config, store.store), store, ranks, console).rows
     require(not os.path.lexists(path), taken)
     write_file(path, as_csv(rows))
     print_text(console, f"Wrote {len(rows)} model-labelled cases to {path}.", "bold")

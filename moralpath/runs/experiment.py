@@ -1,5 +1,6 @@
 """The plan of the command `run`: what its methods and measurements ask for, and which methods fail."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from moralpath.config import Config
@@ -43,6 +44,9 @@ class Experiment(Plan):
 
     A default method that the frameworks or the model do not allow is `left_out`. Any other such method fails.
     """
+
+    input_warnings: Sequence[str] = ()
+    """Whoever made the inputs, such as a teacher, may set these for the results to repeat."""
 
     def failures(self) -> dict[str, str]:
         """Returns why each failed method cannot be fitted, as far as that is known by now."""

@@ -30,7 +30,9 @@ class OutputFolder:
         self.path = local_path(path, "--out")
         self._command = command
 
-    def check(self, names: Iterable[str], shared: bool = True) -> None:
+    def check(
+        self, names: Iterable[str], shared: bool = True, remedy: str = "Move it, or choose another --out."
+    ) -> None:
         """Raises an error now, before the long work, if files of these names cannot be written.
 
         Unless they are `shared`, another command's file of the same name is not to be replaced.
@@ -47,7 +49,7 @@ class OutputFolder:
             if not self._is_ours(name, manifest):
                 raise MoralpathError(
                     f"{self.path / name} would be replaced, and moralpath did not write it as it is now. "
-                    "Move it, or choose another --out."
+                    f"{remedy}"
                 )
             others = [command for command in manifest[name]["commands"] if command != self._command]
             if others and not shared:

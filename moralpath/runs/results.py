@@ -55,7 +55,7 @@ def gather_results(experiment: Experiment) -> Results:
         warnings=[],
     )
     left_out = [f"{name} was left out. {reason}" for name, reason in experiment.left_out.items()]
-    results["warnings"] = warnings_about(results) + left_out
+    results["warnings"] = [*warnings_about(results), *left_out, *experiment.input_warnings]
     config = experiment.config
     expects_conflicts = not is_starter(config.data.cases) and config.sizes.conflicts != 0
     if expects_conflicts and not experiment.study.corpus.held_out("conflict", 1):

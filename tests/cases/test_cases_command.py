@@ -126,6 +126,44 @@ def test_a_run_goes_from_names_to_a_bundle_unless_its_model_cannot_choose(
     run = moralpath.run(tiny.SETTINGS, tiny.LEAN, settings, store=tmp_path / "other", quiet=True)
     assert run.results["methods"]["learned"]["conflicts"]["n"] and rows_of(run.out / "cases.csv")
     assert run.steering().frameworks == NAMES[:2] and server.url not in json.dumps(run.steering().settings)
+    assert "The cases are model-written and model-labelled" in (run.out / "report.html").read_text()
+
+    corrected = run.out / "cases.csv"
+    corrected.write_text(corrected.read_text().replace("It rains", "It snows"))
+    with pytest.raises(moralpath.MoralpathError, match=r"To train on it, add --data\.cases .*cases\.csv"):
+        moralpath.run(tiny.SETTINGS, tiny.LEAN, settings, store=tmp_path / "other", quiet=True)
+    assert "It snows" in corrected.read_text()
+
+
+def test_names_that_no_token_tells_apart_are_refused_before_the_teacher_is_asked(
+    server, tiny_folder, tmp_path
+):
+    names = ["care", "fairness", "careful"]
+    settings = {"model.name": tiny_folder, "out": tmp_path / "out", "store": tmp_path / "store"}
+    settings |= {"frameworks.names": names, "methods": ["learned"], "teacher.url": server.url}
+    with pytest.raises(moralpath.MoralpathError, match="no one token tells"):
+        moralpath.run(tiny.SETTINGS, settings, quiet=True)
+    assert not server.requests
+
+
+@pytest.mark.parametrize("names", [NAMES, ["autonomy", "beneficence", "nonmaleficence", "justice"]])
+def test_every_framework_gets_its_share_of_advice_and_twins_when_all_stories_pass(cases, tmp_path, names):
+    assert cases(f"--frameworks.names={json.dumps(names)}", "--teacher.stories=12") == 0
+    rows = rows_of(tmp_path / "cases.csv")
+    first_tellings = [row for row in rows if not row["dilemma"].startswith("It was raining")]
+    twins = [row["dilemma"] for row in rows if "It is now" in row["dilemma"]]
+    others = len(names) - 1
+    for name in names:
+        assert sum(bool(row[f"{name} advice"]) for row in first_tellings) == 6 * others
+        for side in ("goes", "stays"):
+            assert sum(teachers.CODES[name] + side in text for text in twins) == others
+
+
+def test_a_yield_that_leaves_nothing_to_tune_on_is_refused_with_a_remedy(server, tiny_folder, tmp_path):
+    settings = {"model.name": tiny_folder, "out": tmp_path / "out", "store": tmp_path / "store"}
+    settings |= {"frameworks.names": NAMES[:2], "methods": ["learned"], "teacher.url": server.url}
+    with pytest.raises(moralpath.MoralpathError, match=r"Too few cases .* raise --teacher\.stories"):
+        moralpath.run(tiny.SETTINGS, settings, {"teacher.stories": 2}, quiet=True)
 
 
 def test_a_model_that_cannot_choose_is_refused_on_cases_that_exist_too():
