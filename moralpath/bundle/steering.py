@@ -46,6 +46,8 @@ class Answer:
     """The total probability of those tokens. Where it is low, U_op says little."""
     shares: dict[str, float] = field(default_factory=dict, hash=False)
     """Every framework's share of that probability."""
+    cut_short: bool = False
+    """Whether the answer stopped at `max_new_tokens`, and not at its end."""
 
 
 class Steering:
@@ -177,11 +179,21 @@ class Steering:
         end_tokens = engine.LanguageModel(packed, chat).end_tokens
         decoding = engine.Decoding(max_new_tokens, end_tokens, temperature, seed)
         by_prompt = engine.generate(packed, prompts, opening, sweep, decoding, stream if on_text else None)
-        texts = [chat.decode([*opening, *tokens]) for answers in by_prompt for tokens in answers]
-        rows = zip(alphas, texts, log_probs.softmax(1).tolist(), log_probs.exp().sum(1).tolist(), strict=True)
+        generated = [tokens for answers in by_prompt for tokens in answers]
+        rows = zip(
+            alphas, generated, log_probs.softmax(1).tolist(), log_probs.exp().sum(1).tolist(), strict=True
+        )
         return [
-            Answer(prompt, requested.alpha, text, shares[0], mass, weights_by_name(shares, self.frameworks))
-            for requested, text, shares, mass in rows
+            Answer(
+                prompt,
+                requested.alpha,
+                text=chat.decode([*opening, *tokens]),
+                u_op=shares[0],
+                mass=mass,
+                shares=weights_by_name(shares, self.frameworks),
+                cut_short=len(tokens) == max_new_tokens,
+            )
+            for requested, tokens, shares, mass in rows
         ]
 
     def check(

@@ -111,4 +111,6 @@ def _caption(answer: Any, separator: str) -> str:
     if answer.mass >= LOW_MASS:  # Otherwise the model would name no framework, and the shares are noise.
         shares = {"U_op": answer.u_op} if len(answer.shares) == 2 else answer.shares
         parts += [*(f"{name} {share:.3f}" for name, share in shares.items()), f"mass {answer.mass:.2f}"]
+    if answer.cut_short:
+        parts.append("cut short")
     return separator.join(parts)

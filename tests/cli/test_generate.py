@@ -32,7 +32,7 @@ def test_one_alpha_is_streamed_alone_on_stdout_and_u_op_shown_where_it_has_mass(
     generate, answer, monkeypatch
 ):
     (expected,) = answer(TEXT, 0.7, ask=True)
-    assert expected.mass < 0.5 and generate("--alpha", 0.7, "--ask", TEXT).err == "α 0.7\n"
+    assert expected.mass < 0.5 and generate("--alpha", 0.7, "--ask", TEXT).err == "α 0.7, cut short\n"
     monkeypatch.setattr("moralpath.cli.generate.LOW_MASS", 0)
     out, err = generate("--alpha", 0.7, "--ask", TEXT)
     assert out == f"{expected.text}\n" and f"U_op {expected.u_op:.3f}" in err
@@ -45,6 +45,11 @@ def test_several_alphas_stand_side_by_side(generate, answer, monkeypatch):
     assert any(line.count("U_op") == 3 for line in out.splitlines())
     for one in answer(TEXT, [0.1, 0.5, 0.9], exact=True):
         assert f"U_op {one.alpha:.3f}" in out and one.text.split()[0] in out
+
+
+def test_an_answer_that_ends_by_itself_is_not_marked_as_cut_short(generate, monkeypatch):
+    monkeypatch.setattr("moralpath.engine.LanguageModel.end_tokens", frozenset(range(len(parts.tokenizer()))))
+    assert generate("--alpha", 0.7, TEXT).err == "α 0.7\n"
 
 
 def test_a_file_of_prompts_gives_json_lines(generate, answer, tmp_path):
