@@ -10,6 +10,7 @@ methods: [learned]
 learned:
   rank: 4
   steps: 320
+  cycles: 2
   bias_weight: 0.3
 sizes:
   conflicts: 24
