@@ -1,4 +1,5 @@
-# `moralpath run --config` with this file made smollm3-3b-four-principles.h5, as out/learned.h5.
+# `moralpath run --config` with this file, and four-principles-cases.csv as --data.cases, made
+# smollm3-3b-four-principles.h5. Without those cases, the teacher writes new ones.
 model:
   name: HuggingFaceTB/SmolLM3-3B
   dtype: bfloat16
