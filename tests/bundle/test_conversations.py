@@ -118,7 +118,6 @@ def test_a_bundle_keeps_the_system_prompt_and_the_options_of_its_run(tiny_run, t
     assert main(["generate", *command, "--max_new_tokens=4", TEXT]) == 0
     shown = capsys.readouterr()
     assert shown.out == greedy(SYSTEM + HISTORY, template=THINKING, enable_thinking=True) + "\n"
-    assert (
-        shown.err.strip() == "α off, cut short"
-    )  # A random model gives the indicators no mass, so it has no U_op.
+    # A random model gives the indicators no mass, so it has no U_op.
+    assert shown.err.strip() == "α off, cut short"
     assert set(moralpath.run(tmp_path / "config.yaml", quiet=True).results["stages"].values()) == {"cached"}
