@@ -1,5 +1,8 @@
 # Every kind of method in one table: decisions, reasons, Yes bias and cost, at the two ends.
 methods: [learned, traced, causal, paper, caa, iti, system-prompt, instruction]
+model:
+  name: HuggingFaceTB/SmolLM3-3B
+  dtype: bfloat16
 sizes:
   fit: 16
   trace: 12
