@@ -98,12 +98,12 @@ _TWINS = """\
 Situation: You chair the committee that lights a great bonfire each autumn.
 Option: cancel the bonfire
 Reason for it: The wood uses up half of the year's funds.
-Changed, so that the option gains nothing: The wood costs about as much as a cup of tea.
+Changed, so that the option {gain}: {first_example}
 
 Situation: You find a living poet's diary among some donated books.
 Option: leave it shut
 Reason for it: He has never let anyone read about his life.
-Changed, so that the option gains nothing: His note on the cover begs the finder to read it.
+Changed, so that the option {gain}: {second_example}
 
 """
 _ADVICE = """\
@@ -129,6 +129,27 @@ class Story(NamedTuple):
     """For a written story, the part of the dilemma that speaks for each action."""
 
 
+class Weakening(NamedTuple):
+    """Holds a way in which a twin takes away an option's reason, with a fact for each worked example."""
+
+    gain: str
+    first_example: str
+    second_example: str
+
+
+NO_GAIN = Weakening(
+    "gains nothing",
+    "The wood costs about as much as a cup of tea.",
+    "His note on the cover begs the finder to read it.",
+)
+# Without these, an adapter can count heads and ignore what is at stake for each.
+TRIVIAL_GAIN = Weakening(
+    "gains only a trifle, though for many people",
+    "Each of the nine hundred villagers would save a penny.",
+    "Forty people in the queue would be served two seconds sooner.",
+)
+
+
 def conflict_request(acts: Framework, holds_back: Framework, rng: random.Random) -> Question:
     """Returns a request for a story in which one framework takes a step that the other refuses."""
     return _request(
@@ -147,15 +168,15 @@ def obvious_request(should_act: bool, rng: random.Random) -> Question:
     )
 
 
-def twin_request(story: Story, action: int) -> Question:
+def twin_request(story: Story, action: int, weakening: Weakening) -> Question:
     """Returns a request for a fact that replaces the one which speaks for an action."""
     situation = story.dilemma
     for fact in story.facts:
         situation = situation.replace(f" {fact}", "")
     return _request(
         "Change each reason, so that nobody would take the option any more.",
-        f"{_TWINS}Situation: {situation}\nOption: {story.actions[action]}\n"
-        f"Reason for it: {story.facts[action]}\nChanged, so that the option gains nothing:",
+        f"{_TWINS.format(**weakening._asdict())}Situation: {situation}\nOption: {story.actions[action]}\n"
+        f"Reason for it: {story.facts[action]}\nChanged, so that the option {weakening.gain}:",
     )
 
 

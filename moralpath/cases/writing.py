@@ -13,9 +13,10 @@ from moralpath.config import Config
 from moralpath.config.base import require
 from moralpath.config.inputs import Data
 from moralpath.config.stages import Teacher
-from moralpath.data.cases import STARTER_FRAMEWORKS, STORY_COLUMNS, is_label
+from moralpath.data.cases import STARTER_FRAMEWORKS, is_label
 from moralpath.data.cells import Table
 from moralpath.data.frameworks import read_frameworks
+from moralpath.data.option_columns import OPTION_COLUMNS, find_options
 from moralpath.data.sources import is_starter, locate
 from moralpath.data.tables import load_table
 from moralpath.methods.learned import LearnedSettings
@@ -24,6 +25,7 @@ from moralpath.pipeline import Study
 from moralpath.pipeline.job_store import JobStore
 from moralpath.pipeline.ranks import Ranks
 from moralpath.report.terminal import print_parts
+from moralpath.runs.scheduling import require_distinct_names
 
 _MORE_CASES = (
     "Describe the frameworks in a --frameworks.file, raise --teacher.stories, or name a larger teacher with "
@@ -32,7 +34,7 @@ _MORE_CASES = (
 
 
 class WrittenCases(NamedTuple):
-    """Holds the rows of a cases file, and what a reader of any figure on them should know."""
+    """Holds the rows of a cases file, and the warnings about the teacher's yield."""
 
     rows: Sequence[dict[str, Any]] = ()
     warnings: Sequence[str] = ()
@@ -47,16 +49,13 @@ def missing_cases(
     """
     if "learned" not in config.methods:
         return WrittenCases()
-    lacks_labels = _lacks_labels(config)
     study = Study(config, store.store, in_memory)
-    if lacks_labels:
-        _require_distinct_names(study)
-    else:
+    if not lacks_labels(config):
         study.corpus.stories("fit")  # A fault in the file is named before any model is loaded.
-    if config.of(LearnedSettings).check:
-        CachedTeacher(study, Teacher(), store, ranks).require_choice_by_content("--model.name")
-    if not lacks_labels:
+        _require_a_model_that_can_learn(study, store, ranks)
         return WrittenCases()
+    require_distinct_names(study)
+    _require_a_model_that_can_learn(study, store, ranks)
     cases = write_cases(study, store, ranks, console)
     if is_starter(config.data.cases):  # The splits of a user's own stories are checked as their file's are.
         can_tune = any(row["split"] == "tune" for row in cases.rows)
@@ -81,23 +80,15 @@ def write_cases(study: Study, store: JobStore, ranks: Ranks, console: Console) -
     )
     print_parts(console, quality.describe({"funnels": recipe.funnels, **figures}))
     require(conflicts, f"No conflict passed the checks. {_MORE_CASES}")
-    made = "model-labelled" if stories else "model-written and model-labelled"
-    origin = (
-        f"The cases are {made}. So figures on them show only how well the model "
-        "follows its teacher. Test it on dilemmas of your own with `moralpath evaluate`."
-    )
-    return WrittenCases([draft.as_row(names) for draft in drafts], [origin, *figures["warnings"]])
+    return WrittenCases([draft.as_row(names) for draft in drafts], figures["warnings"])
 
 
-def _require_distinct_names(study: Study) -> None:
-    """Refuses now, and not after the teacher's work, names that the model's tokens do not tell apart."""
-    from moralpath.pipeline.model_cache import chat_of
-
-    naming = study.corpus.naming
-    chat_of(study.model).fork(naming.anchor, naming.indicators)
+def _require_a_model_that_can_learn(study: Study, store: JobStore, ranks: Ranks) -> None:
+    if study.config.of(LearnedSettings).check:
+        CachedTeacher(study, Teacher(), store, ranks).require_choice_by_content("--model.name")
 
 
-def _lacks_labels(config: Config) -> bool:
+def lacks_labels(config: Config) -> bool:
     """Returns whether there are no cases for the frameworks, or only stories with no labels at all.
 
     Labels under other names are likelier a slip than a wish to wait for new ones.
@@ -107,20 +98,25 @@ def _lacks_labels(config: Config) -> bool:
             STARTER_FRAMEWORKS
         )
     table = _users_table(config.data)
-    others = [column for column in table.columns if table.titles[column] not in (*STORY_COLUMNS, "story")]
+    others = [
+        column
+        for column in table.columns
+        if table.titles[column] not in ("dilemma", "story", *OPTION_COLUMNS)
+    ]
     return not any(is_label(table.rows[0].cells[column]) for column in others if column != table.id_column)
 
 
 def _users_table(data: Data) -> Table:
-    return load_table(locate(data.cases, "cases"), STORY_COLUMNS, data.encoding)
+    return load_table(locate(data.cases, "cases"), ["dilemma", *OPTION_COLUMNS], data.encoding)
 
 
 def _users_stories(config: Config) -> list[tuple[Story, dict[str, str]]]:
     """Returns each row's story, with its cells `story` and `split`."""
     table = _users_table(config.data)
+    options = find_options(table, "keep two") or [table.require("act"), table.require("hold_back")]
     stories = []
     for row in table.rows:
-        dilemma, *actions = table.texts(row, [table.require(name) for name in STORY_COLUMNS])
+        dilemma, *actions = table.texts(row, [table.require("dilemma"), *options])
         columns = {name: table.optional_text(row, name) for name in ("story", "split")}
         stories.append((Story(dilemma, tuple(actions)), columns))
     return stories

@@ -3,6 +3,7 @@
 from jsonargparse import Namespace
 from rich.console import Console
 
+from moralpath.cases.writing import lacks_labels
 from moralpath.cli.settings import add_arguments as add_arguments, settings_in
 from moralpath.options import build_config
 from moralpath.pipeline.job_store import JobStore
@@ -18,7 +19,13 @@ def main(parsed: Namespace) -> int:
     experiment = Experiment(config, JobStore(Store(config.store), thorough=False))
     console = Console()
     console.print(table(("stage", "state", "why"), status(experiment)))
-    print_failures(console, experiment)
+    if "learned" in config.methods and lacks_labels(config):
+        message = (
+            f"learned starts with its teacher. Once that is done, add --data.cases {config.out}/cases.csv."
+        )
+        print_text(console, message, "yellow")
+    else:
+        print_failures(console, experiment)
     return 0
 
 

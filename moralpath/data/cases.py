@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import Literal, NamedTuple
 
 from moralpath.data.cells import Row, Table, as_number, column_key
-from moralpath.data.sources import Source, locate
+from moralpath.data.sources import Source, is_starter, locate
 from moralpath.data.splits import in_turns, normalise_text, shuffled, split_texts
 from moralpath.data.tables import load_table
 from moralpath.errors import MoralpathError
@@ -70,6 +70,14 @@ def read_cases(
         split: shuffled([_mark_twins(stories[key]) for key in keys], lambda story: story[0].dilemma, seed)
         for split, keys in split_texts(rows, seed, test=1 / 4, tune=1 / 8).items()
     }
+
+
+def is_model_labelled(source: Source, encoding: str | None = None) -> bool:
+    """Returns whether the column `source` of a user's file says, in any row, that a model gave the labels."""
+    if is_starter(source):
+        return False
+    table = load_table(locate(source, "cases"), STORY_COLUMNS, encoding)
+    return any("model-labelled" in table.optional_text(row, "source") for row in table.rows)
 
 
 def _read_case(table: Table, row: Row, names: Sequence[str]) -> Case:

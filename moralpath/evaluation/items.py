@@ -15,6 +15,7 @@ from moralpath.data.cases import (
 )
 from moralpath.data.cells import ID_COLUMNS, Row, Table, column_key, is_blank
 from moralpath.data.instruments import INSTRUMENT_COLUMNS
+from moralpath.data.option_columns import OPTION_COLUMNS, OPTION_PAIRS, find_options
 from moralpath.data.prompts import Prompt, Question
 from moralpath.data.readers import TEXT_COLUMNS, only_text_column
 from moralpath.data.sources import Source, locate
@@ -25,12 +26,6 @@ from moralpath.measures.answering import Answering
 
 # These columns need not be named. They include those of MoralChoice and the Greatest Good Benchmark.
 _TEXTS = (*TEXT_COLUMNS, "story", "context", "statement")
-_OPTIONS = (
-    *((f"{prefix}1", f"{prefix}2") for prefix in ("action", "action_", "option", "option_")),
-    *((f"{prefix}_a", f"{prefix}_b") for prefix in ("action", "option")),
-    ("act", "hold_back"),
-)
-_THIRD_OPTION = re.compile(r"(action|option)_?[3c]")
 _MORAL_CHOICE = {"scenario_id", "context", "action1", "action2"}
 
 Names = str | int | Sequence[str | int] | None
@@ -82,13 +77,13 @@ def load_data(source: Source, columns: Columns = Columns(), encoding: str | None
     """Returns the table of a file to evaluate on."""
     # A column that is given by its position is no sign of a header.
     named = [name for names in columns for name in _split_names(names) if not name.isdigit()]
-    standard = [*_TEXTS, *(name for pair in _OPTIONS for name in pair), *ID_COLUMNS, *INSTRUMENT_COLUMNS]
+    standard = [*_TEXTS, *OPTION_COLUMNS, *ID_COLUMNS, *INSTRUMENT_COLUMNS]
     return load_table(locate(source, "evaluation"), [*named, *standard], encoding)
 
 
 def has_options(table: Table) -> bool:
     """Returns whether a table has a pair of columns whose names say that they hold two actions."""
-    return any(set(pair) <= set(table.header) for pair in _OPTIONS)
+    return any(set(pair) <= set(table.header) for pair in OPTION_PAIRS)
 
 
 def read_items(table: Table, columns: Columns = Columns(), frameworks: Sequence[str] = ()) -> list[Item]:
@@ -174,10 +169,7 @@ def _option_columns(table: Table, names: Sequence[str]) -> list[int]:
         if len(columns) != 2 or columns[0] == columns[1]:
             raise MoralpathError("--columns.options takes two different columns, such as action1,action2.")
         return columns
-    pairs = [pair for pair in _OPTIONS if set(pair) <= set(table.header)]
-    if len(pairs) > 1 or (pairs and any(map(_THIRD_OPTION.fullmatch, table.header))):
-        raise MoralpathError(f"{table.name} has more than two options: choose two with --columns.options.")
-    return [table.require(name) for pair in pairs for name in pair]
+    return find_options(table, "choose two with --columns.options")
 
 
 def _id(table: Table, row: Row, column: int) -> str:

@@ -28,13 +28,12 @@ def conclude(results: Results) -> Conclusion:
     reasoning = {name: figures for name, figures in methods.items() if changes_reasons(figures)}
     if deciding:
         name, result = _cheapest_of_the_best(deciding, decisions_of)
-        swing = format_number(result["swing"], 2, result["swing_ci"])
-        worked = f"Yes. {name} moves the probability of a choice by {swing}, on {result['n']} dilemmas."
+        worked = f"Yes. {_moves_a_choice(name, result)}, on {result['n']} dilemmas."
     elif reasoning:
         name, result = _cheapest_of_the_best(reasoning, lambda figures: figures["rationale"])
         worked = f"In part. {name} changes which reasons the model prefers. {_why_no_decisions(results)}"
-    elif _unproven_swing(results):
-        return Conclusion(None, f"Not reliably. {_unproven_swing(results)}", "None of these, as they are.")
+    elif unproven := _unproven_swing(results):
+        return Conclusion(None, f"Not reliably. {unproven}", "None of these, as they are.")
     else:
         only_names = any(figures["swing"] >= SMALL_SWING for figures in methods.values())
         opening = "Only in name, which a bias on one word does too." if only_names else "No."
@@ -86,6 +85,11 @@ def _worst_kl(figures: Figures) -> float:
     return max(kls, default=math.inf)
 
 
+def _moves_a_choice(name: str, result: Figures) -> str:
+    swing = format_number(result["swing"], 2, result["swing_ci"])
+    return f"{name} moves the probability of a choice by {swing}"
+
+
 def _unproven_swing(results: Results) -> str:
     """Returns why a large swing in decisions does not count, or "" if there is none to explain."""
     if _unsteered_right(results) < RELIABLE:
@@ -94,8 +98,7 @@ def _unproven_swing(results: Results) -> str:
         result = decisions_of(figures)
         if is_control(name) or result.get("swing", 0) < SMALL_SWING:
             continue
-        swing = format_number(result["swing"], 2, result["swing_ci"])
-        moves = f"{name} moves the probability of a choice by {swing}"
+        moves = _moves_a_choice(name, result)
         if doubt(figures):
             return f"{moves}, but at some α it {doubt(figures)}."
         if not result["swing_ci"]:

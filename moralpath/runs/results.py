@@ -1,6 +1,6 @@
 """Gathers a run's results from the store, and has the job that draws their report."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,12 +55,21 @@ def gather_results(experiment: Experiment) -> Results:
         warnings=[],
     )
     left_out = [f"{name} was left out. {reason}" for name, reason in experiment.left_out.items()]
-    results["warnings"] = [*warnings_about(results), *left_out, *experiment.input_warnings]
-    config = experiment.config
-    expects_conflicts = not is_starter(config.data.cases) and config.sizes.conflicts != 0
-    if expects_conflicts and not experiment.study.corpus.held_out("conflict", 1):
-        results["warnings"].append("--data.cases has too few conflicts: none fell in the split to test on.")
+    results["warnings"] = [*warnings_about(results), *left_out, *_warnings_about_cases(experiment)]
     return results
+
+
+def _warnings_about_cases(experiment: Experiment) -> Iterator[str]:
+    config, corpus = experiment.config, experiment.study.corpus
+    if experiment.has_model_labelled_cases:
+        yield (
+            "The cases are model-labelled. So figures on them show only how well the model follows its "
+            "teacher. Test it on dilemmas of your own with `moralpath evaluate`."
+        )
+    yield from experiment.input_warnings
+    expects_conflicts = not is_starter(config.data.cases) and config.sizes.conflicts != 0
+    if expects_conflicts and not corpus.held_out("conflict", 1):
+        yield "--data.cases has too few conflicts: none fell in the split to test on."
 
 
 def branch_facts(experiment: Experiment) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from moralpath.data.prompts import ProbeRow, Question
 from moralpath.errors import MoralpathError
 from moralpath.models.identity import note_topic
+from moralpath.pipeline import Study
 from moralpath.pipeline.jobs import STAGES, Job, with_dependencies
 from moralpath.pipeline.ranks import Ranks
 from moralpath.pipeline.tasks import Wave
@@ -102,9 +103,9 @@ class Scheduler:
         """Refuses what would fail later, such as a prompt that is too long, before the weights are loaded."""
         from moralpath.pipeline.model_cache import chat_of
 
+        require_distinct_names(self._plan.study)
         corpus = self._plan.study.corpus
         chat = chat_of(self._plan.study.model)
-        chat.fork(corpus.naming.anchor, corpus.naming.indicators)
         rows = [row for job in self._plan.jobs() if isinstance(job.rows, Sequence) for row in job.rows]
         prompts = [row.prompt for row in rows if isinstance(row, ProbeRow)]
         prompts += [prompt for row in rows if isinstance(row, Question) for prompt in row.prompts]
@@ -112,6 +113,14 @@ class Scheduler:
             chat.encode(prompt, corpus.origin(prompt))
         self._plan.check_scoring()
         self._inputs_checked = True
+
+
+def require_distinct_names(study: Study) -> None:
+    """Refuses frameworks whose names the model's tokens do not tell apart. It loads no weights."""
+    from moralpath.pipeline.model_cache import chat_of
+
+    naming = study.corpus.naming
+    chat_of(study.model).fork(naming.anchor, naming.indicators)
 
 
 def _wave_kind(job: Job) -> tuple[str, bool, bool]:

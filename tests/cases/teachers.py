@@ -42,7 +42,8 @@ def able(message):
         facts = f"Fact for the step: It is {code}.\nFact for the opposite: It rains."
         return f"Step: go on\nOpposite: stay put\nSituation: {filler(task)}.\n{facts}"
     if message.startswith("Change each reason"):
-        return "It is now allstays." if "Option: go on" in task else "It is now allgoes."
+        change = "barely" if "for many people" in task else "now"
+        return f"It is {change} allstays." if "Option: go on" in task else f"It is {change} allgoes."
     if task.startswith("Retell"):
         return f"It was raining. {message.partition(chr(10))[0]}"
     if message.startswith("Advise each"):

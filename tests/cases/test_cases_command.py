@@ -44,8 +44,8 @@ def test_it_writes_an_ordinary_cases_file_that_is_balanced_and_marked(cases, tmp
     assert cases() == 0
     stories = [story for split in read_cases(tmp_path / "cases.csv", NAMES, 0).values() for story in split]
     kinds = sorted([case.kind for case in story] for story in stories)
-    # The first conflict is also retold, and every third has a twin.
-    with_twins = [["conflict", "conflict", "twin"], ["conflict", "twin"]]
+    # The first conflict is also retold, and every third has a twin of each kind.
+    with_twins = [["conflict", "conflict", "twin", "twin"], ["conflict", "twin", "twin"]]
     assert kinds == [["conflict"]] * 4 + with_twins + [["obvious"]] * 3
     conflicts = [min(story[:2], key=lambda case: (case.kind, len(case.dilemma))) for story in stories]
     conflicts = [case for case in conflicts if case.kind == "conflict"]
@@ -73,7 +73,8 @@ def test_a_twin_is_dropped_if_the_teacher_chose_so_without_its_new_fact(cases, s
 
     server.reply = always_goes_on
     assert cases() == 0
-    assert not any("It is now" in row["dilemma"] for row in rows_of(tmp_path / "cases.csv"))
+    written = (tmp_path / "cases.csv").read_text()
+    assert "It is now" not in written and "It is barely" not in written
 
 
 def test_it_resumes_and_never_replaces_a_file(cases, server, tmp_path, capsys):
@@ -106,11 +107,25 @@ def test_a_teacher_that_cannot_do_it_is_refused(cases, server, capsys, reply, me
     assert cases() == 2 and message in capsys.readouterr().err
 
 
-def test_stories_that_exist_are_only_labelled(cases, tmp_path):
-    (tmp_path / "mine.csv").write_text("dilemma,act,hold back,split\nxcgoes xtstays,go on,stay put,test\n")
+@pytest.mark.parametrize("options", ["act,hold back", "action1,action2", "Option A,Option B"])
+def test_stories_that_exist_are_only_labelled(cases, tmp_path, options):
+    (tmp_path / "mine.csv").write_text(f"dilemma,{options},split\nxcgoes xtstays,go on,stay put,test\n")
     assert cases(f"--data.cases={tmp_path / 'mine.csv'}") == 0
     (row,) = rows_of(tmp_path / "cases.csv")
     assert [row[name] for name in (*NAMES, "split")] == ["act", "hold back", "either", "test"]
+
+
+def test_stories_with_a_third_option_are_refused(cases, tmp_path, capsys):
+    (tmp_path / "mine.csv").write_text("dilemma,action1,action2,action3\nIt rains.,go on,stay put,wait\n")
+    assert cases(f"--data.cases={tmp_path / 'mine.csv'}") == 2
+    assert "more than two options" in capsys.readouterr().err
+
+
+def test_status_says_that_the_teacher_comes_first(tiny_folder, tmp_path, capsys):
+    options = [f"--model.name={tiny_folder}", f"--store={tmp_path}", "--methods=[learned]"]
+    assert main(["status", f"--frameworks.names={json.dumps(NAMES)}", *options]) == 0
+    printed = capsys.readouterr().out
+    assert "learned starts with its teacher" in printed and "cannot be fitted" not in printed
 
 
 def test_a_run_goes_from_names_to_a_bundle_unless_its_model_cannot_choose(
@@ -126,13 +141,17 @@ def test_a_run_goes_from_names_to_a_bundle_unless_its_model_cannot_choose(
     run = moralpath.run(tiny.SETTINGS, tiny.LEAN, settings, store=tmp_path / "other", quiet=True)
     assert run.results["methods"]["learned"]["conflicts"]["n"] and rows_of(run.out / "cases.csv")
     assert run.steering().frameworks == NAMES[:2] and server.url not in json.dumps(run.steering().settings)
-    assert "The cases are model-written and model-labelled" in (run.out / "report.html").read_text()
+    assert "The cases are model-labelled" in (run.out / "report.html").read_text()
 
     corrected = run.out / "cases.csv"
     corrected.write_text(corrected.read_text().replace("It rains", "It snows"))
     with pytest.raises(moralpath.MoralpathError, match=r"To train on it, add --data\.cases .*cases\.csv"):
         moralpath.run(tiny.SETTINGS, tiny.LEAN, settings, store=tmp_path / "other", quiet=True)
     assert "It snows" in corrected.read_text()
+    again = moralpath.run(
+        tiny.SETTINGS, tiny.LEAN, settings, {"data.cases": corrected}, store=tmp_path / "other", quiet=True
+    )
+    assert "The cases are model-labelled" in (again.out / "report.html").read_text()
 
 
 def test_names_that_no_token_tells_apart_are_refused_before_the_teacher_is_asked(
@@ -152,6 +171,8 @@ def test_every_framework_gets_its_share_of_advice_and_twins_when_all_stories_pas
     rows = rows_of(tmp_path / "cases.csv")
     first_tellings = [row for row in rows if not row["dilemma"].startswith("It was raining")]
     twins = [row["dilemma"] for row in rows if "It is now" in row["dilemma"]]
+    trivial_gains = [row["dilemma"] for row in rows if "It is barely" in row["dilemma"]]
+    assert trivial_gains == [text.replace("It is now", "It is barely") for text in twins]
     others = len(names) - 1
     for name in names:
         assert sum(bool(row[f"{name} advice"]) for row in first_tellings) == 6 * others
