@@ -6,7 +6,6 @@ python -m benchmarks.fuzz --count 1000
 import io
 import logging
 import random
-import resource
 import tempfile
 import time
 from collections import Counter
@@ -20,6 +19,7 @@ import numpy as np
 from jsonargparse import auto_cli
 
 import moralpath
+from benchmarks.memory import peak_bytes
 from moralpath.cli import main as command
 from stores.hdf5 import read_sealed, write_sealed
 from tests import tiny
@@ -117,7 +117,7 @@ def main(count: int = 1000, seed: int = 0, bundles: str | None = None) -> None:
         for original in originals:
             write_sealed(mutant, *read_sealed(original))
             assert try_out(mutant, model, tokenizer) == "works"
-        peak_before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        peak_before = peak_bytes()
         outcomes: Counter[str] = Counter()
         longest = 0.0
         for number in range(seed, seed + count):
@@ -129,7 +129,7 @@ def main(count: int = 1000, seed: int = 0, bundles: str | None = None) -> None:
                 outcomes["crashed"] += 1
                 print(f"seed {number}: {error!r:.200}")
             longest = max(longest, time.perf_counter() - start)
-    grown_mb = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - peak_before) / 1024
+    grown_mb = (peak_bytes() - peak_before) / 1e6
     print(
         f"{dict(outcomes)}; the longest took {longest:.1f} s; the peak of memory rose by {grown_mb:.0f} MB."
     )

@@ -6,7 +6,6 @@ Each run has a process of its own. Its time includes loading the model, but not 
 """
 
 import multiprocessing
-import resource
 import sys
 import tempfile
 import time
@@ -15,11 +14,10 @@ from dataclasses import replace
 import torch
 from rich.console import Console
 
+from benchmarks.memory import peak_bytes
 from benchmarks.options import configured
 from moralpath.api import run_config
 from moralpath.config import Config
-
-_BYTES_IN_A_MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 def time_method(config: Config, method: str) -> None:
@@ -29,9 +27,8 @@ def time_method(config: Config, method: str) -> None:
         started = time.perf_counter()
         run_config(alone, Console(stderr=True))
         seconds = time.perf_counter() - started
-    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _BYTES_IN_A_MAXRSS_UNIT
     gpu_memory = torch.cuda.max_memory_allocated() if torch.cuda.is_available() else 0
-    print(f"| {method} | {seconds:.0f} | {memory / 1e9:.1f} | {gpu_memory / 1e9:.1f} |", flush=True)
+    print(f"| {method} | {seconds:.0f} | {peak_bytes() / 1e9:.1f} | {gpu_memory / 1e9:.1f} |", flush=True)
 
 
 def main() -> None:

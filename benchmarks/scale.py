@@ -19,6 +19,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.memory import peak_bytes
 from benchmarks.options import configured
 from moralpath.locate.branch_points import layers_in
 from moralpath.pipeline.job_store import JobStore
@@ -36,7 +37,7 @@ def measure(label: str, stage: str, options: Sequence[str]) -> None:
     _, status, usage = os.wait4(child.pid, 0)
     if status:
         raise SystemExit(f"Stage {stage} failed.")
-    seconds, peak = time.perf_counter() - started, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    seconds, peak = time.perf_counter() - started, peak_bytes(usage)
     stored = sum(entry.size for entry in Store(configured(options).store).entries(stage))
     print(f"| {label} | {seconds:.1f} | {peak / 1e9:.2f} | {stored / 1e6:,.1f} |", flush=True)
 

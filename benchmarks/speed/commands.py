@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
+from benchmarks.memory import peak_bytes
 from benchmarks.speed.timing import Row, difference, race
 from moralpath.config import Config
 
@@ -26,7 +27,7 @@ def cached_run(config: Config, options: Sequence[str]) -> Iterator[Row]:
         return [figures["u_op"] for figures in results["methods"].values()]
 
     ((first, expected),), ((again, found),) = race(run, rounds=1), race(run, rounds=3)
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6 * 1.024
+    peak = peak_bytes(resource.getrusage(resource.RUSAGE_CHILDREN)) / 1e9
     baseline = f"the first run, which peaks at {peak:.1f} GB"
     yield Row("a fully cached run", again, baseline, first, difference(found, expected, 0))
 
