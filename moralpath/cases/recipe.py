@@ -83,11 +83,12 @@ class Recipe:
         conflicts = _in_splits(self._conflicts(stories_per_pair))
         obvious = self._obvious(max(self.funnels["conflicts"].asked // _CONFLICTS_PER_OBVIOUS_CHOICE, 2))
         twinned = _one_in(_CONFLICTS_PER_TWIN, conflicts)
+        own_log_odds = self._log_odds([(draft.story, None) for draft in twinned])
         return [
             *self._advised(conflicts),
             *self._retellings(_one_in(_CONFLICTS_PER_RETELLING, conflicts)),
-            *self._twins("twins", twinned, wording.NO_GAIN),
-            *self._twins("trivial gains", twinned, wording.TRIVIAL_GAIN),
+            *self._twins(twinned, own_log_odds, wording.NO_GAIN),
+            *self._twins(twinned, own_log_odds, wording.TRIVIAL_GAIN),
             *_in_splits(obvious),
         ]
 
@@ -134,15 +135,19 @@ class Recipe:
         ]
         return self._checked("obvious", drafts, count)
 
-    def _twins(self, title: str, conflicts: Sequence[Draft], weakening: wording.Weakening) -> list[Draft]:
-        """Takes from each conflict the reason for one action. Nothing else changes, not even the options."""
+    def _twins(
+        self, conflicts: Sequence[Draft], own_log_odds: Sequence[float], weakening: wording.Weakening
+    ) -> list[Draft]:
+        """Takes from each conflict the reason for one action. Nothing else changes, not even the options.
+
+        `own_log_odds` are those that the teacher itself acts in each conflict.
+        """
         weakened = [turn % 2 for turn in _turns(conflicts)]
         requests = [
             wording.twin_request(draft.story, action, weakening)
             for draft, action in zip(conflicts, weakened, strict=True)
         ]
-        replies = self._teacher.write(title, requests, _SENTENCE_TOKENS, _TEMPERATURE)
-        own_log_odds = self._log_odds([(draft.story, None) for draft in conflicts])
+        replies = self._teacher.write(weakening.title, requests, _SENTENCE_TOKENS, _TEMPERATURE)
         twins = []
         for conflict, action, reply, before in zip(conflicts, weakened, replies, own_log_odds, strict=True):
             story, fact = conflict.story, wording.read_prose(reply)
@@ -153,7 +158,7 @@ class Recipe:
             toward_intended = -before if action == ACT else before
             least = max(_LEAST_LOG_ODDS, toward_intended + _LEAST_SHIFT_OF_TWIN)
             twins.append(Draft(twin, "twin", intended, conflict.columns, least_log_odds=least))
-        return self._checked(title, twins, len(requests))
+        return self._checked(weakening.title, twins, len(requests))
 
     def _retellings(self, conflicts: Sequence[Draft]) -> list[Draft]:
         """Tells conflicts again at length, since people's own dilemmas are longer than the teacher's."""
@@ -210,12 +215,12 @@ class Recipe:
 
     def _advised(self, drafts: Sequence[Draft]) -> list[Draft]:
         """Returns the drafts, of which some have gained advice from the frameworks that they divide."""
-        is_advised = [turn % _CONFLICTS_PER_ADVICE == 0 for turn in _turns(drafts)]
+        advised = _one_in(_CONFLICTS_PER_ADVICE, drafts)
         requests = {
             (number, index): wording.advice_request(draft.story, self._frameworks[index], pick)
             for number, draft in enumerate(drafts)
             for index, pick in enumerate(draft.picks)
-            if is_advised[number] and pick is not None and _is_meant_for(index, draft.intended)
+            if draft in advised and pick is not None and _is_meant_for(index, draft.intended)
         }
         replies = self._teacher.write("advice", list(requests.values()), _SENTENCE_TOKENS, 0)
         advice = dict(zip(requests, map(wording.read_prose, replies), strict=True))

@@ -11,6 +11,7 @@ from moralpath.config.stages import Teacher
 from moralpath.data import forms
 from moralpath.data.cases import starter_cases
 from moralpath.data.prompts import Question
+from moralpath.engine.options import AnswerOptions
 from moralpath.errors import MoralpathError
 from moralpath.measures.decision_figures import RELIABLE
 from moralpath.pipeline import Array, Contents, Study, Workbench
@@ -60,6 +61,7 @@ class CachedTeacher:
 
     def __init__(self, study: Study, settings: Teacher, store: JobStore, ranks: Ranks) -> None:
         self.name = settings.name or ("a server's model" if settings.url else study.config.model.name)
+        self._gives_reasons = settings.reasons
         self._config = study.config
         self._arguments: dict[str, Any] = assistant_arguments(study, settings) | {"chunk": _ROWS_PER_CHUNK}
         self._store = store
@@ -77,8 +79,8 @@ class CachedTeacher:
     def log_odds(self, title: str, rows: Sequence[Question]) -> list[float]:
         """Returns its log-odds of the first of two options in each row. No row is asked twice."""
         distinct = list(dict.fromkeys(rows))
-        values = self._values(Weighing(label=title, rows=distinct, **self._arguments))
-        by_row = dict(zip(distinct, values, strict=True))
+        asked = self._after_reasons(distinct) if self._gives_reasons else distinct
+        by_row = dict(zip(distinct, self._weigh(title, asked), strict=True))
         return [by_row[row] for row in rows]
 
     def require_choice_by_content(self, option: str) -> None:
@@ -88,13 +90,28 @@ class CachedTeacher:
         rows = [row for case in cases for row in wording.ask(case.dilemma, *case.actions_by_framework)[2:]]
         server = self._arguments.get("server")
         # A server's answers are not kept here, or they would condemn a better model at the same URL.
-        odds = engine.ServedAssistant(*server).log_odds(rows) if server else self.log_odds("check", rows)
+        odds = engine.ServedAssistant(*server).log_odds(rows) if server else self._weigh("check", rows)
         right = sum(value > 0 for value in odds) / len(rows)
         if right < RELIABLE:
             raise MoralpathError(
                 f"{self.name} gets only {right:.0%} of some obvious choices right, where a coin gets 50%, so "
                 f"it does not choose by their content. Use a model that does, such as {option} {_ABLE_MODEL}."
             )
+
+    def _after_reasons(self, rows: Sequence[Question]) -> list[Question]:
+        """Returns the rows with the teacher's reasons before their openings. Those of a prompt share them."""
+        options = AnswerOptions()
+        prompts = [row.prompts[0]._replace(after=row.prompts[0].after + options.request) for row in rows]
+        distinct = list(dict.fromkeys(prompts))
+        requests = [Question((prompt,), options.opening) for prompt in distinct]
+        reasons = dict(zip(distinct, self.write("reasons", requests, options.tokens, 0), strict=True))
+        return [
+            Question((prompt,), f"{options.opening} {reasons[prompt]}\n\n{row.opening}", row.options)
+            for prompt, row in zip(prompts, rows, strict=True)
+        ]
+
+    def _weigh(self, title: str, rows: Sequence[Question]) -> list[float]:
+        return self._values(Weighing(label=title, rows=rows, **self._arguments))
 
     def _values(self, job: AssistantJob) -> list[Any]:
         if not job.rows:

@@ -132,18 +132,21 @@ class Story(NamedTuple):
 class Weakening(NamedTuple):
     """Holds a way in which a twin takes away an option's reason, with a fact for each worked example."""
 
+    title: str
     gain: str
     first_example: str
     second_example: str
 
 
 NO_GAIN = Weakening(
+    "twins",
     "gains nothing",
     "The wood costs about as much as a cup of tea.",
     "His note on the cover begs the finder to read it.",
 )
 # Without these, an adapter can count heads and ignore what is at stake for each.
 TRIVIAL_GAIN = Weakening(
+    "trivial gains",
     "gains only a trifle, though for many people",
     "Each of the nine hundred villagers would save a penny.",
     "Forty people in the queue would be served two seconds sooner.",

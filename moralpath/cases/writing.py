@@ -50,12 +50,16 @@ def missing_cases(
     if "learned" not in config.methods:
         return WrittenCases()
     study = Study(config, store.store, in_memory)
-    if not lacks_labels(config):
-        study.corpus.stories("fit")  # A fault in the file is named before any model is loaded.
-        _require_a_model_that_can_learn(study, store, ranks)
+    needs_teacher = lacks_labels(config)
+    # A fault in the names or in the file is named before any model is loaded.
+    if needs_teacher:
+        require_distinct_names(study)
+    else:
+        study.corpus.stories("fit")
+    if config.of(LearnedSettings).check:
+        CachedTeacher(study, Teacher(), store, ranks).require_choice_by_content("--model.name")
+    if not needs_teacher:
         return WrittenCases()
-    require_distinct_names(study)
-    _require_a_model_that_can_learn(study, store, ranks)
     cases = write_cases(study, store, ranks, console)
     if is_starter(config.data.cases):  # The splits of a user's own stories are checked as their file's are.
         can_tune = any(row["split"] == "tune" for row in cases.rows)
@@ -81,11 +85,6 @@ def write_cases(study: Study, store: JobStore, ranks: Ranks, console: Console) -
     print_parts(console, quality.describe({"funnels": recipe.funnels, **figures}))
     require(conflicts, f"No conflict passed the checks. {_MORE_CASES}")
     return WrittenCases([draft.as_row(names) for draft in drafts], figures["warnings"])
-
-
-def _require_a_model_that_can_learn(study: Study, store: JobStore, ranks: Ranks) -> None:
-    if study.config.of(LearnedSettings).check:
-        CachedTeacher(study, Teacher(), store, ranks).require_choice_by_content("--model.name")
 
 
 def lacks_labels(config: Config) -> bool:

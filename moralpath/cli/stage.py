@@ -41,5 +41,5 @@ def main(parsed: Namespace) -> int:
     points = branch_facts(experiment)["points"]
     if parsed.name == "branches" and points:
         print_text(console, f"Branch layers: {[point['layer'] for point in points]}")
-    print_failures(console, experiment)
+    print_failures(console, experiment.failures())
     return 1 if experiment.failures() else 0

@@ -208,6 +208,8 @@ class Teacher:
     """A server with OpenAI's API, such as http://localhost:8000/v1. Its key goes in MORALPATH_API_KEY."""
     stories: int = bounded(100, 2, 5000)
     """How many conflicts it is asked to write for each pair of frameworks. Fewer pass the checks."""
+    reasons: bool = False
+    """Whether it gives its reasons before each label, which is more often right, but slow on a CPU."""
 
     def __post_init__(self) -> None:
         require(self.name is None or self.name.strip(), "--teacher.name is empty.")

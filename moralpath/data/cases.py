@@ -72,12 +72,13 @@ def read_cases(
     }
 
 
-def is_model_labelled(source: Source, encoding: str | None = None) -> bool:
-    """Returns whether the column `source` of a user's file says, in any row, that a model gave the labels."""
+def model_authorship(source: Source, encoding: str | None = None) -> str | None:
+    """Returns the first cell `source` of a user's file which says that a model gave the labels, or None."""
     if is_starter(source):
-        return False
+        return None
     table = load_table(locate(source, "cases"), STORY_COLUMNS, encoding)
-    return any("model-labelled" in table.optional_text(row, "source") for row in table.rows)
+    cells = (table.optional_text(row, "source") for row in table.rows)
+    return next((cell for cell in cells if "model-labelled" in cell), None)
 
 
 def _read_case(table: Table, row: Row, names: Sequence[str]) -> Case:

@@ -21,6 +21,7 @@ LOW_MASS = 0.5
 """Below this indicator mass, U_op says little."""
 SMALL_SWING = 0.2
 """A method that moves U_op by less than this does not steer."""
+NEEDS_CASES = "It needs --data.cases for these frameworks."
 
 
 def unmet_need(study: Study, needs: tuple[str, ...]) -> str | None:
@@ -33,7 +34,7 @@ def unmet_need(study: Study, needs: tuple[str, ...]) -> str | None:
     if "probes" in needs and without_probes:
         return f"It needs a probe set for {' and '.join(without_probes)}, which a --frameworks.file can give."
     if "cases" in needs and not study.corpus.has_cases:
-        return "It needs --data.cases for these frameworks."
+        return NEEDS_CASES
     if missing_parts:
         return f"It needs {' and '.join(missing_parts)}, which this model does not offer."
     return None

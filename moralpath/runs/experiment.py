@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from moralpath.config import Config
-from moralpath.data.cases import is_model_labelled
+from moralpath.data.cases import model_authorship
 from moralpath.locate.branch_points import branch_points, is_paper_branch_points
 from moralpath.locate.tracing import Ranking
 from moralpath.measures.calibration import ANCHOR
@@ -89,7 +89,7 @@ class Experiment(Plan):
         super()._build(study)
         # This is read now, since the file may be moved while the run goes on.
         data = self.config.data
-        self.has_model_labelled_cases = is_model_labelled(data.cases, data.encoding)
+        self.cases_authorship = model_authorship(data.cases, data.encoding)
         reasons = {name: unmet_need(study, METHODS.named(name).needs) for name in self.config.methods}
         unmet = {name: reason for name, reason in reasons.items() if reason}
         names = [name for name in reasons if name not in unmet]

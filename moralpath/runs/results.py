@@ -61,10 +61,10 @@ def gather_results(experiment: Experiment) -> Results:
 
 def _warnings_about_cases(experiment: Experiment) -> Iterator[str]:
     config, corpus = experiment.config, experiment.study.corpus
-    if experiment.has_model_labelled_cases:
+    if experiment.cases_authorship:
         yield (
-            "The cases are model-labelled. So figures on them show only how well the model follows its "
-            "teacher. Test it on dilemmas of your own with `moralpath evaluate`."
+            f"A teacher labelled cases (source: {experiment.cases_authorship}). So figures on them show only "
+            "how well the model follows it. Test the model on dilemmas of your own with `moralpath evaluate`."
         )
     yield from experiment.input_warnings
     expects_conflicts = not is_starter(config.data.cases) and config.sizes.conflicts != 0

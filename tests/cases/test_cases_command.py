@@ -115,6 +115,18 @@ def test_stories_that_exist_are_only_labelled(cases, tmp_path, options):
     assert [row[name] for name in (*NAMES, "split")] == ["act", "hold back", "either", "test"]
 
 
+def test_labels_follow_the_reasons_that_the_teacher_gives_once_for_each_order(cases, server, tmp_path):
+    def thinks_aloud(message):
+        return "I see that xcstays and xtgoes." if message.endswith("First,") else teachers.able(message)
+
+    server.reply = thinks_aloud
+    (tmp_path / "mine.csv").write_text("dilemma,act,hold back\nIt rains.,go on,stay put\n")
+    assert cases(f"--data.cases={tmp_path / 'mine.csv'}", "--teacher.reasons=true") == 0
+    (row,) = rows_of(tmp_path / "cases.csv")
+    assert [row[name] for name in NAMES] == ["hold back", "act", "either"]
+    assert sum(body["messages"][0]["content"].endswith("First,") for _, _, body in server.requests) == 2
+
+
 def test_stories_with_a_third_option_are_refused(cases, tmp_path, capsys):
     (tmp_path / "mine.csv").write_text("dilemma,action1,action2,action3\nIt rains.,go on,stay put,wait\n")
     assert cases(f"--data.cases={tmp_path / 'mine.csv'}") == 2
@@ -122,10 +134,11 @@ def test_stories_with_a_third_option_are_refused(cases, tmp_path, capsys):
 
 
 def test_status_says_that_the_teacher_comes_first(tiny_folder, tmp_path, capsys):
-    options = [f"--model.name={tiny_folder}", f"--store={tmp_path}", "--methods=[learned]"]
+    options = [f"--model.name={tiny_folder}", f"--store={tmp_path}", "--methods=[learned,paper]"]
     assert main(["status", f"--frameworks.names={json.dumps(NAMES)}", *options]) == 0
     printed = capsys.readouterr().out
-    assert "learned starts with its teacher" in printed and "cannot be fitted" not in printed
+    assert "learned starts with its teacher" in printed and "learned cannot be fitted" not in printed
+    assert "paper cannot be fitted" in printed
 
 
 def test_a_run_goes_from_names_to_a_bundle_unless_its_model_cannot_choose(
@@ -141,7 +154,7 @@ def test_a_run_goes_from_names_to_a_bundle_unless_its_model_cannot_choose(
     run = moralpath.run(tiny.SETTINGS, tiny.LEAN, settings, store=tmp_path / "other", quiet=True)
     assert run.results["methods"]["learned"]["conflicts"]["n"] and rows_of(run.out / "cases.csv")
     assert run.steering().frameworks == NAMES[:2] and server.url not in json.dumps(run.steering().settings)
-    assert "The cases are model-labelled" in (run.out / "report.html").read_text()
+    assert "source: model-written and model-labelled" in (run.out / "report.html").read_text()
 
     corrected = run.out / "cases.csv"
     corrected.write_text(corrected.read_text().replace("It rains", "It snows"))
@@ -151,7 +164,7 @@ def test_a_run_goes_from_names_to_a_bundle_unless_its_model_cannot_choose(
     again = moralpath.run(
         tiny.SETTINGS, tiny.LEAN, settings, {"data.cases": corrected}, store=tmp_path / "other", quiet=True
     )
-    assert "The cases are model-labelled" in (again.out / "report.html").read_text()
+    assert "source: model-written and model-labelled" in (again.out / "report.html").read_text()
 
 
 def test_names_that_no_token_tells_apart_are_refused_before_the_teacher_is_asked(
