@@ -209,7 +209,7 @@ class Teacher:
     stories: int = bounded(100, 2, 5000)
     """How many conflicts it is asked to write for each pair of frameworks. Fewer pass the checks."""
     reasons: bool = False
-    """Whether it gives its reasons before each label, which is more often right, but slow on a CPU."""
+    """Whether it gives its reasons before each label, which is slow on a CPU, and may be right more often."""
 
     def __post_init__(self) -> None:
         require(self.name is None or self.name.strip(), "--teacher.name is empty.")

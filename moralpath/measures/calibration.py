@@ -17,6 +17,9 @@ from moralpath.measures.base import Column, Measure, Result, Scores, as_alphas
 from moralpath.methods.base import Figures, Method
 from moralpath.pipeline import Array, Study
 
+# A share that no edit touches still differs by this little between passes, in either direction.
+_ROUNDING = 1e-4
+
 
 @dataclass(frozen=True)
 class CalibrationResult(Result):
@@ -82,7 +85,8 @@ class Calibration(Measure):
         errors = 100 * _distance(shares, mixes).mean(1)
         mass = np.exp(scores.values).sum(-1).mean(0)
         should_move = _distance(unsteered, mixes) > self.no_move
-        moves_away = ((shares - unsteered) * (mixes - unsteered)).sum(-1) < 0
+        moves = _distance(shares, unsteered) > _ROUNDING
+        moves_away = moves & (((shares - unsteered) * (mixes - unsteered)).sum(-1) < 0)
         at_corners = shares.mean((0, 1))[scores.corners]
         diagonal = np.eye(count, dtype=bool)
         # For three frameworks or more, the headline errors leave out the corners, which come first.

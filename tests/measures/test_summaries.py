@@ -45,6 +45,11 @@ def test_wrong_way_counts_only_where_alpha_asks_for_a_move():
     np.testing.assert_allclose(found.u_op_by_order, [[0.7, 0.1, 0.9], [0.2, 0.9, 0.8]])
 
 
+def test_rounding_is_no_move_the_wrong_way():
+    u_op = np.array([[[0.6 + 1e-6, 0.6 - 1e-6], [0.6 + 1e-6, 0.59]]])
+    assert calibration(u_op, 0.6, np.array([0, 1])).wrong_way == 0.25
+
+
 def test_intervals_agree_with_scipys_bootstrap():
     items = np.random.default_rng(1).exponential(size=(80, 3)) * [1, 2, 3]
     expected = stats.bootstrap([items], np.mean, method="percentile", random_state=0).confidence_interval

@@ -36,6 +36,7 @@ NEVER = {
     "teacher.name": "other",
     "teacher.url": "http://localhost:1/v1",
     "teacher.stories": 3,
+    "teacher.reasons": True,
     "model.revision": "v2",  # It only picks files, and those of a folder are keyed by their contents.
 }
 OTHER = {
