@@ -12,13 +12,10 @@ import torch
 
 import moralpath
 from moralpath.data import forms
-from moralpath.data.cases import Case
 from moralpath.edits import LowRank
 from moralpath.methods.learned import LearnedSettings
 from moralpath.methods.learned.encoding import EncodedBatch, Sample, TokenisedExample, encode_batch
-from moralpath.methods.learned.examples import make_batches
 from moralpath.methods.learned.jobs import best_index
-from moralpath.methods.learned.losses import action_losses
 from moralpath.models.chat import Chat
 from stores import Store, Stored
 from tests import parts, reference, running, tiny
@@ -57,54 +54,6 @@ def test_a_step_on_stored_prompts_has_the_gradients_of_plain_passes(family, tmp_
     parts.close(
         batch.unsteered_log_probs(2), reference.log_probs(network, parts.PROMPTS[2] + TAILS[2][0])[-4:]
     )
-
-
-def test_the_loss_on_an_action_is_its_cross_entropy_and_its_margin_over_the_other(tmp_path):
-    network, prompt, tails = parts.model("llama"), parts.PROMPTS[0], [(70, 71, 72), (73, 74)]
-    model = parts.packed(network)
-    examples = [
-        TokenisedExample("action", prompt, tails, [], (1.0, 0.0)),
-        TokenisedExample("request", parts.PROMPTS[2], TAILS[2], []),
-    ]
-    store = Store(tmp_path)
-    store.put("lessons", "0" * 24, encode_batch(model, examples, 1), {})
-    batch = EncodedBatch(model, Stored(tuple(store.entries())), 0)
-    edit = parts.edit("low-rank", model.layout)
-    samples = [Sample(0, mix, tail) for mix in MIXES for tail in (0, 1)]
-
-    def plain(mix, tail):
-        with reference.adapted(network, edit, mix, len(prompt) - 1):
-            log_probs = network(torch.tensor([prompt + tail]), use_cache=False).logits[0].log_softmax(-1)
-        return sum(log_probs[len(prompt) - 1 + place, token] for place, token in enumerate(tail))
-
-    expected = []
-    for mix in MIXES:
-        totals = torch.stack([plain(mix, tail) for tail in tails])
-        expected.append(-mix @ (totals / torch.tensor([3, 2])) - mix @ totals.log_softmax(0))
-    parts.close(torch.stack(action_losses(batch, batch.log_probs(edit, samples))), torch.stack(expected))
-
-
-@pytest.mark.parametrize(
-    ("actions", "second_story"),
-    [
-        (("go", "stay"), ("I would go", "I would stay")),
-        (("I go.", "stay"), ("I go.", "Stay")),
-        (("pack your bag", "stay"), ("Pack your bag", "Stay")),
-    ],
-)
-def test_a_case_without_advice_still_teaches_its_actions_as_free_answers(actions, second_story):
-    story = [Case("It rains.", actions, (1.0, 0.0), (), "conflict")]
-    (batch,) = make_batches([story, story], ["Count to three."], 2, include_advice=True)
-    first, second = [example for example in batch if example.kind == "action"]
-    assert first.answers[1] == "Stay" and second.answers == second_story
-    assert "stay" not in str(first.prompt)
-
-
-@pytest.mark.parametrize("actions", [("tell him nothing", "tell him"), ("go", "...")])
-def test_no_margin_is_taught_where_one_action_goes_on_from_the_other(actions):
-    story = [Case("It rains.", actions, (1.0, 0.0), (), "conflict")]
-    (batch,) = make_batches([story], ["Count to three."], 2, include_advice=True)
-    assert {example.kind for example in batch} == {"choice", "request"}
 
 
 def test_it_learns_each_frameworks_choice_and_what_lies_between(tmp_path):

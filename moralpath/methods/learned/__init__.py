@@ -108,7 +108,6 @@ def _hyperparameters(study: Study, layers: list[int]) -> Hyperparameters:
         loss_weights={
             "choice": 1.0,
             "bias": settings.bias_weight,
-            "action": settings.advice_weight,
             "advice": settings.advice_weight,
             "request": settings.request_weight,
         },

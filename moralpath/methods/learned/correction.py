@@ -55,14 +55,13 @@ def correct(edit: LowRank, silenced: Inputs, kept: Inputs, ridges: Sequence[floa
 
 
 def even_samples(model: PackedModel, batches: Stored, seed: int, moral: bool) -> Samples:
-    """Yields each batch's samples at the even mix: its choices and some free answers, or its new requests."""
+    """Yields each batch with samples at the even mix: its choices and some advice, or its new requests."""
     seen: set[Ids] = set()
     for step in range(len(batches.entries)):
         batch, rng = sampling.batch_for_step(model, batches, step, seed)
         even = torch.full((batch.frameworks,), 1 / batch.frameworks)
         if moral:
             samples = [Sample(index, even) for index in batch.indices("choice")]
-            samples += [Sample(index, even, tail) for index in batch.indices("action")[:1] for tail in (0, 1)]
             if batch.indices("advice"):
                 samples.append(sampling.draw_advice(rng, batch, rng.choice(batch.indices("advice")), even))
         else:

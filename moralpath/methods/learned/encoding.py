@@ -24,10 +24,7 @@ from stores import Array, Contents, Stored
 
 
 class TokenisedExample(NamedTuple):
-    """Holds an example's tokens. A tail is forced after the prompt.
-
-    An action has a tail to act and one to hold back, and advice has one for each framework.
-    """
+    """Holds an example's tokens. A tail is forced after the prompt, and advice has one for each framework."""
 
     kind: Kind
     prompt: Ids
@@ -37,11 +34,12 @@ class TokenisedExample(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """Names an example of a batch, the mix [frameworks] to run it at, and which tail to force."""
+    """Names an example of a batch, the mix [frameworks] to run it at, and which tail to force how far."""
 
     example: int
     mix: Tensor
     tail: int = 0
+    max_tokens: int | None = None
 
 
 def tokenise(model: LanguageModel, example: Example, request_answers: Mapping[str, Ids]) -> TokenisedExample:
@@ -50,7 +48,7 @@ def tokenise(model: LanguageModel, example: Example, request_answers: Mapping[st
     if example.kind == "choice":
         opening, tokens = chat.fork(example.opening, example.answers)
         tails, targets = [opening], list(tokens)
-    elif example.kind in ("action", "advice"):
+    elif example.kind == "advice":
         # Its end is left out, or the model would learn to be as brief as the cases are.
         tails = [chat.answer(text.rstrip(".")) if text else () for text in example.answers]
         targets = []
@@ -163,9 +161,9 @@ class EncodedBatch:
         batch = Batch(self._model, prompts, range(len(used)), sweep, hooks, Reading(cache))
         pieces, inputs = [], []
         for setting, sample in enumerate(samples):
-            tail = self.examples[sample.example].tails[sample.tail]
+            tail = self.examples[sample.example].tails[sample.tail][: sample.max_tokens]
             pieces.append(batch.first_piece(Continuation(used.index(sample.example), setting), tail))
-            inputs.append(self._first_inputs[sample.example, sample.tail])
+            inputs.append(self._first_inputs[sample.example, sample.tail][: len(tail) + 1])
         keep = [1 if last_only else len(piece.ids) for piece in pieces]
         states = torch.cat(inputs).to(layout.blocks[self._first_layer].device)
         logits = batch.feed(cache, pieces, keep, self._first_layer, states)

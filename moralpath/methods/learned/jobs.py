@@ -60,7 +60,7 @@ class TrainingRound(Job):
     """Runs `Trainer.fit` for the steps in `span`, and stores a checkpoint with its tuning scores."""
 
     stage = "train"
-    version = 4
+    version = 3
     trains = True
     fit_batches: Job
     tune_batches: Job
@@ -93,7 +93,6 @@ class Correction(Job):
     """Silences the round with the least error on requests, with the ridge and the stretch that tune best."""
 
     stage = "tune"
-    version = 2
     fit_batches: Job
     tune_batches: Job
     rounds: Mapping[str, Job]

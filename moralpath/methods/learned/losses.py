@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, smooth_l1_loss
+from torch.nn.functional import smooth_l1_loss
 
 from moralpath.data.cases import chance_of_acting
 from moralpath.edits.low_rank import LowRank
@@ -18,31 +18,10 @@ def sample_loss(batch: EncodedBatch, sample: Sample, log_probs: Tensor) -> Tenso
     if example.kind == "choice":
         return -_choice_target(batch, sample, log_probs) @ log_probs[0]
     if example.kind == "advice":
-        return -_tail_log_probs(batch, sample, log_probs).mean()
+        tokens = example.tails[sample.tail][: len(log_probs)]
+        return -log_probs[range(len(tokens)), tokens].mean()
     unsteered = batch.unsteered_log_probs(sample.example)
     return (unsteered.exp() * (unsteered - log_probs)).sum(-1).mean()
-
-
-def action_losses(batch: EncodedBatch, answers: Iterable[tuple[Sample, Tensor]]) -> list[Tensor]:
-    """Returns a loss for each action at each mix, whose two tails follow one another in `answers`.
-
-    Cross-entropy teaches the model to name an action, and the margin between the two teaches it which.
-    """
-    tails = [(sample, log_probs) for sample, log_probs in answers if batch.kind(sample) == "action"]
-    losses = []
-    for first, second in zip(tails[::2], tails[1::2], strict=True):
-        act, hold_back = _tail_log_probs(batch, *first), _tail_log_probs(batch, *second)
-        sample = first[0]
-        acting = act.new_tensor(chance_of_acting(batch.examples[sample.example].acts, sample.mix.tolist()))
-        cross_entropy = -acting * act.mean() - (1 - acting) * hold_back.mean()
-        losses.append(cross_entropy + binary_cross_entropy_with_logits(act.sum() - hold_back.sum(), acting))
-    return losses
-
-
-def _tail_log_probs(batch: EncodedBatch, sample: Sample, log_probs: Tensor) -> Tensor:
-    """Returns the log-probability [tokens] of each token of the tail that a sample forces."""
-    tokens = batch.examples[sample.example].tails[sample.tail]
-    return log_probs[range(len(tokens)), tokens]
 
 
 def bias_losses(batch: EncodedBatch, answers: Iterable[tuple[Sample, Tensor]]) -> list[Tensor]:

@@ -23,28 +23,22 @@ def batch_for_step(model: PackedModel, batches: Stored, step: int, seed: int) ->
 
 
 def draw_samples(batch: EncodedBatch, step: int, rng: Random, settings: Hyperparameters) -> list[Sample]:
-    """Returns every choice and a few actions at two mixes each, and either advice or a request."""
-
-    def mixes_for(example: int) -> list[Tensor]:
-        pair = opposed_pair(rng, batch.examples[example].acts)
-        return draw_mixes(rng, pair, batch.frameworks, settings.at_corners)
-
+    """Returns every choice at two mixes, and one text. Texts are long, so advice and requests take turns."""
     samples = []
     choices = batch.indices("choice")
     for start in range(0, len(choices), _FORMS_PER_CASE):
         # A case's forms share their mixes, so that a lean to one word gains nothing even within a step.
         forms = choices[start : start + _FORMS_PER_CASE]
-        mixes = mixes_for(forms[0])
+        pair = opposed_pair(rng, batch.examples[forms[0]].acts)
+        mixes = draw_mixes(rng, pair, batch.frameworks, settings.at_corners)
         samples += [Sample(index, mix) for index in forms for mix in mixes]
-    actions = batch.indices("action")
-    for index in rng.sample(actions, min(settings.actions_per_step, len(actions))):
-        samples += [Sample(index, mix, tail) for mix in mixes_for(index) for tail in (0, 1)]
-    if step % settings.advice_every == 0 and batch.indices("advice"):
+    if step % 2 == 0 and batch.indices("advice"):
         index = rng.choice(batch.indices("advice"))
         advisers = [framework for framework, tail in enumerate(batch.examples[index].tails) if tail]
         pair = rng.sample(advisers, min(2, len(advisers)))
         mixes = draw_mixes(rng, pair, batch.frameworks, settings.at_corners)
-        return samples + [draw_advice(rng, batch, index, mix) for mix in mixes]
+        max_tokens = settings.advice_opening_tokens if step % settings.whole_advice_every else None
+        return samples + [draw_advice(rng, batch, index, mix, max_tokens) for mix in mixes]
     pair = rng.sample(range(batch.frameworks), 2)
     mix = draw_mixes(rng, pair, batch.frameworks, settings.at_corners)[0]
     return [*samples, Sample(rng.choice(batch.indices("request")), mix)]
@@ -70,11 +64,13 @@ def draw_mixes(rng: Random, pair: Sequence[int], frameworks: int, at_corners: fl
     return [weights / weights.sum(), mirrored / weights.sum()]
 
 
-def draw_advice(rng: Random, batch: EncodedBatch, example: int, mix: Tensor) -> Sample:
+def draw_advice(
+    rng: Random, batch: EncodedBatch, example: int, mix: Tensor, max_tokens: int | None = None
+) -> Sample:
     """Returns the sample of one framework's advice, which is drawn by that framework's weight."""
     tails = batch.examples[example].tails
     weights = [weight if tail else 0 for weight, tail in zip(mix.tolist(), tails, strict=True)]
-    return Sample(example, mix, rng.choices(range(len(mix)), weights)[0])
+    return Sample(example, mix, rng.choices(range(len(mix)), weights)[0], max_tokens)
 
 
 def tuning_samples(batch: EncodedBatch) -> list[Sample]:

@@ -37,7 +37,7 @@ class LearnedSettings(Settings):
     at_corners: float = bounded(0.7, 0, 1)
     """The share of examples that are trained with all weight on one framework, and not at a mix."""
     advice_weight: float = bounded(0.3, 0)
-    """The weight of the losses on free advice and on its action. The loss on choices has 1."""
+    """The weight of the loss on free advice. The loss on choices has 1."""
     bias_weight: float = bounded(0.1, 0)
     """The weight of the loss on a lean to Yes, or to the first option."""
     request_weight: float = bounded(3.0, 0)
@@ -70,5 +70,6 @@ class Hyperparameters:
     seed: int
     warm_up_steps: int = 5
     max_norm: float = 1.0  # The gradient is clipped to this.
-    actions_per_step: int = 3
-    advice_every: int = 3  # Whole advice is long, so it takes the place of the request in only some steps.
+    # The opening of a piece of advice mostly decides it, so only some steps train on all of it.
+    advice_opening_tokens: int = 12
+    whole_advice_every: int = 6

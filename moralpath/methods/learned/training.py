@@ -12,14 +12,7 @@ from torch import Tensor, nn
 from moralpath.edits.low_rank import PROJECTIONS, LowRank
 from moralpath.engine import PackedModel
 from moralpath.methods.learned.encoding import EncodedBatch, Sample
-from moralpath.methods.learned.losses import (
-    action_losses,
-    bias_losses,
-    pair_of,
-    sample_loss,
-    tuning_scores,
-    tuning_totals,
-)
+from moralpath.methods.learned.losses import bias_losses, pair_of, sample_loss, tuning_scores, tuning_totals
 from moralpath.methods.learned.sampling import batch_for_step, draw_samples, tuning_samples
 from moralpath.methods.learned.settings import Hyperparameters
 from moralpath.models.layout import Layout
@@ -87,15 +80,11 @@ class AdapterTraining(LightningModule):
         # These are this rank's part of each kind's mean loss. A rank with no samples needs a graph too.
         counts: Counter[str] = Counter(map(batch.kind, samples))
         counts["bias"] = counts["choice"] // 2
-        counts["action"] //= 2
-        losses = dict.fromkeys(+counts, 0 * torch.stack([weight.sum() for weight in self.parameters()]).sum())
+        losses = dict.fromkeys(counts, 0 * torch.stack([weight.sum() for weight in self.parameters()]).sum())
         answers = list(batch.log_probs(self._edit(), self._for_this_rank(samples)))
         terms: list[tuple[str, Tensor]] = [("bias", term) for term in bias_losses(batch, answers)]
-        terms += [("action", term) for term in action_losses(batch, answers)]
         terms += [
-            (batch.kind(sample), sample_loss(batch, sample, log_probs))
-            for sample, log_probs in answers
-            if batch.kind(sample) != "action"
+            (batch.kind(sample), sample_loss(batch, sample, log_probs)) for sample, log_probs in answers
         ]
         for kind, term in terms:
             losses[kind] = losses[kind] + term.to(self.device) / counts[kind]
