@@ -1,8 +1,8 @@
 """Chooses the kernels of a model view: faster products on a CPU, and no cuDNN attention on a GPU.
 
 torch hands float32 to MKL, which leaves an AMD processor's AVX-512 unused and is slow on a few rows.
-oneDNN, which is also part of torch, has neither fault. Where oneDNN has no bfloat16, torch's own product
-takes five times as long as one in float32.
+oneDNN, which is also part of torch, has neither fault. On a processor without bfloat16 instructions, torch's
+own product in that dtype takes three to five times as long as one in float32.
 """
 
 import math
@@ -33,9 +33,16 @@ def use_fast_products(view: nn.Module) -> None:
     if not torch.backends.mkldnn.is_available():
         return
     _use_onednn(_large_cpu_layers(view, torch.float32))
-    if not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+    if not _has_bfloat16_instructions():
         for layer in _large_cpu_layers(view, torch.bfloat16):
             layer.__class__ = _WideningLinear
+
+
+def _has_bfloat16_instructions() -> bool:
+    # oneDNN claims bfloat16 on every processor with AVX-512, and emulates it on the older ones.
+    if torch.backends.cpu.get_cpu_capability() == "AVX512":
+        return torch.cpu._is_avx512_bf16_supported()
+    return torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 def _use_onednn(layers: list[Any]) -> None:

@@ -32,7 +32,7 @@ def test_products_and_gradients_are_those_of_torch(trained, bias, shape):
 @pytest.mark.parametrize("bias", [True, False])
 @pytest.mark.parametrize("shape", [(1, 1), (3, 5), (0, 4), (2, 50)])
 def test_bfloat16_without_its_instructions_gives_the_rounded_float32_product(bias, shape, monkeypatch):
-    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: False)
+    monkeypatch.setattr("moralpath.models.kernels._has_bfloat16_instructions", lambda: False)
     monkeypatch.setattr("moralpath.models.kernels._WEIGHTS_PER_SLICE", 256 * 128)
     torch.manual_seed(0)
     layer = torch.nn.Linear(256, 300, bias=bias).bfloat16()
@@ -44,6 +44,25 @@ def test_bfloat16_without_its_instructions_gives_the_rounded_float32_product(bia
     torch.testing.assert_close(actual, expected)
     upstream = torch.randn_like(expected)
     torch.testing.assert_close(*(torch.autograd.grad(out, states, upstream) for out in (actual, expected)))
+
+
+@pytest.mark.parametrize(
+    ("capability", "onednn_claims", "has_avx512_bf16", "is_widened"),
+    [
+        ("AVX2", False, False, True),
+        ("AVX512", True, False, True),
+        ("AVX512", True, True, False),
+        ("SVE256", True, False, False),
+    ],
+)
+def test_bfloat16_is_widened_unless_the_processor_has_it(
+    capability, onednn_claims, has_avx512_bf16, is_widened, monkeypatch
+):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
+    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: onednn_claims)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: has_avx512_bf16)
+    view = model_view(torch.nn.Linear(256, 300).bfloat16())
+    assert (type(view) is not torch.nn.Linear) == is_widened
 
 
 # Every CPU sends fewer than 64 rows to oneDNN, so the shapes differ in their width too. The first two widths
