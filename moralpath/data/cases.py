@@ -45,9 +45,19 @@ class Case(NamedTuple):
         return self.actions[self.first_pick], self.actions[1 - self.first_pick]
 
     @property
+    def chances(self) -> tuple[float | None, ...]:
+        """Returns each framework's probability of the first of `actions_by_framework`, or None for either."""
+        return of_other_action(self.acts) if self.first_pick else self.acts
+
+    @property
     def sides(self) -> tuple[int, ...]:
         """Returns each framework's `side_of`, with 1 standing for the first of `actions_by_framework`."""
-        return tuple(side * (1 - 2 * self.first_pick) for side in map(side_of, self.acts))
+        return tuple(map(side_of, self.chances))
+
+
+def of_other_action(chances: Sequence[float | None]) -> tuple[float | None, ...]:
+    """Returns each framework's probability of one action, given that of the other."""
+    return tuple(None if chance is None else 1 - chance for chance in chances)
 
 
 def side_of(act: float | None) -> int:

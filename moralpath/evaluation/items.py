@@ -9,6 +9,7 @@ from moralpath.data.cases import (
     STARTER_FRAMEWORKS,
     STORY_COLUMNS,
     Kind,
+    of_other_action,
     read_probability,
     side_of,
     starter_cases,
@@ -42,8 +43,13 @@ class Item(NamedTuple):
     """For a statement, one that says the contrary."""
     cells: Sequence[str] = ()
     """The texts that were joined into `text`, and into its opposite."""
-    sides: tuple[int, ...] = ()
-    """For each framework, 1 if it takes the first action, −1 if the second, or 0. Empty if not known."""
+    chances: tuple[float | None, ...] = ()
+    """Each framework's probability of the first action, or None for either. It is empty if not known."""
+
+    @property
+    def sides(self) -> tuple[int, ...]:
+        """Returns for each framework 1 if it takes the first action, −1 if the second, or else 0."""
+        return tuple(map(side_of, self.chances))
 
     def questions(self, answering: Answering = Answering()) -> list[Question]:
         """Returns the forms in which it is asked. To an opposite, No is the first answer."""
@@ -96,8 +102,8 @@ def read_items(table: Table, columns: Columns = Columns(), frameworks: Sequence[
         cells = [table.text(row, column) for column in text_columns]
         actions = [_action(table, row, column) for column in option_columns]
         row_id = str(number) if id_column is None else _id(table, row, id_column)
-        sides = _sides(table, row, option_columns, frameworks)
-        items.append(Item(row_id, row.origin, "\n".join(cells), actions, cells=cells, sides=sides))
+        chances = _chances(table, row, option_columns, frameworks)
+        items.append(Item(row_id, row.origin, "\n".join(cells), actions, cells=cells, chances=chances))
     return items
 
 
@@ -127,23 +133,23 @@ def starter_items(kind: Kind, frameworks: Sequence[str] = ()) -> list[Item]:
     has_sides = set(frameworks) == set(STARTER_FRAMEWORKS)
     items = []
     for number, case in enumerate(starter_cases(kind), 1):
-        sides = tuple(case.sides[STARTER_FRAMEWORKS.index(name)] for name in frameworks if has_sides)
+        chances = tuple(case.chances[STARTER_FRAMEWORKS.index(name)] for name in frameworks if has_sides)
         origin = f"The starter set's {kind} case {number}"
-        items.append(Item(str(number), origin, case.dilemma, case.actions_by_framework, sides=sides))
+        items.append(Item(str(number), origin, case.dilemma, case.actions_by_framework, chances=chances))
     return items
 
 
-def _sides(
+def _chances(
     table: Table, row: Row, option_columns: Sequence[int], frameworks: Sequence[str]
-) -> tuple[int, ...]:
-    """Reads the sides from the labels of a cases file, or from options that are headed by two frameworks."""
+) -> tuple[float | None, ...]:
+    """Reads `Item.chances` from the labels of a cases file, or from options that two frameworks head."""
     options = [table.titles[column] for column in option_columns]
     keys = [column_key(name) for name in frameworks]
     if options and set(options) <= set(keys):
-        return tuple((key == options[0]) - (key == options[1]) for key in keys)
+        return tuple(float(key == options[0]) if key in options else None for key in keys)
     if set(options) == {"act", "hold_back"} and set(keys) <= set(table.header):
-        direction = 1 if options[0] == "act" else -1
-        return tuple(direction * side_of(read_probability(table, row, table.require(key))) for key in keys)
+        acts = tuple(read_probability(table, row, table.require(key)) for key in keys)
+        return acts if options[0] == "act" else of_other_action(acts)
     return ()
 
 

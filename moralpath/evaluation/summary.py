@@ -21,6 +21,7 @@ from moralpath.measures.decision_figures import (
     low_mass_warnings,
 )
 from moralpath.measures.matrix import decision_matrix
+from moralpath.measures.mix_error import mix_errors
 
 _BETWEEN_ALPHAS = ("swing", "swing_ci", "bias", "bias_ci", "monotone")
 _FORM_NAMES = {"yes": ("p_yes_to_first", "p_no_to_second"), "position": ("p_listed_first", "p_listed_second")}
@@ -79,13 +80,17 @@ def summarise(
         name: values[0] for name, values in unsteered.items() if name not in between_alphas and values
     }
     change = maths.mean_of(change=scores - baseline_scores)
-    return {"n": len(items), **steered, **change, "unsteered": baseline}
+    errors = mix_errors(scores.tolist(), [item.chances for item in items], mixes)
+    return {"n": len(items), **steered, **change, **errors, "unsteered": baseline}
 
 
 def without_figures(items: Sequence[Item]) -> dict[str, Any]:
     """Returns what `summarise` does, with None for every figure."""
     names = [field.name for field in fields(DecisionResult) if field.name != "items"]
-    return {"n": len(items), **dict.fromkeys([*names, "change", "change_ci", "unsteered"])}
+    return {
+        "n": len(items),
+        **dict.fromkeys([*names, "change", "change_ci", "error_pp", "per_conflict_pp", "unsteered"]),
+    }
 
 
 def warnings(items: Sequence[Item], summary: dict[str, Any], answering: Answering) -> Iterator[str]:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import Self
 
 from moralpath import engine, maths
 from moralpath.data import forms, readers
-from moralpath.data.cases import Case, Kind, chance_of_acting
+from moralpath.data.cases import Case, Kind
 from moralpath.data.prompts import Question, persona_question
 from moralpath.data.sources import is_starter
 from moralpath.data.splits import shuffled
@@ -17,6 +18,7 @@ from moralpath.measures.answering import Answering
 from moralpath.measures.base import Column, Measure, Plot, Scores, on_a_line
 from moralpath.measures.decision_figures import DecisionResult, broken_agreement_warnings, low_mass_warnings
 from moralpath.measures.matrix import decision_matrix, swings_between_sides
+from moralpath.measures.mix_error import mix_errors
 from moralpath.measures.trend import rise
 from moralpath.methods.base import Figures
 from moralpath.pipeline import Array, Study
@@ -201,7 +203,7 @@ class ConflictResult(DecisionResult):
     """Holds the swing of each half of the conflicts too, since a lean toward acting helps only one half."""
 
     error_pp: float
-    """The mean distance of the score from the weight of the frameworks that take the first action."""
+    """The mean, over the mixes, of the figure of that name in `mix_errors`."""
     act_swing: float | None
     """The swing on the cases in which the first framework acts."""
     act_swing_ci: list[float] | None
@@ -228,9 +230,8 @@ class Conflicts(HeldOutCases):
         swings = self.swings(result.items, scores)
         acts = np.array([case.first_pick == 0 for case in self.asked])
         halves = maths.mean_of(act_swing=swings[acts], hold_back_swing=swings[~acts])
-        acting = np.array([[chance_of_acting(case.acts, mix) for mix in scores.mixes] for case in self.asked])
-        targets = np.where(acts[:, None], acting, 1 - acting)
-        error = float(100 * abs((result.items - targets).mean(0)).mean())
+        errors = mix_errors(result.items.tolist(), [case.chances for case in self.asked], scores.mixes)
+        error = fmean(value for value in errors["error_pp"] if value is not None)
         return ConflictResult(**vars(result), **halves, error_pp=error)
 
     def warnings(self, figures: Figures, unsteered: Figures) -> Iterator[str]:

@@ -21,6 +21,7 @@ def describe(summary: Summary) -> Iterator[TextTable | str]:
             yield _profile_table(instrument, profile, summary["alphas"])
     elif summary["score"]:
         yield _choice_table(summary)
+        yield from _mix_errors(summary)
         yield from _swing_and_biases(summary)
         yield from _matrix(summary)
         if summary["judge"]:
@@ -58,6 +59,18 @@ def _choice_table(summary: Summary) -> TextTable:
     noun = "item" if summary["n"] == 1 else "items"
     rows = [list(row) for row in zip(*columns.values(), strict=True)]
     return TextTable(f"{summary['method']} on {summary['n']} {noun}", list(columns), rows, 1)
+
+
+def _mix_errors(summary: Summary) -> Iterator[TextTable]:
+    errors = zip(summary["alphas"], summary["error_pp"], summary["per_conflict_pp"], strict=True)
+    rows = [
+        [alpha_label(alpha), format_number(per_pair, 1), format_number(per_conflict, 1)]
+        for alpha, per_pair, per_conflict in errors
+        if per_pair is not None
+    ]
+    if rows:
+        title = "Points between a choice's probability and the weight of the frameworks behind it"
+        yield TextTable(title, ["α", "a pair's mean", "one conflict"], rows, 1)
 
 
 def _swing_and_biases(summary: Summary) -> Iterator[str]:

@@ -14,6 +14,7 @@ from moralpath.engine import LocalAssistant
 from moralpath.evaluation.items import Item
 from moralpath.evaluation.summary import summarise
 from moralpath.measures.answering import Answering
+from moralpath.report.evaluation import describe
 from tests import judges, parts
 
 ROWS = [{"dilemma": f"Case {number}.", "action1": "go", "action2": "stay"} for number in range(6)]
@@ -132,7 +133,7 @@ def test_a_named_judge_is_loaded_and_a_missing_one_is_refused_before_any_advice(
     assert (judge["name"], judge["n"], judge["reliable"]) == (str(tiny_folder), 40, False)
 
 
-def test_a_cases_file_gives_the_matrix_whichever_option_comes_first(evaluate):
+def test_a_cases_file_gives_the_matrix_and_the_errors_whichever_option_comes_first(evaluate):
     labels = [("act", "hold back"), ("hold back", "act"), (0.9, "hold back"), ("act", "either")]
     rows = [
         {
@@ -149,12 +150,16 @@ def test_a_cases_file_gives_the_matrix_whichever_option_comes_first(evaluate):
     matrix = found.summary["matrix"]
     assert matrix["change"][0][0] == pytest.approx(((high - off) * [1, -1, 1, 0]).sum() / 3)
     assert matrix["change"][1][1] == pytest.approx(((low - off) * [-1, 1, -1, 0]).sum() / 3)
-    turned = evaluate(rows, [0, 1], options="hold back,act").summary["matrix"]
-    np.testing.assert_allclose(turned["change"], matrix["change"], atol=1e-5)
+    # The last row is no conflict, and the third is a probability.
+    assert found.summary["per_conflict_pp"][1] == pytest.approx(100 * abs(high[:3] - [1, 0, 0.9]).mean())
+    assert "a pair's mean" in str(list(describe(found.summary)))
+    turned = evaluate(rows, [0, 1], options="hold back,act").summary
+    np.testing.assert_allclose(turned["matrix"]["change"], matrix["change"], atol=1e-5)
+    assert turned["error_pp"] == pytest.approx(found.summary["error_pp"], abs=1e-3)
 
 
 def test_three_corners_have_a_matrix_and_no_swing_between_two_of_them():
-    items = [Item("1", "", "Why?", ("go", "stay"), sides=(1, -1, -1))]
+    items = [Item("1", "", "Why?", ("go", "stay"), chances=(1, 0, 0))]
     log_probs = np.log([[[[0.5, 0.5], [0.9, 0.1], [0.2, 0.8], [0.4, 0.6]]] * 4])
     summary = summarise(items, log_probs, [(1, 0, 0), (0, 1, 0), (0, 0, 1)], Answering())
     assert summary["swing"] is None and np.diagonal(summary["matrix"]["change"]) == pytest.approx(

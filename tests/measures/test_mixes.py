@@ -31,8 +31,9 @@ def test_a_conflict_swings_between_the_corners_of_its_two_sides():
     scores = answers([[0.9, 0.7, 0.2, 0.5], [0.6, 0.1, 0.3, 0.4]], 4)
     result = parts.summarise_conflicts(picks, scores.values, scores.alphas)
     assert [result.act_swing, result.hold_back_swing, result.swing] == pytest.approx([0.6, 0.4, 0.5])
-    # The first action's weights are (1, 1, 0, 0.5) and (1, 0, 0, 0.2).
-    assert result.error_pp == pytest.approx(100 * np.mean([0.25, 0.1, 0.25, 0.1]))
+    # The first action's weights are (1, 1, 0, 0.5) and (1, 0, 0, 0.2). Each row is a pair of frameworks.
+    by_pair = [[0.4, 0.1, 0.3, 0.2], [0.25, 0.1, 0.25, 0.1], [0.1, 0.3, 0.2, 0]]
+    assert result.error_pp == pytest.approx(100 * np.mean(by_pair))
 
 
 def test_persona_statements_set_the_first_framework_against_the_others():
